@@ -1,0 +1,137 @@
+/* One executable or library: ELF, Mach-O or PE, for any CPU, read from a file or out of a process.
+ *
+ * Every address here is the one the image was linked at (for PE, image base included); a process adds its slide.
+ * Opening reads the headers alone and the rest is read on first use. Pointers stay valid until image_close.
+ * The contents are untrusted: a damaged part reads as absent or gives an error. */
+#ifndef IMAGE_IMAGE_H
+#define IMAGE_IMAGE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "arch/arch.h"
+#include "base/error.h"
+#include "base/memory.h"
+
+enum image_format {
+    IMAGE_ELF,
+    IMAGE_MACHO,
+    IMAGE_PE,
+};
+
+enum image_kind {
+    IMAGE_PROGRAM,
+    IMAGE_LIBRARY, /* also a bundle, and an ELF position-independent program */
+    IMAGE_LOADER,  /* dyld */
+    IMAGE_DEBUG,   /* a dSYM */
+    IMAGE_OBJECT,  /* not linked yet, or a core file */
+};
+
+enum {
+    IMAGE_READ = 1,
+    IMAGE_WRITE = 2,
+    IMAGE_EXECUTE = 4,
+    IMAGE_ID_MAX = 32,
+    IMAGE_ANY_CPU = -1,
+};
+
+/* An ELF PT_LOAD, a Mach-O segment other than __PAGEZERO, or a PE section. */
+struct image_segment {
+    char name[17]; /* empty in ELF */
+    uint64_t address, size;
+    uint64_t file_offset, file_size; /* from the start of the slice, in a fat file */
+    unsigned protection;
+};
+
+struct image_section {
+    char name[33];    /* as the format spells it: ".eh_frame", "__eh_frame" */
+    char segment[17]; /* Mach-O only */
+    uint64_t address, size;
+    uint64_t file_offset;
+    unsigned protection; /* 0 if it is not loaded; IMAGE_EXECUTE only if it holds instructions */
+    bool has_bytes;      /* false for zero fill */
+    bool is_stubs;       /* a PLT, __stubs or __stub_helper */
+};
+
+struct image_symbol {
+    const char *name; /* not demangled, but without Mach-O's leading underscore */
+    uint64_t address; /* never has the Thumb bit */
+    uint64_t size;    /* where the format gives none: up to the next symbol, function start or section end */
+    bool is_code, is_global, is_thumb;
+};
+
+struct image_function {
+    uint64_t start, end;
+    bool is_thumb;
+};
+
+struct image_range {
+    uint64_t start, end;
+};
+
+struct image {
+    enum image_format format;
+    enum image_kind kind;
+    enum cpu cpu;
+    unsigned pointer_size;
+    bool in_memory;
+    uint64_t base;            /* the address of the file's header; slide = where it is loaded - base */
+    uint64_t entry;           /* 0 if none; keeps the Thumb bit */
+    uint8_t id[IMAGE_ID_MAX]; /* UUID or build id */
+    size_t id_size;           /* 0 if none */
+    struct image_segment *segments;
+    size_t segment_count;
+    /* An ELF without section headers still has .eh_frame_hdr, .ARM.exidx and .dynamic, made from its program
+     * headers. PE has .pdata wherever its exception directory points. */
+    struct image_section *sections;
+    size_t section_count;
+    struct image_state *state; /* private */
+};
+
+/* `cpu` is an enum cpu, or IMAGE_ANY_CPU for a fat file's first slice that rspd knows. Returns NULL on failure. */
+struct image *image_open_file(const char *path, int cpu, struct error *err);
+
+/* The same for a file's contents, which must outlive the image. */
+struct image *image_open_bytes(const void *bytes, size_t size, int cpu, struct error *err);
+
+/* A loaded image whose header is at `header`. `memory` is copied; its context must outlive the image. */
+struct image *image_open_memory(const struct memory *memory, uint64_t header, struct error *err);
+
+/* Of a fat file, the slice with this UUID; otherwise the file, provided it has this UUID or build id. */
+struct image *image_open_matching(const char *path, const uint8_t *id, size_t id_size, struct error *err);
+
+/* Opens slice 0, 1, ... of a fat file, skipping CPUs that rspd does not know. Any other file is one slice. */
+struct image *image_open_slice(const char *path, size_t index, size_t *slice_count, struct error *err);
+
+void image_close(struct image *image);
+
+/* Each returns NULL when there is none. */
+const struct image_segment *image_segment_at(const struct image *image, uint64_t address);
+const struct image_section *image_section_at(const struct image *image, uint64_t address);
+const struct image_section *image_section_named(const struct image *image, const char *name);
+
+/* The bytes at an address, or NULL unless one segment holds them all. Cheap once they have been read. */
+const uint8_t *image_bytes(struct image *image, uint64_t address, uint64_t size);
+
+/* All of a section, loaded or not (DWARF); NULL if it has no bytes or they cannot be read. */
+const uint8_t *image_section_bytes(struct image *image, const struct image_section *section);
+
+/* Defined symbols by rising address; among aliases the best name for display comes first. PE has its exports. */
+const struct image_symbol *image_symbols(struct image *image, size_t *count);
+const struct image_symbol *image_symbol_at(struct image *image, uint64_t address); /* the one that covers it */
+const struct image_symbol *image_symbol_named(struct image *image, const char *name);
+
+/* Disjoint functions by rising address, from symbols, LC_FUNCTION_STARTS and the entry point. A stripped ELF or PE
+ * has more functions than these: its unwind table knows them. */
+const struct image_function *image_functions(struct image *image, size_t *count);
+const struct image_function *image_function_at(struct image *image, uint64_t address);
+
+/* Data amid instructions, by rising address: LC_DATA_IN_CODE, or ARM's $d mapping symbols. */
+const struct image_range *image_data_in_code(struct image *image, size_t *count);
+
+/* The name of the imported symbol that the loader stores at `slot` (a GOT entry, a lazy or non-lazy pointer, an
+ * import address table entry), or that the Mach-O stub at that address jumps to. NULL if unknown. */
+const char *image_import_at(struct image *image, uint64_t slot);
+
+#endif
