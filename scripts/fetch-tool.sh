@@ -1,0 +1,81 @@
+#!/bin/sh
+# Usage: fetch-tool.sh FOLDER TOOL...
+#
+# Puts each TOOL that the system's packages lack in FOLDER/TOOL, unless it is there already. Nothing outside FOLDER
+# changes but the package client's cache. FOLDER/TOOL/.complete marks a finished download.
+set -eu
+
+fail() {
+    echo "fetch-tool: $*" >&2
+    exit 1
+}
+
+# Usage: from_conda_forge [OPTION...] PACKAGE...
+from_conda_forge() {
+    client=$(command -v micromamba || command -v mamba) ||
+        fail "$tool comes from conda-forge, and neither micromamba nor mamba is on PATH. Install one, then try again."
+    echo "Installing $tool from conda-forge into $destination"
+    quietly "$client" create --yes --prefix "$destination" --override-channels --channel conda-forge "$@"
+}
+
+# Unpacks the upstream tarball of a Debian source package, from the archives that apt already uses.
+from_debian_source() {
+    command -v apt-get >/dev/null || fail "$tool comes from Debian's source package $1, and this system has no apt-get."
+    echo "Downloading Debian's source package $1 into $destination"
+    apt=$folder/.apt
+    mkdir -p "$destination" "$apt/parts" "$apt/lists/partial" "$apt/download"
+    cat /etc/apt/sources.list /etc/apt/sources.list.d/*.list 2>/dev/null | sed -n 's/^deb /deb-src /p' >"$apt/sources.list"
+    for list in /etc/apt/sources.list.d/*.sources; do
+        [ ! -f "$list" ] || sed 's/^Types:.*/Types: deb-src/' "$list" >"$apt/parts/${list##*/}"
+    done
+    # An archive that has no sources fails to update, which matters only if the download fails as well.
+    private_apt update >/dev/null 2>&1 || true
+    (cd "$apt/download" && quietly private_apt source --download-only "$1")
+    tar -xf "$apt/download/$1"_*.orig.tar.?z* -C "$destination" --strip-components=1
+    rm -rf "$apt/download"
+}
+
+private_apt() {
+    apt-get -o Dir::Etc::SourceList="$apt/sources.list" -o Dir::Etc::SourceParts="$apt/parts" \
+        -o Dir::State::Lists="$apt/lists" -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache= \
+        -o APT::Sandbox::User="$(id -un)" "$@"
+}
+
+quietly() {
+    output=$("$@" 2>&1) || fail "cannot get $tool: $output"
+}
+
+fetch() {
+    case $tool in
+    apple-headers) from_conda_forge --platform linux-64 --no-deps zig_impl_linux-64=0.15.2 ;;
+    apple-tools) from_conda_forge ld64_osx-arm64=956.6 cctools_osx-arm64=1030.6.3 sigtool=0.1.3 ;;
+    capstone5) from_conda_forge --no-deps libcapstone=5.0 ;;
+    capstone-source) from_debian_source capstone ;;
+    gdb18) from_conda_forge gdb=18.1 ;;
+    libuv-source) from_debian_source libuv1 ;;
+    lldb21) from_conda_forge lldb=21.1 ;;
+    osx-arm64 | osx-64) from_conda_forge --platform "$tool" --no-deps libzlib=1.3.1 libsqlite=3.45.3 zstd=1.5.5 ;;
+    ruff) from_conda_forge --no-deps ruff=0.16 ;;
+    *) fail "no tool is named $tool" ;;
+    esac
+}
+
+[ $# -ge 2 ] || fail "usage: fetch-tool.sh FOLDER TOOL..."
+mkdir -p "$1"
+folder=$(cd "$1" && pwd)
+shift
+
+# Parallel jobs, and checkouts that share the folder, take turns.
+if command -v flock >/dev/null; then
+    exec 9>"$folder/.lock"
+    flock 9
+fi
+
+for tool; do
+    case $tool in '' | */* | .*) fail "no tool is named $tool" ;; esac
+    destination=$folder/$tool
+    [ ! -e "$destination/.complete" ] || continue
+    rm -rf "$destination"
+    fetch
+    touch "$destination/.complete"
+done
