@@ -1,0 +1,110 @@
+/* What rspd knows of each CPU. Every build holds all of them, and nothing here depends on the host. */
+#pragma once
+
+#include "base/util.h"
+
+enum cpu {
+    CPU_ARM64,
+    CPU_ARMV7,
+    CPU_X86_64,
+    CPU_COUNT,
+};
+
+/* The registers that only some systems have. */
+enum cpu_feature {
+    FEATURE_LINUX_X86 = 1 << 0, /* orig_rax, fs_base, gs_base */
+    FEATURE_AVX = 1 << 1,
+    FEATURE_AVX512 = 1 << 2,
+    FEATURE_PKEYS = 1 << 3,
+    FEATURE_TPIDR = 1 << 4, /* Linux on ARM: the thread pointer */
+    FEATURE_PAUTH = 1 << 5, /* the masks that tell gdb how to strip a signed pointer */
+};
+
+struct arm64_general {
+    uint64_t x[31]; /* x29 is fp, x30 is lr */
+    uint64_t sp, pc;
+    uint32_t cpsr;
+};
+
+struct arm64_vector {
+    uint8_t v[32][16];
+    uint32_t fpsr, fpcr;
+    uint64_t pauth_dmask, pauth_cmask; /* the bits that hold a signature; read-only */
+    uint64_t tpidr;
+};
+
+#define ARMV7_CPSR_THUMB 0x20U
+
+struct armv7_general {
+    uint32_t r[16]; /* r13 is sp, r14 is lr, r15 is pc */
+    uint32_t cpsr;
+};
+
+struct armv7_vector {
+    uint64_t d[32];
+    uint32_t fpscr;
+    uint32_t tpidruro;
+};
+
+struct x86_64_general {
+    uint64_t rax, rbx, rcx, rdx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, rip;
+    uint32_t eflags, cs, ss, ds, es, fs, gs;
+    uint64_t orig_rax, fs_base, gs_base;
+};
+
+struct x86_64_vector {
+    uint8_t st[8][10];
+    uint32_t fctrl, fstat, ftag, fiseg, fioff, foseg, fooff, fop; /* ftag in full, two bits a register */
+    uint8_t xmm[32][16];
+    uint32_t mxcsr, pkru;
+    uint8_t ymmh[32][16];
+    uint8_t zmmh[32][32];
+    uint64_t k[8];
+};
+
+union general_regs {
+    struct arm64_general arm64;
+    struct armv7_general armv7;
+    struct x86_64_general x86_64;
+};
+
+union vector_regs {
+    struct arm64_vector arm64;
+    struct armv7_vector armv7;
+    struct x86_64_vector x86_64;
+};
+
+/* The program's breakpoint instruction for one instruction set. */
+struct trap {
+    uint8_t bytes[4];
+    uint8_t size;
+};
+
+struct arch {
+    enum cpu cpu;
+    const char *name; /* "arm64", "armv7", "x86_64" */
+    uint8_t pointer_size;
+    uint8_t trap_pc_advance;                  /* how far past a trap instruction the kernel reports pc */
+    uint8_t red_zone;                         /* the most that any ABI lets a function use below sp */
+    bool watch_fires_before;                  /* a watchpoint stops the thread with the access still to do */
+    uint8_t dwarf_sp, dwarf_fp, dwarf_return; /* on armv7, dwarf_fp is Apple's r7 */
+};
+
+const struct arch *arch_of(enum cpu cpu);
+
+/* Also takes the other common spellings, such as "aarch64" and "x86-64". Null if unknown. */
+const struct arch *arch_named(const char *name);
+
+uint64_t arch_pc(const struct arch *arch, const union general_regs *regs);
+uint64_t arch_sp(const struct arch *arch, const union general_regs *regs);
+void arch_set_pc(const struct arch *arch, union general_regs *regs, uint64_t pc);
+bool arch_in_thumb(const struct arch *arch, const union general_regs *regs);
+
+/* An integer register by its DWARF number (pc is 32 on arm64, 15 on armv7, 16 on x86-64). False for any other. */
+bool arch_dwarf_value(const struct arch *arch, const union general_regs *regs, unsigned number, uint64_t *value);
+
+/* Integer argument `index` (0 to 3) of a call, with pc at the callee's first instruction. */
+uint64_t arch_argument(const struct arch *arch, const union general_regs *regs, unsigned index);
+
+/* Equal for two states in which the program is at the same point with the same values. */
+uint64_t arch_state_digest(const struct arch *arch, const union general_regs *regs);

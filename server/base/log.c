@@ -1,0 +1,77 @@
+#include "base/log.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+static const char *program = "rspd";
+static int log_fd = -1;
+static bool logs_packets;
+
+void log_set_program(const char *name)
+{
+    program = name;
+}
+
+bool log_open(const char *path, bool packets, struct error *err)
+{
+    log_fd = path ? open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600) : STDERR_FILENO;
+    if (log_fd < 0)
+        return fail_errno(err, "cannot open the log file %s", path);
+    logs_packets = packets;
+    return true;
+}
+
+static void write_line(int fd, const char *label, const void *bytes, size_t len)
+{
+    int saved_errno = errno;
+    struct buf line = {0};
+    if (fd == log_fd && label != program) {
+        struct timespec now;
+        clock_gettime(CLOCK_REALTIME, &now);
+        buf_printf(&line, "%lld.%06ld ", (long long)now.tv_sec, (long)now.tv_nsec / 1000);
+    }
+    buf_printf(&line, "%s: ", label);
+    text_put_terminal_bytes(&line, bytes, len);
+    buf_put_byte(&line, '\n');
+    /* A message that cannot be written has nowhere else to go. */
+    while (write(fd, line.data, line.len) < 0 && errno == EINTR)
+        continue;
+    buf_free(&line);
+    errno = saved_errno;
+}
+
+void log_notice(const char *format, ...)
+{
+    struct buf text = {0};
+    va_list values;
+    va_start(values, format);
+    buf_vprintf(&text, format, values);
+    va_end(values);
+    write_line(STDERR_FILENO, program, text.data, text.len);
+    if (log_fd >= 0 && log_fd != STDERR_FILENO)
+        write_line(log_fd, "notice", text.data, text.len);
+    buf_free(&text);
+}
+
+void log_debug(const char *format, ...)
+{
+    if (log_fd < 0)
+        return;
+    struct buf text = {0};
+    va_list values;
+    va_start(values, format);
+    buf_vprintf(&text, format, values);
+    va_end(values);
+    write_line(log_fd, "debug", text.data, text.len);
+    buf_free(&text);
+}
+
+void log_packet(const char *direction, const void *bytes, size_t len)
+{
+    if (logs_packets)
+        write_line(log_fd, direction, bytes, len);
+}

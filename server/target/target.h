@@ -1,0 +1,252 @@
+/* The debugged system. Exactly one backend is linked, and turns these calls into kernel calls.
+ *
+ * A backend translates and never decides, and no call waits for the program. **An event leaves its thread stopped
+ * until control resumes it.** Signals have the target OS's numbers, and registers arch's layout.
+ * Any call may name a thread or process that has just died: it then fails or does nothing, and the event follows. */
+#pragma once
+
+#include "arch/debug.h"
+#include "base/buf.h"
+#include "base/error.h"
+#include "base/signals.h"
+
+#define TARGET_PATH_MAX 4096
+#define TARGET_NAME_MAX 64
+
+/* ---- The backend itself ---- */
+
+bool target_open(struct error *err);
+void target_close(void);
+
+/* Readable when target_next_event may have something. Control also asks after every call that it makes. */
+int target_fd(void);
+
+struct host_info {
+    enum os os;
+    enum cpu cpu;
+    uint32_t mach_cpu_type, mach_cpu_subtype; /* Darwin */
+    const char *os_type;                      /* in lldb's words: "linux", "macosx", "ios" */
+    char os_version[32];                      /* "14.0.0" */
+    char os_build[64];
+    uint32_t page_size;
+    uint8_t address_bits;    /* of a user pointer without its signature; 0 if pointers are never signed */
+    bool has_fork_events;    /* EVENT_FORKED and EVENT_VFORK_DONE */
+    bool has_syscall_events; /* EVENT_SYSCALL_ENTRY and EVENT_SYSCALL_RETURN */
+    bool has_siginfo;
+    bool announces_threads; /* false: births and deaths are learnt from target_scan_threads */
+};
+
+const struct host_info *target_host(void);
+
+/* ---- Events ---- */
+
+enum event_kind {
+    EVENT_STARTED,     /* a launch or attach is complete: each thread has had its EVENT_THREAD_BORN, and is stopped */
+    EVENT_HALTED,      /* stopped, with nothing to tell. Not sent for a thread whose trap is known to be on its way */
+    EVENT_TRAP,        /* a trap instruction, ours or not; pc is as the kernel left it. On ARM a hardware breakpoint may
+                          come as this too */
+    EVENT_STEPPED,     /* the step that was asked for is done */
+    EVENT_HW_BREAK,    /* pc is at a hardware breakpoint */
+    EVENT_WATCH,       /* `address`: the slot's on x86, the access's on ARM. `stepped` if a step ended with it */
+    EVENT_SIGNAL,      /* `signal`, which the program has not got yet. A Mach fault has the signal it would become */
+    EVENT_THREAD_BORN, /* comes before any other event of that thread */
+    EVENT_THREAD_GONE, /* `status`. Also for a leader that leaves its siblings behind; not for the last thread */
+    EVENT_FORKED,      /* `child` is a new process, with one stopped thread whose tid is its pid, and no debug slots */
+    EVENT_VFORK_DONE,
+    EVENT_EXECED, /* `tid` is now the only thread; it was `former_tid` (0 if unknown). Memory and debug slots are new */
+    EVENT_SYSCALL_ENTRY, /* `syscall` */
+    EVENT_SYSCALL_RETURN,
+    EVENT_EXITED,   /* `status`, or `signal` if not 0. Reaped and forgotten. May come in place of any awaited event */
+    EVENT_DETACHED, /* released and forgotten */
+};
+
+/* The Mach exception behind an event. `type` is 0 if there was none. */
+struct mach_exception {
+    uint32_t type, count;
+    uint64_t codes[2];
+};
+
+struct target_event {
+    enum event_kind kind;
+    int pid;
+    uint64_t tid;
+    int signal, status, syscall;
+    uint64_t address; /* also where an EVENT_SIGNAL faulted */
+    bool stepped;
+    bool is_fault;  /* EVENT_SIGNAL: the instruction at pc raised it, and will again if it is dropped */
+    int fault_code; /* Linux: si_code of a fault */
+    struct mach_exception exception;
+    int child;
+    bool shares_memory, is_vfork; /* after a vfork, the resumed parent cannot be halted until EVENT_VFORK_DONE */
+    uint64_t former_tid;
+};
+
+/* Never waits. On Mach an event may come late, from a thread that was already reported stopped. */
+bool target_next_event(struct target_event *event);
+
+/* ---- Starting and ending. Each begins a change that an event completes. ---- */
+
+struct launch {
+    char *const *argv; /* argv[0] is looked up in PATH if it has no slash and names no file in `directory` */
+    char *const *envp;
+    const char *directory; /* null: ours */
+    int stdio[3];          /* become the program's 0, 1 and 2; it gets no other descriptor of ours */
+    bool own_group;        /* leave our process group, so that signals from our terminal miss the program */
+    bool keep_aslr;
+    const char *arch_name; /* which slice of a fat file; null for the system's choice */
+};
+
+/* The program starts with an empty signal mask and default handlers, and stops before its first instruction. */
+bool target_launch(const struct launch *launch, int *pid, struct error *err);
+bool target_attach(int pid, struct error *err);
+void target_kill(int pid);
+
+/* A signal that a thread is to get as it is released. */
+struct parting_signal {
+    uint64_t tid;
+    int signal;
+};
+
+/* Every thread is stopped and the code is restored. Clears the debug slots and step state, gives back the scratch
+ * area, and drops a signal that a thread is stopped at unless it is listed. Events that it had not yet handed over are
+ * its own to settle: a signal goes to the program, and a thread at a trap that is no longer in memory runs on. */
+void target_detach(int pid, const struct parting_signal *signals, size_t count);
+
+/* rspd is crashing, and has restored the code. Lets every process go as well as can be done at once, whatever its
+ * state; this may wait, briefly. Runs in a signal handler. */
+void target_abandon_all(void);
+
+/* ---- Running ---- */
+
+struct resume {
+    bool step;
+    bool catch_syscalls;
+    /* Reaches the program without being reported again, whatever the thread is stopped at. The signal that it is
+     * stopped at keeps its siginfo; one that is not given here is dropped. */
+    int signal;
+};
+
+void target_resume(int pid, uint64_t tid, struct resume how);
+
+/* Ends a batch of target_resume calls. A backend may leave the threads stopped until now. */
+void target_commit(int pid);
+
+/* Requests: each running thread answers with some event. Halting a process also finds its unannounced threads, and
+ * holds those that appear before the next target_commit. */
+void target_halt_thread(int pid, uint64_t tid);
+void target_halt_process(int pid);
+
+/* Queues the births and deaths that the kernel does not announce. */
+void target_scan_threads(int pid);
+
+/* Sends a signal to the process, as kill would. It is reported like any other. */
+bool target_send_signal(int pid, int signal, struct error *err);
+
+/* Mach: bit n set leaves exceptions of type n to the program, so that they are first seen as signals. */
+bool target_ignore_exceptions(uint32_t mask, struct error *err);
+
+/* ---- Memory. It knows nothing of breakpoints, and works while threads run. ---- */
+
+/* Copies up to the first byte that cannot be read, and returns the number copied. */
+size_t target_read(int pid, uint64_t address, void *out, size_t len);
+
+/* Also writes code and other read-only pages, privately, and makes the CPU see the change. */
+bool target_write(int pid, uint64_t address, const void *bytes, size_t len, struct error *err);
+
+enum protection {
+    PROTECT_READ = 1,
+    PROTECT_WRITE = 2,
+    PROTECT_EXECUTE = 4,
+};
+
+struct region {
+    uint64_t start, end;
+    unsigned protection;
+    bool shared; /* another process may change it */
+    bool is_stack, is_heap;
+    uint64_t file_offset;
+    char name[TARGET_PATH_MAX]; /* a path, a label such as "[vdso]", or empty */
+};
+
+/* The mapping that holds `address`, or else the next one above; false past the last. Walking all the mappings of a
+ * stopped process takes time in proportion to their number. */
+bool target_region(int pid, uint64_t address, struct region *region);
+
+/* `tid` is a stopped thread that the backend may borrow; its state is the same afterwards. */
+bool target_allocate(int pid, uint64_t tid, uint64_t size, unsigned protection, uint64_t *address, struct error *err);
+bool target_deallocate(int pid, uint64_t tid, uint64_t address, uint64_t size, struct error *err);
+
+/* Executable memory that the program never uses, for displaced instructions: the same area on each call until an
+ * exec, found without running the program. Control restores its contents. False if there is none. */
+bool target_scratch(int pid, uint64_t *address, size_t *size);
+
+/* ---- Stopped threads ---- */
+
+bool target_get_general(int pid, uint64_t tid, union general_regs *regs, struct error *err);
+bool target_set_general(int pid, uint64_t tid, const union general_regs *regs, struct error *err);
+bool target_get_vector(int pid, uint64_t tid, union vector_regs *regs, struct error *err);
+bool target_set_vector(int pid, uint64_t tid, const union vector_regs *regs, struct error *err);
+
+/* Replaces all of one thread's slots. Control sets them on each new thread before it first resumes it. */
+bool target_set_debug(int pid, uint64_t tid, const struct debug_slots *slots, struct error *err);
+
+/* The slots for threads that will start running unannounced. Does nothing where all threads are announced. */
+void target_set_default_debug(int pid, const struct debug_slots *slots);
+
+/* Makes the registers of a thread that sleeps in a system call safe to save and replace. They may change. */
+void target_leave_syscall(int pid, uint64_t tid);
+
+bool target_get_siginfo(int pid, uint64_t tid, struct buf *out, struct error *err);
+bool target_set_siginfo(int pid, uint64_t tid, const void *bytes, size_t len, struct error *err);
+
+/* ---- Descriptions ---- */
+
+struct process_info {
+    enum cpu cpu;
+    unsigned features;                        /* enum cpu_feature */
+    uint32_t mach_cpu_type, mach_cpu_subtype; /* Darwin */
+    const char *os_type;                      /* as in host_info, or a simulator's or Catalyst's */
+    uint64_t address_mask;                    /* the bits of a pointer that are its address */
+    uint32_t page_size;
+    bool has_hardware_step;
+    struct debug_capacity debug;
+    char path[TARGET_PATH_MAX];
+    char warning[256]; /* what will not work for this process and why, or empty */
+};
+
+/* For a process that we hold, from its EVENT_STARTED, EVENT_FORKED or EVENT_EXECED on. */
+bool target_describe_process(int pid, struct process_info *info, struct error *err);
+
+/* Darwin: the address of dyld_all_image_infos, which changes during start-up. 0 elsewhere. */
+uint64_t target_image_list_address(int pid);
+
+/* Linux: the auxiliary vector. False elsewhere. */
+bool target_read_auxv(int pid, struct buf *out);
+
+/* What to put before an absolute path so that it means what it does to `pid`: empty if nothing. */
+void target_filesystem_root(int pid, char root[TARGET_NAME_MAX]);
+
+struct thread_info {
+    char name[TARGET_NAME_MAX];
+    int core;                     /* the CPU that it last ran on, or -1 */
+    uint64_t thread_handle;       /* Darwin: its thread-local storage */
+    uint64_t dispatch_queue_slot; /* Darwin: the address of its queue pointer, or 0 */
+};
+
+/* Works on running threads too. */
+bool target_describe_thread(int pid, uint64_t tid, struct thread_info *info);
+
+/* Whether the process has a handler for the signal, or ignores it. */
+bool target_survives_signal(int pid, int signal);
+
+/* Any process of the system, held or not. */
+struct process_entry {
+    int pid, parent;
+    uint32_t uid, gid, euid, egid;
+    bool is_zombie;
+    char name[256];  /* the executable's whole base name, where it can be learnt */
+    struct buf args; /* each followed by a zero byte; empty if they cannot be read */
+};
+
+/* Calls `visit` for the process `pid` or, if that is 0, for each one, until it returns false. */
+void target_list_processes(int pid, bool (*visit)(const struct process_entry *entry, void *context), void *context);
