@@ -9,8 +9,8 @@ debian_packages() {
     case $1 in
     build) echo gcc libc6-dev make pkg-config libuv1-dev libcapstone-dev zlib1g-dev libusbmuxd-dev ;;
     demo) debian_packages build && echo libunicorn-dev clang-19 lld-19 lldb-19 gdb ;;
-    darwin) echo clang-19 lld-19 llvm-19 python3 ;;
-    dist) debian_packages build && debian_packages darwin && echo dpkg-dev git xz-utils ;;
+    darwin) echo make clang-19 llvm-19 python3 libusbmuxd-dev xz-utils ;;
+    dist) debian_packages build && debian_packages darwin && echo dpkg-dev git ;;
     fuzz) debian_packages demo && debian_packages darwin && echo libclang-rt-19-dev ;;
     lint) debian_packages demo && echo clang-format-19 clang-tidy-19 mypy shellcheck git ;;
     test)

@@ -1,0 +1,20 @@
+# `make install`, `make uninstall` and `make dist`.
+PREFIX ?= /usr/local
+VERSION := $(shell sed -n 's/.*RSPD_VERSION "\(.*\)"/\1/p' server/base/version.h)
+
+# Where the Homebrew formula says that the source tarball is. Set it to the folder of a release.
+DIST_URL ?= file://$(abspath $(BUILD))/dist
+
+.PHONY: install uninstall dist dist-files
+install: all
+	@scripts/package/files.sh install $(HOST_OS) "$(DESTDIR)$(PREFIX)" $(BUILD)
+
+uninstall:
+	@scripts/package/files.sh uninstall $(HOST_OS) "$(DESTDIR)$(PREFIX)"
+
+dist:
+	@scripts/install-packages.sh dist
+	@$(MAKE) $(SUBMAKE_FLAGS) dist-files
+
+dist-files: all $(DARWIN_PRODUCTS)
+	@scripts/package/dist.sh $(BUILD) $(VERSION) $(DIST_URL)
