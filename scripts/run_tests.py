@@ -39,7 +39,9 @@ def main() -> int:
     # Homebrew gives pytest an interpreter of its own, and has no xdist.
     pytest = ["pytest"] if sys.platform == "darwin" else [sys.executable, "-m", "pytest", "-n", options.jobs]
     # A test that runs make must not inherit the variables and job server of the make that runs us.
-    environment = {name: value for name, value in os.environ.items() if name not in ("MAKEFLAGS", "MAKELEVEL", "MFLAGS")}
+    environment = {
+        name: value for name, value in os.environ.items() if name not in ("MAKEFLAGS", "MAKELEVEL", "MFLAGS")
+    }
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder) / "report.xml"
         command = [*pytest, "-q", f"--junit-xml={report}", *options.arguments]

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+
 from scripts.fuzz import LIMITS, ROOT, covered_files, starting_inputs, target_names
 
 
