@@ -1,0 +1,104 @@
+#include "target/program.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* `name` as seen from `directory`, which is absolute. False if that is too long. */
+static bool resolve(const char *directory, const char *name, char path[TARGET_PATH_MAX])
+{
+    if (name[0] == '/')
+        return copy_text(path, TARGET_PATH_MAX, name);
+    while (starts_with(name, "./"))
+        name += 2;
+    const char *separator = strcmp(directory, "/") == 0 ? "" : "/";
+    return snprintf(path, TARGET_PATH_MAX, "%s%s%s", directory, separator, name) < TARGET_PATH_MAX;
+}
+
+static bool find_directory(const char *wanted, char directory[TARGET_PATH_MAX], struct error *err)
+{
+    char ours[TARGET_PATH_MAX];
+    if (!getcwd(ours, sizeof ours))
+        copy_text(ours, sizeof ours, "/");
+    if (!wanted || !*wanted)
+        return copy_text(directory, TARGET_PATH_MAX, ours);
+
+    struct stat status;
+    if (!resolve(ours, wanted, directory))
+        return fail(err, ERROR_LIMIT, "the working directory's name is too long");
+    if (stat(directory, &status) != 0)
+        return fail_errno(err, "cannot use %s as the working directory", wanted);
+    if (!S_ISDIR(status.st_mode))
+        return fail(err, ERROR_NOT_FOUND, "cannot use %s as the working directory: it is not a directory", wanted);
+    return true;
+}
+
+static bool check_executable(const char *name, const char *path, struct error *err)
+{
+    struct stat status;
+    if (stat(path, &status) != 0) {
+        if (errno == ENOENT || errno == ENOTDIR)
+            return fail(err, ERROR_NOT_FOUND,
+                        "cannot run %s: No such file or directory. Give its path on the machine where rspd runs", name);
+        return fail_errno(err, "cannot run %s", name);
+    }
+    if (!S_ISREG(status.st_mode))
+        return fail(err, ERROR_DENIED, "cannot run %s: it is %s. Name the executable file itself", name,
+                    S_ISDIR(status.st_mode) ? "a directory" : "not a regular file");
+    if (access(path, X_OK) != 0)
+        return fail(err, ERROR_DENIED,
+                    "cannot run %s: Permission denied. Make it executable (chmod +x), on a file system that allows it",
+                    name);
+    return true;
+}
+
+static const char *search_path(char *const *envp)
+{
+    for (; envp && *envp; envp++) {
+        if (starts_with(*envp, "PATH="))
+            return *envp + strlen("PATH=");
+    }
+    const char *ours = getenv("PATH");
+    return ours ? ours : "/usr/local/bin:/usr/bin:/bin";
+}
+
+static bool search(const char *folders, const char *directory, const char *name, char path[TARGET_PATH_MAX])
+{
+    while (*folders) {
+        size_t len = strcspn(folders, ":");
+        char relative[TARGET_PATH_MAX];
+        if (len > 0 && snprintf(relative, sizeof relative, "%.*s/%s", (int)len, folders, name) < TARGET_PATH_MAX &&
+            resolve(directory, relative, path) && check_executable(name, path, NULL))
+            return true;
+        folders += len + (folders[len] == ':');
+    }
+    return false;
+}
+
+bool program_find(const struct launch *launch, char path[TARGET_PATH_MAX], struct error *err)
+{
+    const char *name = launch->argv[0];
+    if (!name || !*name)
+        return fail(err, ERROR_MALFORMED, "no program was named");
+
+    char directory[TARGET_PATH_MAX];
+    if (!find_directory(launch->directory, directory, err))
+        return false;
+    if (!resolve(directory, name, path))
+        return fail(err, ERROR_LIMIT, "the program's name is too long");
+    if (strchr(name, '/'))
+        return check_executable(name, path, err);
+
+    struct error nearby;
+    if (check_executable(name, path, &nearby) || search(search_path(launch->envp), directory, name, path))
+        return true;
+    if (nearby.kind != ERROR_NOT_FOUND)
+        return fail(err, nearby.kind, "%s", nearby.text);
+    return fail(err, ERROR_NOT_FOUND,
+                "cannot run %s: No such file or directory, in %s or in PATH. Give its path on the machine where rspd "
+                "runs",
+                name, directory);
+}
