@@ -3,8 +3,7 @@
  * Every address here is the one the image was linked at (for PE, image base included); a process adds its slide.
  * Opening reads the headers alone and the rest is read on first use. Pointers stay valid until image_close.
  * The contents are untrusted: a damaged part reads as absent or gives an error. */
-#ifndef IMAGE_IMAGE_H
-#define IMAGE_IMAGE_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -13,6 +12,7 @@
 #include "arch/arch.h"
 #include "base/error.h"
 #include "base/memory.h"
+#include "image/reader.h"
 
 enum image_format {
     IMAGE_ELF,
@@ -114,6 +114,9 @@ const struct image_section *image_section_named(const struct image *image, const
 /* The bytes at an address, or NULL unless one segment holds them all. Cheap once they have been read. */
 const uint8_t *image_bytes(struct image *image, uint64_t address, uint64_t size);
 
+/* Up to `limit` bytes from an address, fewer where its segment ends. The reader has failed if there are none. */
+struct reader image_reader(struct image *image, uint64_t address, uint64_t limit);
+
 /* All of a section, loaded or not (DWARF); NULL if it has no bytes or they cannot be read. */
 const uint8_t *image_section_bytes(struct image *image, const struct image_section *section);
 
@@ -133,5 +136,3 @@ const struct image_range *image_data_in_code(struct image *image, size_t *count)
 /* The name of the imported symbol that the loader stores at `slot` (a GOT entry, a lazy or non-lazy pointer, an
  * import address table entry), or that the Mach-O stub at that address jumps to. NULL if unknown. */
 const char *image_import_at(struct image *image, uint64_t slot);
-
-#endif

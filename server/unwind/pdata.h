@@ -1,6 +1,5 @@
 /* ARM64 PE unwind codes, for those who need more than the rows of table.h. */
-#ifndef UNWIND_PDATA_H
-#define UNWIND_PDATA_H
+#pragma once
 
 #include "unwind/table.h"
 
@@ -42,4 +41,19 @@ struct pdata_codes {
 bool pdata_prologue_codes(struct image *image, const struct unwind_entry *entry, struct pdata_codes *codes,
                           struct error *err);
 
-#endif
+/* The codes of epilogue 0, 1, ... in the order they run, and the address of its first instruction.
+ * TABLE_NONE after the last. */
+enum table_result pdata_epilogue_codes(struct image *image, const struct unwind_entry *entry, size_t number,
+                                       uint64_t *start, struct pdata_codes *codes, struct error *err);
+
+/* False for the ends, and for the codes that describe how the function was entered. */
+bool pdata_code_is_instruction(const struct pdata_code *code);
+
+/* Decodes the list that starts at byte `index`. */
+bool pdata_decode_codes(const uint8_t *bytes, size_t size, size_t index, struct pdata_codes *codes, struct error *err);
+
+/* The codes that a packed entry stands for. */
+bool pdata_expand_packed(uint32_t word, bool for_epilogue, struct pdata_codes *codes, struct error *err);
+
+/* The row that results from running the codes after those of the first `skip` instructions. */
+bool pdata_run_codes(const struct pdata_codes *codes, size_t skip, struct unwind_row *row, struct error *err);

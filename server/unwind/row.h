@@ -1,6 +1,5 @@
 /* The one description of a frame that every table format, and the code itself, is decoded to. */
-#ifndef UNWIND_ROW_H
-#define UNWIND_ROW_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -98,5 +97,3 @@ enum {
 
 /* Such as "cfa=fp+16 x19=[cfa-24] fp=[cfa-16] lr=[cfa-8]". Returns `text`. */
 const char *row_text(enum cpu cpu, const struct unwind_row *row, char text[ROW_TEXT_MAX]);
-
-#endif

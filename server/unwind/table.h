@@ -1,6 +1,5 @@
 /* All the unwind tables of one image, whatever their formats. Addresses are link-time ones. */
-#ifndef UNWIND_TABLE_H
-#define UNWIND_TABLE_H
+#pragma once
 
 #include "base/error.h"
 #include "image/image.h"
@@ -42,7 +41,7 @@ enum table_result table_entry_at(struct unwind_table *table, uint64_t address, s
                                  struct error *err);
 enum table_result table_row_at(struct unwind_table *table, uint64_t address, struct unwind_row *row, struct error *err);
 
-/* Visits every entry, in the table's own order (by address, if it is sound; .eh_frame is sorted first).
+/* Visits every entry, one table after another (compact unwind or EHABI, .eh_frame, .debug_frame), each by address.
  * Compact unwind and EHABI entries are split at image_functions(). An image with both EHABI and DWARF gives both.
  * Fails if the table as a whole is damaged, which includes an unsorted index. */
 bool table_each_entry(struct unwind_table *table, void (*visit)(void *context, const struct unwind_entry *entry),
@@ -57,5 +56,3 @@ bool table_each_row(struct unwind_table *table, const struct unwind_entry *entry
 bool table_each_landing_pad(struct unwind_table *table, const struct unwind_entry *entry,
                             void (*visit)(void *context, struct image_range calls, uint64_t pad), void *context,
                             struct error *err);
-
-#endif

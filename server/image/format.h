@@ -1,0 +1,91 @@
+/* What the reader of each file format shares with the rest of server/image. */
+#pragma once
+
+#include "base/vec.h"
+#include "image/image.h"
+#include "image/reader.h"
+#include "image/window.h"
+
+enum {
+    IMAGE_SEGMENTS_MAX = 1024,
+    IMAGE_SECTIONS_MAX = 65536,
+    IMAGE_SYMBOLS_MAX = 4 << 20,
+};
+
+struct image_import {
+    uint64_t slot;
+    const char *name;
+};
+
+/* Where a table lies in a Mach-O's __LINKEDIT. */
+struct macho_table {
+    uint32_t offset, count;
+};
+
+/* A Mach-O section of stubs or pointers, whose targets the indirect symbol table names from index `first` on. */
+struct macho_slots {
+    uint64_t address, size;
+    uint32_t first, stride;
+};
+
+struct image_state {
+    const struct format *format;
+    struct memory source;
+    int fd;
+    const uint8_t *contents; /* instead of fd, from image_open_bytes */
+    uint64_t source_size;
+    uint64_t header;        /* where the image starts in the source */
+    struct window file;     /* the whole file, or its slice */
+    struct window *windows; /* or, in memory, one for each segment */
+    VEC(struct window *) linkedit_windows;
+    VEC(struct image_segment) segments;
+    VEC(struct image_section) sections;
+    VEC(struct macho_slots) slots;
+
+    bool symbols_loaded, imports_loaded;
+    VEC(struct image_symbol) symbols;
+    VEC(struct image_function) functions; /* while loading: the starts, with end 0 where it is unknown */
+    VEC(struct image_range) data;
+    VEC(struct image_import) imports;
+
+    union {
+        struct {
+            uint64_t symtab_offset, symtab_size, strtab_offset, strtab_size;
+        } elf;
+        struct {
+            struct macho_table symbols, strings, indirect, starts, data;
+        } macho;
+        struct {
+            uint32_t exports, exports_size, imports;
+        } pe;
+    };
+};
+
+struct format {
+    enum image_format id;
+    bool (*read_headers)(struct image *image, struct error *err);
+    void (*read_symbols)(struct image *image); /* with function starts and data in code, in any order */
+    void (*read_imports)(struct image *image);
+};
+
+extern const struct format elf_format, macho_format, pe_format;
+
+/* Copies bytes that lie `offset` after the start of the header. */
+bool image_read_header(struct image *image, uint64_t offset, void *bytes, size_t size);
+
+/* These refuse a range that wraps around, or that passes the end of the file. */
+bool image_add_segment(struct image *image, const struct image_segment *segment, struct error *err);
+bool image_add_section(struct image *image, const struct image_section *section, struct error *err);
+
+/* A string that starts at this address, as window_string gives it. */
+const char *image_string(struct image *image, uint64_t address);
+
+void image_add_function(struct image *image, uint64_t start, uint64_t end, bool is_thumb);
+void image_add_import(struct image *image, uint64_t slot, const char *name);
+
+void elf_read_symbols(struct image *image);
+void elf_read_imports(struct image *image);
+void macho_read_symbols(struct image *image);
+void macho_read_imports(struct image *image);
+
+bool macho_cpu(uint32_t cputype, enum cpu *cpu);

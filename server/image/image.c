@@ -1,0 +1,126 @@
+/* An image's segments and sections, and the bytes in them. */
+#include "image/format.h"
+
+bool image_read_header(struct image *image, uint64_t offset, void *bytes, size_t size)
+{
+    struct image_state *state = image->state;
+    if (!image->in_memory && !fits_within(offset, size, state->file.size))
+        return false;
+    return memory_read(&state->source, state->header + offset, bytes, size);
+}
+
+bool image_add_segment(struct image *image, const struct image_segment *segment, struct error *err)
+{
+    struct image_state *state = image->state;
+    size_t index = image->segment_count;
+    if (index == IMAGE_SEGMENTS_MAX)
+        return fail(err, ERROR_MALFORMED, "more than %d segments", IMAGE_SEGMENTS_MAX);
+    if (!fits_within(segment->address, segment->size, UINT64_MAX))
+        return fail(err, ERROR_MALFORMED, "segment %zu wraps around the address space", index);
+    if (!image->in_memory && segment->file_size &&
+        !fits_within(segment->file_offset, segment->file_size, state->file.size))
+        return fail(err, ERROR_MALFORMED, "truncated: segment %zu passes the end of the file", index);
+    VEC_PUSH(&state->segments, *segment);
+    image->segments = state->segments.items;
+    image->segment_count = state->segments.count;
+    return true;
+}
+
+bool image_add_section(struct image *image, const struct image_section *section, struct error *err)
+{
+    struct image_state *state = image->state;
+    size_t index = image->section_count;
+    if (index == IMAGE_SECTIONS_MAX)
+        return fail(err, ERROR_MALFORMED, "more than %d sections", IMAGE_SECTIONS_MAX);
+    if (!fits_within(section->address, section->size, UINT64_MAX))
+        return fail(err, ERROR_MALFORMED, "section %zu wraps around the address space", index);
+    if (!image->in_memory && section->has_bytes && section->size &&
+        !fits_within(section->file_offset, section->size, state->file.size))
+        return fail(err, ERROR_MALFORMED, "truncated: section %zu passes the end of the file", index);
+    VEC_PUSH(&state->sections, *section);
+    image->sections = state->sections.items;
+    image->section_count = state->sections.count;
+    return true;
+}
+
+const struct image_segment *image_segment_at(const struct image *image, uint64_t address)
+{
+    for (size_t i = 0; i < image->segment_count; i++)
+        if (address - image->segments[i].address < image->segments[i].size)
+            return &image->segments[i];
+    return NULL;
+}
+
+const struct image_section *image_section_at(const struct image *image, uint64_t address)
+{
+    for (size_t i = 0; i < image->section_count; i++) {
+        const struct image_section *section = &image->sections[i];
+        if (section->protection && address - section->address < section->size)
+            return section;
+    }
+    return NULL;
+}
+
+const struct image_section *image_section_named(const struct image *image, const char *name)
+{
+    for (size_t i = 0; i < image->section_count; i++)
+        if (!strcmp(image->sections[i].name, name))
+            return &image->sections[i];
+    return NULL;
+}
+
+/* The window that holds an address, the address's offset in it, and how many bytes its segment has from there. */
+static struct window *locate(struct image *image, uint64_t address, uint64_t *offset, uint64_t *left)
+{
+    struct image_state *state = image->state;
+    const struct image_segment *segment = image_segment_at(image, address);
+    if (!segment)
+        return NULL;
+    uint64_t size = min_u64(segment->size, segment->file_size);
+    *offset = address - segment->address;
+    if (*offset >= size)
+        return NULL;
+    *left = size - *offset;
+    if (!image->in_memory) {
+        *offset += segment->file_offset;
+        return &state->file;
+    }
+    if (!state->windows)
+        state->windows = xcalloc(image->segment_count, sizeof *state->windows);
+    struct window *window = &state->windows[segment - image->segments];
+    window->source = &state->source;
+    window->start = segment->address - image->base + state->header;
+    window->size = size;
+    return window;
+}
+
+const uint8_t *image_bytes(struct image *image, uint64_t address, uint64_t size)
+{
+    uint64_t offset, left;
+    struct window *window = locate(image, address, &offset, &left);
+    return window && size <= left ? window_bytes(window, offset, size) : NULL;
+}
+
+struct reader image_reader(struct image *image, uint64_t address, uint64_t limit)
+{
+    uint64_t offset, left = 0;
+    struct window *window = locate(image, address, &offset, &left);
+    uint64_t size = min_u64(left, limit);
+    return reader_of(window ? window_bytes(window, offset, size) : NULL, (size_t)size, address);
+}
+
+const char *image_string(struct image *image, uint64_t address)
+{
+    uint64_t offset, left;
+    struct window *window = locate(image, address, &offset, &left);
+    return window ? window_string(window, offset) : NULL;
+}
+
+const uint8_t *image_section_bytes(struct image *image, const struct image_section *section)
+{
+    if (!section->has_bytes)
+        return NULL;
+    if (image->in_memory)
+        return section->protection ? image_bytes(image, section->address, section->size) : NULL;
+    return window_bytes(&image->state->file, section->file_offset, section->size);
+}

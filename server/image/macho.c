@@ -1,0 +1,203 @@
+/* Mach-O headers and load commands, as <mach-o/loader.h> defines them. */
+#include <stdlib.h>
+
+#include "image/format.h"
+
+enum {
+    MH_EXECUTE = 2,
+    MH_DYLIB = 6,
+    MH_DYLINKER = 7,
+    MH_BUNDLE = 8,
+    MH_DSYM = 10,
+    MH_KEXT_BUNDLE = 11,
+    LC_SEGMENT = 0x1,
+    LC_SYMTAB = 0x2,
+    LC_UNIXTHREAD = 0x5,
+    LC_DYSYMTAB = 0xb,
+    LC_SEGMENT_64 = 0x19,
+    LC_UUID = 0x1b,
+    LC_FUNCTION_STARTS = 0x26,
+    LC_DATA_IN_CODE = 0x29,
+    S_ZEROFILL = 0x1,
+    S_NON_LAZY_SYMBOL_POINTERS = 0x6,
+    S_LAZY_SYMBOL_POINTERS = 0x7,
+    S_SYMBOL_STUBS = 0x8,
+    S_GB_ZEROFILL = 0xc,
+    S_THREAD_LOCAL_ZEROFILL = 0x12,
+    COMMANDS_MAX = 4 << 20, /* bytes */
+};
+
+#define LC_MAIN 0x80000028U
+#define S_ATTR_INSTRUCTIONS 0x80000400U /* pure, or some */
+
+bool macho_cpu(uint32_t cputype, enum cpu *cpu)
+{
+    *cpu = cputype == 0x0100000c ? CPU_ARM64 : cputype == 0xc ? CPU_ARMV7 : CPU_X86_64;
+    return *cpu != CPU_X86_64 || cputype == 0x01000007;
+}
+
+static bool read_section(struct image *image, struct reader *command, const struct image_segment *segment,
+                         struct error *err)
+{
+    unsigned word = image->pointer_size;
+    struct image_section section = {0};
+    reader_name(command, 16, section.name);
+    reader_name(command, 16, section.segment);
+    section.address = reader_word(command, word);
+    section.size = reader_word(command, word);
+    section.file_offset = reader_u32(command);
+    reader_take(command, 12);
+    uint32_t flags = reader_u32(command), type = flags & 0xff;
+    struct macho_slots slots = {.address = section.address, .size = section.size, .first = reader_u32(command)};
+    uint32_t stub_size = reader_u32(command);
+    reader_take(command, word - 4);
+    if (command->failed)
+        return fail(err, ERROR_MALFORMED, "a segment command is too short for its sections");
+
+    /* A dSYM repeats the program's sections, without their contents. */
+    section.has_bytes = type != S_ZEROFILL && type != S_GB_ZEROFILL && type != S_THREAD_LOCAL_ZEROFILL &&
+                        (section.file_offset || image->kind != IMAGE_DEBUG);
+    section.is_stubs = type == S_SYMBOL_STUBS || !strcmp(section.name, "__stub_helper");
+    if (strcmp(section.segment, "__DWARF") != 0)
+        section.protection = segment->protection & (flags & S_ATTR_INSTRUCTIONS ? ~0U : ~(unsigned)IMAGE_EXECUTE);
+    slots.stride = type == S_SYMBOL_STUBS ? stub_size : word;
+    if (slots.stride &&
+        (type == S_SYMBOL_STUBS || type == S_LAZY_SYMBOL_POINTERS || type == S_NON_LAZY_SYMBOL_POINTERS))
+        VEC_PUSH(&image->state->slots, slots);
+    return image_add_section(image, &section, err);
+}
+
+static bool read_segment(struct image *image, struct reader *command, struct error *err)
+{
+    unsigned word = image->pointer_size;
+    struct image_segment segment = {0};
+    reader_name(command, 16, segment.name);
+    segment.address = reader_word(command, word);
+    segment.size = reader_word(command, word);
+    segment.file_offset = reader_word(command, word);
+    segment.file_size = reader_word(command, word);
+    reader_u32(command);
+    segment.protection = reader_u32(command) & 7; /* VM_PROT_* has the same bits */
+    uint32_t section_count = reader_u32(command);
+    reader_u32(command);
+    if (!strcmp(segment.name, "__PAGEZERO"))
+        return true;
+    if (!image->segment_count || !strcmp(segment.name, "__TEXT"))
+        image->base = segment.address;
+    for (uint32_t i = 0; i < section_count; i++)
+        if (!read_section(image, command, &segment, err))
+            return false;
+    return image_add_segment(image, &segment, err);
+}
+
+static struct macho_table read_table(struct reader *command)
+{
+    struct macho_table table;
+    table.offset = reader_u32(command);
+    table.count = reader_u32(command);
+    return table;
+}
+
+static uint64_t read_thread_pc(const struct image *image, struct reader *command)
+{
+    unsigned pc_index = image->cpu == CPU_ARM64 ? 32 : image->cpu == CPU_ARMV7 ? 15 : 16;
+    reader_take(command, 8 + pc_index * image->pointer_size);
+    return reader_word(command, image->pointer_size);
+}
+
+static bool read_command(struct image *image, uint32_t type, struct reader *command, uint64_t *main_offset,
+                         struct error *err)
+{
+    struct image_state *state = image->state;
+    const uint8_t *uuid;
+    switch (type) {
+    case LC_SEGMENT:
+    case LC_SEGMENT_64:
+        if ((type == LC_SEGMENT_64) != (image->pointer_size == 8))
+            return fail(err, ERROR_MALFORMED, "a segment command has the wrong width for this CPU");
+        if (!read_segment(image, command, err))
+            return false;
+        break;
+    case LC_SYMTAB:
+        state->macho.symbols = read_table(command);
+        state->macho.strings = read_table(command);
+        break;
+    case LC_DYSYMTAB:
+        reader_take(command, 48);
+        state->macho.indirect = read_table(command);
+        break;
+    case LC_FUNCTION_STARTS:
+        state->macho.starts = read_table(command);
+        break;
+    case LC_DATA_IN_CODE:
+        state->macho.data = read_table(command);
+        break;
+    case LC_UUID:
+        if ((uuid = reader_take(command, 16)))
+            memcpy(image->id, uuid, image->id_size = 16);
+        break;
+    case LC_MAIN:
+        *main_offset = reader_u64(command);
+        break;
+    case LC_UNIXTHREAD:
+        image->entry = read_thread_pc(image, command);
+        break;
+    }
+    return !command->failed || fail(err, ERROR_MALFORMED, "load command 0x%x is too short", type);
+}
+
+static bool read_commands(struct image *image, struct reader commands, uint32_t count, struct error *err)
+{
+    uint64_t main_offset = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t type = reader_u32(&commands), size = reader_u32(&commands);
+        struct reader command = reader_split(&commands, size - UINT64_C(8));
+        if (commands.failed)
+            return fail(err, ERROR_MALFORMED, "load command %u has a bad size", i);
+        if (!read_command(image, type, &command, &main_offset, err))
+            return false;
+    }
+    if (main_offset)
+        image->entry = image->base + main_offset;
+    return true;
+}
+
+static enum image_kind kind_of(uint32_t filetype)
+{
+    switch (filetype) {
+    case MH_EXECUTE:
+        return IMAGE_PROGRAM;
+    case MH_DYLIB:
+    case MH_BUNDLE:
+    case MH_KEXT_BUNDLE:
+        return IMAGE_LIBRARY;
+    case MH_DYLINKER:
+        return IMAGE_LOADER;
+    case MH_DSYM:
+        return IMAGE_DEBUG;
+    default:
+        return IMAGE_OBJECT;
+    }
+}
+
+static bool read_headers(struct image *image, struct error *err)
+{
+    uint8_t header[28];
+    if (!image_read_header(image, 0, header, sizeof header))
+        return fail(err, ERROR_MALFORMED, "truncated: the file ends within its Mach-O header");
+    image->pointer_size = header[0] & 1 ? 8 : 4;
+    if (!macho_cpu(load_u32(header + 4), &image->cpu) || (image->cpu == CPU_ARMV7) != (image->pointer_size == 4))
+        return fail(err, ERROR_UNSUPPORTED, "Mach-O CPU type 0x%x is not arm64, armv7 or x86-64", load_u32(header + 4));
+    image->kind = kind_of(load_u32(header + 12));
+    uint32_t size = load_u32(header + 20);
+    if (size > COMMANDS_MAX)
+        return fail(err, ERROR_MALFORMED, "the load commands claim %u bytes", size);
+    uint8_t *commands = xcalloc(size + 1, 1);
+    bool ok = image_read_header(image, 24 + image->pointer_size, commands, size)
+                  ? read_commands(image, reader_of(commands, size, 0), load_u32(header + 16), err)
+                  : fail(err, ERROR_MALFORMED, "truncated: the load commands cannot be read");
+    free(commands);
+    return ok;
+}
+
+const struct format macho_format = {IMAGE_MACHO, read_headers, macho_read_symbols, macho_read_imports};

@@ -1,0 +1,209 @@
+/* Symbols, function bounds and imports: sorting what a format's reader found, and looking things up in it. */
+#include <stdlib.h>
+
+#include "image/format.h"
+#include "image/search.h"
+
+enum {
+    NESTING_MAX = 64, /* symbols to look back over for one that encloses an address */
+};
+
+void image_add_function(struct image *image, uint64_t start, uint64_t end, bool is_thumb)
+{
+    struct image_function function = {start, end, is_thumb};
+    if (image->state->functions.count < IMAGE_SYMBOLS_MAX)
+        VEC_PUSH(&image->state->functions, function);
+}
+
+void image_add_import(struct image *image, uint64_t slot, const char *name)
+{
+    struct image_import import = {slot, name};
+    if (name && *name && image->state->imports.count < IMAGE_SYMBOLS_MAX)
+        VEC_PUSH(&image->state->imports, import);
+}
+
+static int count_underscores(const char *name)
+{
+    int count = 0;
+    while (count < 4 && name[count] == '_')
+        count++;
+    return count;
+}
+
+/* Among aliases, the name that a programmer would have written comes first: "read", not "__libc_read". */
+static int compare_symbols(const void *left, const void *right)
+{
+    const struct image_symbol *a = left, *b = right;
+    if (a->address != b->address)
+        return a->address < b->address ? -1 : 1;
+    if (!a->size != !b->size)
+        return a->size ? -1 : 1;
+    if (a->is_global != b->is_global)
+        return a->is_global ? -1 : 1;
+    int order = count_underscores(a->name) - count_underscores(b->name);
+    return order ? order : strncmp(a->name, b->name, 256);
+}
+
+/* Of those with one start, the longest comes first. */
+static int compare_functions(const void *left, const void *right)
+{
+    const struct image_function *a = left, *b = right;
+    if (a->start != b->start)
+        return a->start < b->start ? -1 : 1;
+    return a->end != b->end ? (a->end > b->end ? -1 : 1) : b->is_thumb - a->is_thumb;
+}
+
+/* Where the section that holds an address ends, or else its segment; the address itself if nothing holds it.
+ * `last` remembers the answer, since addresses come in order. */
+static uint64_t container_end(const struct image *image, uint64_t address, struct image_range *last)
+{
+    if (address >= last->start && address < last->end)
+        return last->end;
+    const struct image_segment *segment = image_segment_at(image, address);
+    if (!segment)
+        return address;
+    *last = (struct image_range){address, segment->address + segment->size};
+    for (size_t i = 0; i < image->section_count; i++) {
+        const struct image_section *section = &image->sections[i];
+        uint64_t edge = section->address > address ? section->address : section->address + section->size;
+        if (section->protection && section->size && edge > address)
+            last->end = min_u64(last->end, edge);
+    }
+    return last->end;
+}
+
+/* A start with no size counts only outside every function that has one. */
+static void finish_functions(struct image *image)
+{
+    struct image_function *functions = image->state->functions.items;
+    size_t count = 0;
+    struct image_range container = {0};
+    sort_array(functions, image->state->functions.count, sizeof *functions, compare_functions);
+    for (size_t i = 0; i < image->state->functions.count; i++) {
+        struct image_function next = functions[i], *previous = count ? &functions[count - 1] : NULL;
+        if (previous && (next.start == previous->start || (!next.end && next.start < previous->end)))
+            continue;
+        const struct image_segment *segment = image_segment_at(image, next.start);
+        if (segment && (segment->protection & IMAGE_EXECUTE))
+            functions[count++] = next;
+    }
+    for (size_t i = 0; i < count; i++) {
+        uint64_t limit = container_end(image, functions[i].start, &container);
+        if (i + 1 < count)
+            limit = min_u64(limit, functions[i + 1].start);
+        if (functions[i].end <= functions[i].start || functions[i].end > limit)
+            functions[i].end = limit;
+    }
+    image->state->functions.count = count;
+}
+
+/* A symbol with no size reaches to the next thing that starts, unless it is a label within one that has a size. */
+static void finish_symbols(struct image *image)
+{
+    struct image_state *state = image->state;
+    struct image_symbol *symbols = state->symbols.items;
+    size_t count = state->symbols.count, next = 0, next_function = 0;
+    struct image_range container = {0};
+    uint64_t covered = 0;
+    sort_array(symbols, count, sizeof *symbols, compare_symbols);
+    for (size_t i = 0; i < count; i++) {
+        struct image_symbol *symbol = &symbols[i];
+        if (symbol->size && symbol->address + symbol->size > covered)
+            covered = symbol->address + symbol->size;
+        if (symbol->size || symbol->address < covered)
+            continue;
+        uint64_t end = container_end(image, symbol->address, &container);
+        while (next < count && symbols[next].address <= symbol->address)
+            next++;
+        if (next < count)
+            end = min_u64(end, symbols[next].address);
+        while (next_function < state->functions.count && state->functions.items[next_function].start <= symbol->address)
+            next_function++;
+        if (next_function < state->functions.count)
+            end = min_u64(end, state->functions.items[next_function].start);
+        symbol->size = end - symbol->address;
+    }
+}
+
+static struct image_state *load_symbols(struct image *image)
+{
+    struct image_state *state = image->state;
+    if (state->symbols_loaded)
+        return state;
+    state->symbols_loaded = true;
+    state->format->read_symbols(image);
+    bool is_thumb = image->cpu == CPU_ARMV7 && (image->entry & 1);
+    if (image->entry)
+        image_add_function(image, image->entry - is_thumb, 0, is_thumb);
+    finish_functions(image);
+    finish_symbols(image);
+    sort_array(state->data.items, state->data.count, sizeof *state->data.items, compare_keys);
+    return state;
+}
+
+const struct image_symbol *image_symbols(struct image *image, size_t *count)
+{
+    *count = load_symbols(image)->symbols.count;
+    return image->state->symbols.items;
+}
+
+const struct image_symbol *image_symbol_at(struct image *image, uint64_t address)
+{
+    size_t count;
+    const struct image_symbol *symbols = image_symbols(image, &count), *best = NULL;
+    size_t end = count ? count_up_to(&symbols->address, count, sizeof *symbols, address) : 0;
+    for (size_t i = end; i-- > 0 && end - i <= NESTING_MAX;) {
+        if (best && symbols[i].address != best->address)
+            break;
+        if (address - symbols[i].address < symbols[i].size)
+            best = &symbols[i];
+    }
+    return best;
+}
+
+const struct image_symbol *image_symbol_named(struct image *image, const char *name)
+{
+    size_t count, length = strlen(name);
+    const struct image_symbol *symbols = image_symbols(image, &count), *local = NULL;
+    for (size_t i = 0; i < count; i++) {
+        const char *other = symbols[i].name;
+        if (other[0] != name[0] || strncmp(other, name, length) || (other[length] && other[length] != '@'))
+            continue;
+        if (symbols[i].is_global)
+            return &symbols[i];
+        local = local ? local : &symbols[i];
+    }
+    return local;
+}
+
+const struct image_function *image_functions(struct image *image, size_t *count)
+{
+    *count = load_symbols(image)->functions.count;
+    return image->state->functions.items;
+}
+
+const struct image_function *image_function_at(struct image *image, uint64_t address)
+{
+    size_t count;
+    const struct image_function *functions = image_functions(image, &count);
+    size_t end = count_up_to(functions, count, sizeof *functions, address);
+    return end && address < functions[end - 1].end ? &functions[end - 1] : NULL;
+}
+
+const struct image_range *image_data_in_code(struct image *image, size_t *count)
+{
+    *count = load_symbols(image)->data.count;
+    return image->state->data.items;
+}
+
+const char *image_import_at(struct image *image, uint64_t slot)
+{
+    struct image_state *state = image->state;
+    if (!state->imports_loaded) {
+        state->imports_loaded = true;
+        state->format->read_imports(image);
+        sort_array(state->imports.items, state->imports.count, sizeof *state->imports.items, compare_keys);
+    }
+    size_t end = count_up_to(state->imports.items, state->imports.count, sizeof *state->imports.items, slot);
+    return end && state->imports.items[end - 1].slot == slot ? state->imports.items[end - 1].name : NULL;
+}
