@@ -1,0 +1,51 @@
+/* Breakpoints and watchpoints: the client's, and the hooks that rspd plants for itself. */
+#pragma once
+
+#include "control/bytecode.h"
+#include "control/process.h"
+
+#define BREAKPOINTS_MAX 65536
+
+struct breakpoint {
+    uint64_t address;
+    unsigned kind; /* see arch_trap */
+    bool hardware;
+    struct bytecodes conditions; /* a hit counts if there are none, or if any is true */
+    struct bytecodes commands;   /* run in place of a report */
+};
+
+/* Takes over the bytecode, also on failure. Setting a breakpoint again replaces its conditions and commands. */
+bool breakpoint_set(struct process *process, struct breakpoint *breakpoint, struct error *err);
+bool breakpoint_clear(struct process *process, uint64_t address, bool hardware, struct error *err);
+
+/* For all threads, present and future. Fails with ERROR_UNSUPPORTED for a kind that the CPU lacks. */
+bool watchpoint_set(struct process *process, struct debug_slot watch, struct error *err);
+bool watchpoint_clear(struct process *process, struct debug_slot watch, struct error *err);
+
+/* A condition that the user gave to rspd directly. It outlives the client's removing and setting the breakpoint. */
+struct filter {
+    uint64_t address;
+    char *text;
+    struct bytecode code;
+    uint64_t hits;
+    bool stands_alone; /* it is a breakpoint itself, until the client sets one at its address */
+};
+
+/* Takes over `code`. Replaces any filter at that address. On armv7, bit 0 of the address means Thumb. */
+bool filter_set(struct process *process, uint64_t address, const char *text, struct bytecode code, struct error *err);
+bool filter_clear(struct process *process, uint64_t address);
+
+/* Each filter in address order and then null, starting from *position = 0. Clearing one meanwhile is allowed. */
+const struct filter *filter_next(const struct process *process, size_t *position);
+
+/* A breakpoint that the client never sees. `hit` runs with that thread alone stopped, at the address; it may read
+ * anything and add or remove hooks. It returns true to report *stop, which comes filled in as a STOP_HOOK.
+ * Hooks are dropped at an exec and when the client leaves, and children do not inherit them. */
+struct hook {
+    bool (*hit)(void *context, struct thread *thread, struct stop *stop);
+    void *context;
+};
+
+/* On armv7, bit 0 of the address means Thumb. The same hook at the same address is added only once. */
+bool hook_add(struct process *process, uint64_t address, struct hook hook, struct error *err);
+void hook_remove(struct process *process, uint64_t address, struct hook hook);

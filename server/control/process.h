@@ -1,0 +1,89 @@
+/* A debugged process and its threads, as the layers above run control see them. */
+#pragma once
+
+#include "arch/registers.h"
+#include "base/map.h"
+#include "base/memory.h"
+#include "base/vec.h"
+#include "control/stop.h"
+#include "image/loader.h"
+
+enum want {
+    WANT_STOP, /* the client believes it stopped */
+    WANT_CONTINUE,
+    WANT_STEP,
+    WANT_HALT,      /* stop, and report STOP_HALTED */
+    WANT_INTERRUPT, /* stop, and report STOP_INTERRUPTED */
+};
+
+struct thread {
+    struct process *process;
+    uint64_t tid;
+    enum want want;
+    struct stop last_stop;      /* what the client was told; STOP_NONE once it resumes the thread */
+    struct thread_state *state; /* private to control */
+};
+
+enum phase {
+    PHASE_STARTING,
+    PHASE_LIVE,
+    PHASE_DETACHING, /* waiting for its threads to stop */
+    PHASE_ENDING,    /* killed or released: only the last event is awaited */
+};
+
+struct process {
+    struct control *control;
+    int pid;
+    enum phase phase;
+    bool launched; /* by us, or forked from one that was */
+    bool hidden;   /* a child that the client has not been told of, or has let go */
+    struct process_info info;
+    const struct arch *arch;
+    const struct register_table *registers;
+    struct memory memory;         /* reads as process_read does */
+    VEC(struct thread *) threads; /* oldest first */
+    uint64_t epoch;               /* changes whenever a thread runs, or memory or registers are written */
+    struct process_state *state;  /* private to control */
+};
+
+struct thread *process_find_thread(const struct process *process, uint64_t tid);
+
+/* Whether no thread runs, so that what is read stays true until `epoch` changes. */
+bool process_is_stopped(const struct process *process);
+
+/* Memory as the program would see it without breakpoints: reads hide them, and writes go under them. */
+size_t process_read(struct process *process, uint64_t address, void *out, size_t len);
+bool process_write(struct process *process, uint64_t address, const void *bytes, size_t len, struct error *err);
+
+/* Needs a stopped thread. What the client does not give back is freed when it leaves. */
+bool process_allocate(struct process *process, uint64_t size, unsigned protection, uint64_t *address,
+                      struct error *err);
+bool process_deallocate(struct process *process, uint64_t address, struct error *err);
+
+/* Asks the loader afresh. The caller frees the list. */
+bool process_list_images(struct process *process, struct loaded_images *images, struct error *err);
+
+/* Data that a higher layer keeps with a process, found by its `release` function. It is released when the process
+ * execs or goes, and when the client leaves; hooks are gone by then, and `release` must not call into control. */
+void process_keep(struct process *process, void (*release)(void *data), void *data);
+void *process_kept(const struct process *process, void (*release)(void *data));
+
+bool thread_is_running(const struct thread *thread);
+
+/* Registers are fetched once in a stop. These fail for a running thread. The pointers last until it is resumed. */
+const union general_regs *thread_general(struct thread *thread, struct error *err);
+const union vector_regs *thread_vector(struct thread *thread, struct error *err);
+
+/* The bytes of one register of the process's table. */
+const uint8_t *thread_register(struct thread *thread, const struct register_info *info, struct error *err);
+
+/* Writes on the client's behalf. What they replace is remembered, in case the client is lost during a call. */
+bool thread_write_general(struct thread *thread, const union general_regs *regs, struct error *err);
+bool thread_write_vector(struct thread *thread, const union vector_regs *regs, struct error *err);
+bool thread_write_register(struct thread *thread, const struct register_info *info, const void *bytes,
+                           struct error *err);
+
+/* A copy of all the registers, kept under a number until it is restored or the thread goes. */
+#define SAVED_REGISTERS_MAX 64
+bool thread_save_registers(struct thread *thread, uint32_t *number, struct error *err);
+bool thread_restore_registers(struct thread *thread, uint32_t number, struct error *err);

@@ -1,0 +1,47 @@
+/* How the connected client speaks. dialect.c alone knows the clients by name: handlers ask for a fact. */
+#pragma once
+
+#include "base/cursor.h"
+#include "control/control.h"
+
+enum error_form {
+    ERRORS_NUMBERED,  /* Exx */
+    ERRORS_WITH_HEX,  /* Exx;<hex text> */
+    ERRORS_WITH_TEXT, /* E.<text> */
+};
+
+struct dialect {
+    enum error_form errors;
+    bool multiprocess;       /* thread ids are p<pid>.<tid> */
+    bool native_signals;     /* the target's numbers, not gdb's */
+    bool marks_binary_reads; /* the reply to `x` starts with `b` */
+    bool takes_swbreak, takes_hwbreak;
+    bool takes_reasons;              /* stop replies carry `reason`, `description`, names and Mach exceptions */
+    bool takes_thread_lists;         /* stop replies list every thread and its pc */
+    bool takes_stack_bytes;          /* stop replies and thread lists carry memory */
+    bool reads_x86_descriptions;     /* false: it knows only the registers that are built into it */
+    bool needs_elf;                  /* it cannot read Mach-O */
+    bool emulates_read_watch;        /* refused a read watchpoint, it asks for an access one itself */
+    bool answers_kill;               /* it expects a reply to `k` */
+    bool forwards_terminal;          /* a program that it launches talks through O and I packets */
+    bool sends_whole_environment;    /* and not just changes to ours */
+    bool takes_text_errors_to_start; /* E.<text> is understood in answer to vRun and vAttach, whatever `errors` is */
+    int interrupt_signal;            /* what a ^C is reported as, in gdb's numbers */
+    bool recognised;                 /* private: the kind of client is settled */
+};
+
+/* Until it shows otherwise, a client is taken to speak the plain protocol of gdb's manual. */
+void dialect_begin(struct dialect *dialect, struct control_policy *policy);
+
+/* Learns from the name of a packet, before it is handled. */
+void dialect_observe(struct dialect *dialect, struct control_policy *policy, const char *packet_name);
+
+/* Learns from the features in qSupported, and appends those of ours that depend on them. */
+void dialect_negotiate(struct dialect *dialect, struct control_policy *policy, struct cursor features,
+                       struct buf *reply);
+
+/* Between the target's signal numbers and the client's. An unknown one from the client gives -1. */
+int dialect_signal_out(const struct dialect *dialect, int signal);
+int dialect_signal_in(const struct dialect *dialect, uint64_t signal);
+
+void dialect_put_error(const struct dialect *dialect, const struct error *err, struct buf *reply);
