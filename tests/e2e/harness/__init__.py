@@ -1,0 +1,41 @@
+"""What the end-to-end tests are written with. docs/testing.md is the guide."""
+
+from .backend import Backend, Server, Service
+from .dap import Dap
+from .debugger import CommandError, Debugger, Frame, Stop, Thread
+from .gdb import Gdb
+from .lldb import Lldb
+from .process import Process, Stream
+from .programs import Program
+from .raw import Raw, StopReply
+from .settings import BUILD, FULL, ROOT, TIMEOUT, TOOLS, scaled, tool
+from .wire import Relay, Wire, frame
+
+__all__ = [
+    "BUILD",
+    "FULL",
+    "ROOT",
+    "TIMEOUT",
+    "TOOLS",
+    "Backend",
+    "CommandError",
+    "Dap",
+    "Debugger",
+    "Frame",
+    "Gdb",
+    "Lldb",
+    "Process",
+    "Program",
+    "Raw",
+    "Relay",
+    "Server",
+    "Service",
+    "Stop",
+    "StopReply",
+    "Stream",
+    "Thread",
+    "Wire",
+    "frame",
+    "scaled",
+    "tool",
+]

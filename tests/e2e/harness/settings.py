@@ -1,0 +1,47 @@
+"""Paths, and the environment variables that change a run."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[3]
+BUILD = ROOT / "build"
+TOOLS = Path(os.environ.get("RSPD_TOOLS", BUILD / "tools"))
+
+ON_MAC = sys.platform == "darwin"
+NATIVE = "darwin" if ON_MAC else "linux"
+MODELS = [] if ON_MAC else ["model-arm64", "model-x86_64", "model-armv7"]
+
+BACKENDS = os.environ.get("RSPD_BACKENDS", ",".join([NATIVE, *MODELS])).split(",")
+FULL = os.environ.get("RSPD_FULL") == "1"
+THROUGH_LINK = os.environ.get("RSPD_LINK") == "1"
+WITH_PEERS = os.environ.get("RSPD_PEERS") == "1"
+SEEDS = int(os.environ.get("RSPD_SEEDS", "1"))
+
+# Bounds every wait. It only ever expires in a failing test.
+TIMEOUT = float(os.environ.get("RSPD_TIMEOUT", "600" if FULL else "60"))
+
+_DOWNLOADED = {
+    "gdb18": "gdb18/bin/gdb",
+    "lldb21": "lldb21/bin/lldb",
+    "lldb-dap21": "lldb21/bin/lldb-dap",
+}
+
+
+def scaled(quick, full):
+    """The size of a long test: `quick` in CI, `full` under RSPD_FULL=1."""
+    return full if FULL else quick
+
+
+def tool(name):
+    """The path of a program that tests need, under Debian's versioned name or its plain one."""
+    if name in _DOWNLOADED:
+        path = shutil.which(TOOLS / _DOWNLOADED[name])
+    else:
+        path = shutil.which(f"{name}-19") or shutil.which(name)
+    if not path:
+        pytest.skip(f"{name} is not installed; `make test` installs it")
+    return str(path)
