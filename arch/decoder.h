@@ -1,6 +1,5 @@
 /* Decodes single instructions of any CPU with capstone 4 or 5. */
-#ifndef ARCH_DECODER_H
-#define ARCH_DECODER_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -79,5 +78,3 @@ struct x86_layout {
 /* Splits an instruction without knowing what it does, so it also serves for those that capstone lacks.
  * Fails if the bytes run out or the opcode does not exist in 64-bit mode. */
 bool x86_layout(const uint8_t *bytes, size_t available, struct x86_layout *layout);
-
-#endif

@@ -1,6 +1,5 @@
 /* What one instruction does to control flow, registers and memory, in terms that are the same for every CPU. */
-#ifndef ARCH_EFFECT_H
-#define ARCH_EFFECT_H
+#pragma once
 
 #include "arch/decoder.h"
 
@@ -79,5 +78,3 @@ struct effect {
  * instruction, or run out. Stores through a pointer that is only implied (string moves, system calls) are left out. */
 bool effect_decode(struct decoder *decoder, enum isa isa, const uint8_t *bytes, size_t available, uint64_t address,
                    uint8_t it, struct effect *effect);
-
-#endif

@@ -1,7 +1,6 @@
 /* Rows derived from a function's instructions, for where a table says nothing or describes only the body.
  * Addresses are link-time ones. A saved register is given by its stack slot, even while it is still live. */
-#ifndef UNWIND_CODE_H
-#define UNWIND_CODE_H
+#pragma once
 
 #include "base/error.h"
 #include "image/image.h"
@@ -26,5 +25,3 @@ bool code_row_within(struct code_cache *cache, const struct image_function *func
 /* Visits a function's rows by rising address. They leave gaps at data, padding and whatever could not be followed. */
 void code_each_row(struct code_cache *cache, const struct image_function *function,
                    void (*visit)(void *context, const struct unwind_row *row), void *context);
-
-#endif
