@@ -1,0 +1,33 @@
+"""The part of `make conformance` that is quick enough for every run of the tests."""
+
+import platform
+
+import pytest
+import suite
+
+FILES = [
+    "gdb.arch/amd64-disp-step.exp",
+    "gdb.base/foll-exec.exp",
+    "gdb.base/hbreak2.exp",
+    "gdb.base/sigaltstack.exp",
+    "gdb.base/siginfo-obj.exp",
+    "gdb.mi/mi-nsintrall.exp",
+    "gdb.server/file-transfer.exp",
+    "gdb.server/server-pipe.exp",
+    "gdb.threads/leader-exit.exp",
+    "gdb.threads/non-ldr-exc-1.exp",
+    "gdb.threads/watchthreads.exp",
+]
+
+# The recorded scores are those of x86-64 Linux; elsewhere there is nothing to collect.
+if (platform.system(), platform.machine()) == ("Linux", "x86_64"):
+
+    @pytest.mark.parametrize("name", FILES)
+    def test_rspd_scores_as_well_as_gdbserver(name):
+        if problem := suite.missing_prerequisite():
+            pytest.skip(problem)
+        suite.unpack()
+
+        score = suite.run(name, suite.ROOT / "build/rspd")
+
+        assert score.matches(suite.recorded_scores()[name]), "\n".join(score.failed)
