@@ -114,7 +114,7 @@ $(DARWIN)/include/usbmuxd.h: $(USBMUXD_HEADER)
 	@cp $< $@
 
 $(DARWIN)/%/libusbmuxd.tbd: $(USBMUXD_HEADER)
-	@$(call export_list,@rpath/libusbmuxd-2.0.dylib,sed -n 's/^[a-z].*[ *]\([a-z]*usbmuxd_[a-z_]*\)(.*/\1/p' $<)
+	@$(call export_list,@rpath/libusbmuxd-2.0.dylib,grep -o "[a-z]*usbmuxd_[a-z_]*" $<)
 
 # What the iOS packages hold. The kernel takes the arm64e slice where the CPU has it.
 $(DARWIN)/ios-universal/rspd: $(DARWIN)/ios-arm64/rspd $(DARWIN)/ios-arm64e/rspd
