@@ -1,0 +1,261 @@
+/* The ways into code that no direct jump leads to: switch cases and landing pads.
+ *
+ * Nothing records a jump table's length. One that follows its jump, as on armv7, ends where its first case begins.
+ * Any other is read generously, and an entry counts only if it points at the start of code that is still unreached. */
+#include "unwind/flow_private.h"
+
+enum {
+    TABLE_ENTRIES_MAX = 4096,
+    TABLE_MISSES_MAX = 16, /* in a row; real entries can lead out of the function, to its cold part */
+    SWEEPS_MAX = 8,
+};
+
+static void add_landing_pad(void *context, struct image_range calls, uint64_t pad)
+{
+    struct flow *flow = context;
+    if (flow->isa == ISA_THUMB)
+        pad &= ~UINT64_C(1);
+    if (flow_contains(flow, pad) && flow->budget-- > 0) {
+        VEC_PUSH(&flow->pads, (struct landing_pad){calls, pad});
+        flow_cell(flow, pad)->is_landing_pad = true;
+    }
+}
+
+void flow_find_landing_pads(struct flow *flow)
+{
+    struct error ignored; /* a damaged exception table costs only the pads that it would have named */
+    if (flow->request.entry && flow->request.entry->lsda)
+        table_each_landing_pad(flow->table, flow->request.entry, add_landing_pad, flow, &ignored);
+}
+
+static bool read_entry(struct flow *flow, const struct jump_table *table, unsigned index, uint64_t *target)
+{
+    const uint8_t *bytes = image_bytes(flow->image, table->address + index * table->size, table->size);
+    if (!bytes || flow->budget-- <= 0)
+        return false;
+    uint64_t entry = load_le(bytes, table->size);
+    if (table->is_signed)
+        entry = sign_extend(entry, 8 * table->size);
+    *target = table->origin + (entry << table->shift);
+    if (flow->abi->word == 4)
+        *target &= UINT32_MAX - 1;
+    return true;
+}
+
+static void follow_inline_table(struct flow *flow, const struct jump_table *table, const struct state *state)
+{
+    uint64_t end = flow->request.function.end, target;
+    unsigned count = 0;
+    for (; count < TABLE_ENTRIES_MAX; count++) {
+        uint64_t address = table->address + count * table->size, after = address + table->size;
+        uint32_t step = flow_step_at(flow, address);
+        if (after > end || (step && flow->steps.items[step].is_join) || !read_entry(flow, table, count, &target) ||
+            !flow_contains(flow, target) || (target >= table->address && target < after))
+            break;
+        if (target >= after)
+            end = min_u64(end, target);
+    }
+    flow_mark_data(flow, table->address, count * table->size);
+    for (unsigned i = 0; i < count && read_entry(flow, table, i, &target); i++)
+        flow_jump(flow, target, state);
+}
+
+/* `add pc, pc, r0, lsl #2` and the like jump into a row of branches. */
+static void follow_branch_row(struct flow *flow, uint64_t address, const struct state *state)
+{
+    struct effect effect;
+    uint64_t first = address;
+    for (; flow->budget-- > 0 && flow_effect_at(flow, address, &effect); address += 4) {
+        bool is_branch = effect.control == CONTROL_JUMP && effect.condition == WHEN_ALWAYS && effect.size == 4;
+        uint32_t step = flow_step_at(flow, address);
+        bool has_own_way_in = step && flow->steps.items[step].is_join;
+        if (is_branch || address == first || (flow->isa == ISA_ARM && !has_own_way_in))
+            flow_jump(flow, address, state);
+        if (!is_branch)
+            break;
+    }
+}
+
+static void nominate_cases(struct flow *flow, const struct jump_table *table, uint32_t jump)
+{
+    uint64_t target;
+    unsigned misses = 0,
+             limit = min_u64(TABLE_ENTRIES_MAX, 256 + flow->request.function.end - flow->request.function.start);
+    for (unsigned i = 0; i < limit && misses < TABLE_MISSES_MAX && read_entry(flow, table, i, &target); i++) {
+        misses = flow_contains(flow, target) ? 0 : misses + 1;
+        struct cell *cell = misses ? NULL : flow_cell(flow, target);
+        if (cell && !cell->is_landing_pad && (!cell->donor || i < cell->rank)) {
+            cell->donor = jump;
+            cell->rank = i;
+        }
+    }
+}
+
+void flow_follow_indirect_jump(struct flow *flow, uint32_t index, const struct state *state)
+{
+    struct step *step = &flow->steps.items[index];
+    struct value target = state->registers[EFFECT_PC];
+    const struct jump_table *found = machine_table(&flow->machine, target);
+    uint64_t address = found ? found->address : (uint64_t)value_offset(target);
+    if (!found && flow->isa == ISA_THUMB)
+        address &= ~UINT64_C(1);
+    bool is_inline = flow->abi->word == 4 && address - (step->address + step->size) <= 16;
+    if (!flow->indirect_jumps.count || flow->indirect_jumps.items[flow->indirect_jumps.count - 1] != index)
+        VEC_PUSH(&flow->indirect_jumps, index);
+    if (found && found->size <= 8) {
+        struct jump_table table = *found;
+        bool is_new = !step->has_table;
+        step->has_table = true;
+        if (is_inline)
+            follow_inline_table(flow, &table, state);
+        else if (is_new)
+            nominate_cases(flow, &table, index);
+    } else if (value_base(target) == BASE_INDEXED && is_inline) {
+        step->has_table = true;
+        follow_branch_row(flow, address, state);
+    } else if (value_base(target) == BASE_CONSTANT && flow_contains(flow, address)) {
+        flow_jump(flow, address, state);
+    }
+}
+
+static bool is_reached(const struct flow *flow, uint32_t step)
+{
+    return step && flow->steps.items[step].block;
+}
+
+static void nominate_landing_pads(struct flow *flow)
+{
+    VEC_EACH (pad, &flow->pads) {
+        if (flow_cell(flow, pad->address)->is_covered || is_reached(flow, flow_cell(flow, pad->address)->donor))
+            continue;
+        for (uint64_t at = pad->calls.start; at < pad->calls.end && flow_contains(flow, at) && flow->budget-- > 0;
+             at += 1u << flow->unit) {
+            uint32_t step = flow_step_at(flow, at);
+            if (is_reached(flow, step) && is_call(&flow->steps.items[step])) {
+                flow_cell(flow, pad->address)->donor = step;
+                break;
+            }
+        }
+    }
+}
+
+/* On x86 the unwinder pops the call's stack arguments before it enters a pad, and rows do not say how many there
+ * are. They are the pushes that lead up to the call. */
+static void drop_pushed_arguments(struct flow *flow, uint32_t call, struct state *state)
+{
+    unsigned sp = flow->abi->sp;
+    for (uint32_t index = call - 1; index && flow->steps.items[index].block == flow->steps.items[call].block; index--) {
+        const struct step *step = &flow->steps.items[index];
+        const struct operation *last =
+            &flow->operations.items[step->first_operation + step->operation_count] - (step->operation_count > 0);
+        if (is_call(step) || flow->budget-- <= 0)
+            return;
+        if (step->operation_count && last->kind == OP_ADD && last->reg == sp) {
+            if (step->operation_count > 1)
+                state->registers[sp] = value_of(BASE_UNKNOWN, 0);
+            return;
+        }
+    }
+}
+
+static bool is_contradicted(const struct flow *flow, uint64_t address, const struct state *state)
+{
+    const struct flow_advisor *advisor = flow->request.advisor;
+    return advisor && advisor->contradicts(advisor->context, address, state);
+}
+
+static bool enter_as_advised(struct flow *flow, uint64_t address)
+{
+    const struct flow_advisor *advisor = flow->request.advisor;
+    struct state state;
+    if (!advisor || !advisor->describes(advisor->context, address, &state))
+        return false;
+    flow_spread(flow, address, &state, true);
+    return true;
+}
+
+static bool is_assumed(const struct flow *flow, uint32_t step)
+{
+    return flow->blocks.items[flow->steps.items[step].block].is_assumed;
+}
+
+static void enter_from(struct flow *flow, uint32_t donor, uint64_t address)
+{
+    struct state state;
+    flow_state_after(flow, donor, &state);
+    if (flow->isa == ISA_X86_64 && is_call(&flow->steps.items[donor])) {
+        drop_pushed_arguments(flow, donor, &state);
+        if (value_base(state.registers[flow->abi->sp]) == BASE_UNKNOWN && enter_as_advised(flow, address))
+            return;
+    }
+    flow_spread(flow, address, &state, is_assumed(flow, donor));
+}
+
+/* Code that no table names may belong to a computed goto, or to a switch whose table we could not read. */
+static bool enter_unnamed(struct flow *flow, uint64_t address)
+{
+    uint32_t best = NO_STEP;
+    for (size_t i = flow->indirect_jumps.count; i-- > 0 && !best && flow->budget-- > 0;) {
+        uint32_t jump = flow->indirect_jumps.items[i];
+        if (is_reached(flow, jump) && flow->steps.items[jump].has_frame && !flow->steps.items[jump].exit)
+            best = jump;
+    }
+    if (best && flow->abi->word == 8) {
+        struct state state;
+        flow_state_after(flow, best, &state);
+        if (!is_contradicted(flow, address, &state)) {
+            flow_spread(flow, address, &state, is_assumed(flow, best));
+            return true;
+        }
+    }
+    return enter_as_advised(flow, address);
+}
+
+/* Returns the size of the filler at an address, or 0 if an instruction that does something may start there. */
+static unsigned filler_size(struct flow *flow, uint64_t address)
+{
+    struct effect effect;
+    if (flow_effect_at(flow, address, &effect))
+        return effect.is_padding || effect.control == CONTROL_TRAP ? effect.size : 0;
+    return flow->request.function.end - address < 4 ? 1u << flow->unit : 0;
+}
+
+/* Goes once through the unreached stretches. Returns whether it entered any. */
+static bool sweep(struct flow *flow, bool is_last)
+{
+    const struct image_function *function = &flow->request.function;
+    unsigned stride = 1u << flow->unit;
+    bool entered = false, at_start = true; /* of a stretch, or after the filler and data that open it */
+    bool in_table = false;
+    uint64_t end = flow->request.end_is_guess
+                       ? min_u64(function->end, function->start + (flow->cells.count << flow->unit))
+                       : function->end;
+    nominate_landing_pads(flow);
+    for (uint64_t address = function->start; address < end && flow->budget > 0;) {
+        struct cell cell = *flow_cell(flow, address);
+        unsigned filler = 0;
+        in_table = (in_table || cell.is_table) && !cell.is_covered && !cell.is_landing_pad;
+        if (cell.is_covered || cell.is_data || in_table) {
+            at_start = true;
+        } else if ((at_start || cell.is_landing_pad) && is_reached(flow, cell.donor) &&
+                   (cell.is_landing_pad || !filler_size(flow, address))) {
+            enter_from(flow, cell.donor, address);
+            entered |= at_start = flow_cell(flow, address)->is_covered;
+        } else if (at_start && !(filler = filler_size(flow, address))) {
+            bool may_guess = is_last && !flow->request.end_is_guess;
+            at_start = may_guess && enter_unnamed(flow, address) && flow_cell(flow, address)->is_covered;
+            if (may_guess && !at_start)
+                flow_note_gap(flow, FLOW_UNREACHED, address);
+        }
+        address += filler ? filler : stride;
+    }
+    return entered;
+}
+
+void flow_fill_gaps(struct flow *flow)
+{
+    bool has_ways_in = flow->pads.count || flow->indirect_jumps.count;
+    for (unsigned i = 0; i < SWEEPS_MAX && has_ways_in; i++)
+        has_ways_in = sweep(flow, false);
+    sweep(flow, true);
+}
