@@ -18,10 +18,10 @@ debian_packages() {
         echo g++ binutils gdb-multiarch gdbserver libusbmuxd-tools elfutils shellcheck groff-base iproute2 procps
         echo python3-pytest python3-pytest-xdist python3-hypothesis
         echo gcc-aarch64-linux-gnu gcc-arm-linux-gnueabihf libc6-dev-arm64-cross libc6-dev-armhf-cross
-        echo libstdc++6-armhf-cross
+        echo libstdc++6-arm64-cross libstdc++6-armhf-cross python3-unicorn python3-lldb-19
+        echo gdb-source dejagnu util-linux openssl
         ;;
-    bench) debian_packages test ;;
-    conformance) debian_packages test && echo gdb-source dejagnu ;;
+    bench | conformance) debian_packages test ;;
     *) unknown_group "$1" ;;
     esac
 }
