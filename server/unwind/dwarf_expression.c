@@ -55,6 +55,7 @@ struct machine {
     unsigned word;
     struct reader code;
     const char *problem;
+    bool lacks_register;
     size_t depth;
     uint64_t stack[STACK_MAX];
 };
@@ -93,6 +94,7 @@ static uint64_t read_register(struct machine *machine, uint64_t number)
     if (column != UNWIND_NONE && (machine->inputs->known & COLUMN_BIT(column)))
         return machine->inputs->values[column];
     machine->problem = "needs a register whose value is not known";
+    machine->lacks_register = true;
     return 0;
 }
 
@@ -252,8 +254,8 @@ bool dwarf_evaluate(const struct dwarf_inputs *inputs, const uint8_t *expression
         else
             run_other(&machine, opcode);
         if (machine.problem || machine.code.failed)
-            return fail(err, ERROR_MALFORMED, "DWARF operation 0x%02x %s", opcode,
-                        machine.problem ? machine.problem : "passes the end of its expression");
+            return fail(err, machine.lacks_register ? ERROR_NOT_FOUND : ERROR_MALFORMED, "DWARF operation 0x%02x %s",
+                        opcode, machine.problem ? machine.problem : "passes the end of its expression");
     }
     *result = pop(&machine);
     return !machine.problem || fail(err, ERROR_MALFORMED, "a DWARF expression gives no result");

@@ -1,0 +1,140 @@
+/* Frames in code that has neither a table nor a known start. Each guess is tried on the actual stack, and counts only
+ * if it leads to an address that a callee could return to. */
+#include "arch/effect.h"
+#include "unwind/code.h"
+#include "unwind/walk_plan.h"
+
+enum {
+    PROLOGUE_DISTANCE_MAX = 16384, /* bytes to look back */
+    PROLOGUES_MAX = 4,
+    ARM_FP = 11,
+};
+
+size_t unwinder_read_code(struct unwinder *unwinder, uint64_t address, uint8_t *bytes, size_t size)
+{
+    struct module *module = modules_find(unwinder->modules, address);
+    if (!module)
+        return unwinder->memory.read(unwinder->memory.context, address, bytes, min_u64(size, ~address));
+    struct reader code = image_reader(module->image, address - module->slide, size);
+    if (code.size)
+        memcpy(bytes, code.bytes, code.size);
+    return code.size;
+}
+
+bool unwinder_is_return_address(struct unwinder *unwinder, uint64_t address, bool is_thumb)
+{
+    enum isa isa = isa_of(unwinder->cpu, is_thumb);
+    unsigned step = isa == ISA_X86_64 ? 1 : isa == ISA_THUMB ? 2 : 4, longest = isa == ISA_X86_64 ? 7 : 4;
+    struct module *module = modules_find(unwinder->modules, address - 1);
+    if (module ? !(image_segment_at(module->image, address - 1 - module->slide)->protection & IMAGE_EXECUTE)
+               : !unwinder->is_executable || !unwinder->is_executable(unwinder->memory.context, address))
+        return false;
+    for (unsigned size = max_u64(step, 2); size <= longest && address % step == 0; size += step) {
+        uint8_t bytes[8];
+        struct effect effect;
+        if (unwinder_read_code(unwinder, address - size, bytes, size) == size &&
+            effect_decode(&unwinder->decoder, isa, bytes, size, address - size, 0, &effect) && effect.size == size &&
+            (effect.control == CONTROL_CALL || effect.control == CONTROL_INDIRECT_CALL))
+            return true;
+    }
+    struct unwind_row row;
+    return unwinder->os == OS_LINUX && linux_trampoline_row(unwinder, address, is_thumb, true, &row);
+}
+
+struct guess {
+    struct walk *walk;
+    struct plan *plan;
+};
+
+bool plan_is_believable(struct walk *walk, const struct plan *plan)
+{
+    struct recovered caller;
+    struct error ignored;
+    return plan_apply(walk, plan, &caller, &ignored) == WALK_CALLER &&
+           caller.values[walk->abi->sp] >= walk->frame.values[walk->abi->sp] &&
+           unwinder_is_return_address(walk->unwinder, caller.values[UNWIND_PC], caller.is_thumb);
+}
+
+static bool is_believable(void *context, const struct unwind_row *row)
+{
+    struct guess *guess = context;
+    plan_from_row(row, 0, guess->plan);
+    guess->plan->is_guess = true;
+    guess->plan->loses_registers = row->method == UNWIND_BY_FRAME_POINTER;
+    return plan_is_believable(guess->walk, guess->plan);
+}
+
+static bool pushes_lr(const uint8_t *code, bool is_thumb)
+{
+    uint32_t word = load_u32(code);
+    if (is_thumb)
+        return (word & 0xff00) == 0xb500 || (word & 0xe000ffff) == 0x4000e92d || word == 0xed04f84d;
+    return (word & 0xffffc000) == 0xe92d4000 || word == 0xe52de004;
+}
+
+/* A function with variable or split arguments first pushes r0-r3, or makes room for them. */
+static bool spills_arguments(const uint8_t *code, bool is_thumb)
+{
+    if (is_thumb)
+        return (load_u16(code) & 0xfff0) == 0xb400 || (load_u16(code) > 0xb080 && load_u16(code) <= 0xb084);
+    return (load_u32(code) & 0xfffffff0) == 0xe92d0000 || (load_u32(code) & 0xffffffe3) == 0xe24dd000;
+}
+
+/* Stripped armv7 code often has no table. Any function of it that makes a call starts by pushing lr. */
+static bool guess_from_prologue(struct guess *guess, struct module *module)
+{
+    const struct frame *frame = &guess->walk->frame;
+    uint64_t address = frame_lookup_pc(frame) - module->slide, step = frame->is_thumb ? 2 : 4;
+    const struct image_segment *segment = image_segment_at(module->image, address);
+    uint64_t end = min_u64(segment->address + segment->size, address + PROLOGUE_DISTANCE_MAX);
+    unsigned tried = 0;
+    for (uint64_t start = align_down(address, step); address - start < PROLOGUE_DISTANCE_MAX; start -= step) {
+        const uint8_t *before = image_bytes(module->image, start - step, step + 4);
+        if (!before || tried == PROLOGUES_MAX)
+            break;
+        if (!pushes_lr(before + step, frame->is_thumb))
+            continue;
+        tried++;
+        struct image_function function = {spills_arguments(before, frame->is_thumb) ? start - step : start, end,
+                                          frame->is_thumb};
+        struct unwind_row row;
+        struct error ignored;
+        if (code_row_within(module->code, &function, true, address, &row, &ignored) && is_believable(guess, &row))
+            return true;
+    }
+    return false;
+}
+
+/* `fp` points `below` words under a saved return address, which has the caller's `fp` just under it. */
+static bool guess_from_record(struct guess *guess, unsigned fp, int32_t below)
+{
+    const struct unwind_abi *abi = guess->walk->abi;
+    struct unwind_row row = {.method = UNWIND_BY_FRAME_POINTER, .cfa = rule_value(fp, (below + 1) * abi->word)};
+    row.rules[UNWIND_PC] = rule_at(UNWIND_CFA, -abi->word);
+    row.rules[fp] = rule_at(UNWIND_CFA, -2 * abi->word);
+    return is_believable(guess, &row);
+}
+
+static bool guess_from_frame_pointer(struct guess *guess)
+{
+    const struct walk *walk = guess->walk;
+    if (walk->abi->cpu != CPU_ARMV7 || walk->unwinder->os == OS_DARWIN || walk->frame.is_thumb)
+        return guess_from_record(guess, walk->abi->fp, 1);
+    return guess_from_record(guess, ARM_FP, 1) || guess_from_record(guess, ARM_FP, 0); /* clang's, then gcc's */
+}
+
+bool plan_guess(struct walk *walk, struct module *module, struct plan *plan)
+{
+    struct guess guess = {walk, plan};
+    if (walk->guesses_left) {
+        walk->guesses_left--;
+        if (forward_rows(walk, is_believable, &guess) ||
+            (module && walk->abi->cpu == CPU_ARMV7 && guess_from_prologue(&guess, module)))
+            return true;
+    }
+    if (guess_from_frame_pointer(&guess))
+        return true;
+    struct unwind_row row;
+    row_at_entry(walk->abi->cpu, UNWIND_BY_LEAF, &row);
+    return !walk->frame.pc_is_return && is_believable(&guess, &row);
+}
