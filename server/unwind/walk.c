@@ -43,6 +43,8 @@ void walk_begin(struct walk *walk, struct unwinder *unwinder, const struct frame
     walk->frame = *innermost;
     walk->unwinder = unwinder;
     walk->abi = unwind_abi(unwinder->cpu);
+    walk->preserved =
+        walk->abi->preserved & ~(unwinder->os == OS_DARWIN && unwinder->cpu == CPU_ARMV7 ? COLUMN_BIT(9) : 0);
     walk->guesses_left = WALK_GUESSES_MAX;
     walk->untouched = walk->drop_count = walk->window_start = walk->window_size = 0;
 }
@@ -230,7 +232,7 @@ static void become_caller(struct walk *walk, const struct plan *plan, const stru
     const struct unwind_abi *abi = walk->abi;
     struct frame *frame = &walk->frame;
     uint64_t lr = abi->lr == UNWIND_NONE ? 0 : COLUMN_BIT(abi->lr);
-    uint64_t kept = plan->loses_registers ? 0 : (abi->preserved | (plan->interrupted ? lr : 0)) & ~caller->named;
+    uint64_t kept = plan->loses_registers ? 0 : (walk->preserved | (plan->interrupted ? lr : 0)) & ~caller->named;
     uint64_t spent = plan->interrupted ? 0 : lr; /* the call overwrote it */
     for (uint64_t left = caller->known; left; left &= left - 1) {
         unsigned column = (unsigned)__builtin_ctzll(left);

@@ -55,6 +55,7 @@ struct walk {
     struct frame frame; /* the current one */
     struct unwinder *unwinder;
     const struct unwind_abi *abi;
+    uint64_t preserved; /* the ABI's, less r9 on 32-bit iOS */
     /* Scratch registers as an interrupted callee left them. A caller's row names one only if its compiler knew that
      * the callee keeps it, as stack probes and outlined code do. */
     uint64_t untouched;
