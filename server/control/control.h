@@ -17,7 +17,7 @@ struct control_policy {
     /* A ^C that loses the race with another stop applies to the next resume. */
     bool keeps_late_interrupt;
     bool passed[SIGNAL_MAX + 1];   /* go to the program unreported, except during a step */
-    bool withheld[SIGNAL_MAX + 1]; /* are dropped if they are still undelivered at a detach */
+    bool withheld[SIGNAL_MAX + 1]; /* are dropped if the client saw them and then leaves */
 };
 
 struct control_listener {
@@ -34,9 +34,10 @@ struct control {
     VEC(struct process *) processes;
 
     /* The rest is private. */
-    bool unattended;             /* there is no client: nothing stops the program */
-    bool awaiting;               /* all-stop: the client has resumed and waits for a report */
-    bool interrupted;            /* a ^C is still to be honoured */
+    bool unattended;  /* there is no client: nothing stops the program */
+    bool awaiting;    /* all-stop: the client has resumed and waits for a report */
+    bool interrupted; /* a ^C is still to be honoured */
+    bool stop_shown;
     bool unsettled;              /* something was asked of the backend, or changed, since the last look */
     uint64_t clock;              /* orders events and breakpoint changes */
     VEC(struct stop) departures; /* unreported stops that have no thread to wait in */
@@ -74,13 +75,15 @@ void control_await(struct control *control);
 /* ^C. */
 void control_interrupt(struct control *control);
 
-/* The user has been shown a stop, so a ^C that came too late for it has had its effect. */
-void control_forget_interrupt(struct control *control);
+/* The client is showing this stop to its user, and is not about to resume by itself. A ^C that came too late for the
+ * stop has then had its effect. */
+void control_stop_shown(struct control *control);
 
 /* Takes the report of a process that ended while the client was not waiting. */
 bool control_take_exit(struct control *control, struct stop *stop);
 
-/* Brings the thread lists up to date where the kernel announces no births and deaths. Events follow: pump. */
+/* Brings the thread lists up to date where the kernel announces no births and deaths. Any process or thread may be
+ * gone afterwards. */
 void control_scan_threads(struct control *control);
 
 /* Whether the client waits for something that only control_scan_threads can find. */

@@ -55,7 +55,7 @@ bool process_is_stopped(const struct process *process);
 size_t process_read(struct process *process, uint64_t address, void *out, size_t len);
 bool process_write(struct process *process, uint64_t address, const void *bytes, size_t len, struct error *err);
 
-/* Needs a stopped thread. What the client does not give back is freed when it leaves. */
+/* Needs a stopped thread. What the client does not give back is left to the program, which may point into it. */
 bool process_allocate(struct process *process, uint64_t size, unsigned protection, uint64_t *address,
                       struct error *err);
 bool process_deallocate(struct process *process, uint64_t address, struct error *err);

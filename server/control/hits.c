@@ -1,0 +1,123 @@
+/* Judging a thread that has reached a site. Only that thread is stopped meanwhile. */
+#include <stdio.h>
+
+#include "control/internal.h"
+
+static const uint8_t *read_register(void *thread, const struct register_info *info, struct error *err)
+{
+    return thread_register(thread, info, err);
+}
+
+static bool evaluate(struct thread *thread, const struct site *site, const struct bytecode *code, uint64_t *result,
+                     struct error *err)
+{
+    struct process *process = thread->process;
+    const struct control_listener *listener = &process->control->listener;
+    struct buf output = {0};
+    struct bytecode_scope scope = {
+        .arch = process->arch,
+        .registers = process->registers,
+        .read_register = read_register,
+        .context = thread,
+        .memory = &process->memory,
+        .hits = site->filter ? site->filter->hits : 0,
+        .tid = thread->tid,
+        .output = &output,
+    };
+    bool ran = bytecode_run(code, &scope, result, err);
+    if (output.len && listener->print)
+        listener->print(listener->context, (const char *)output.data, output.len);
+    buf_free(&output);
+    return ran;
+}
+
+static void note_failure(struct stop *stop, const char *what, const struct error *err)
+{
+    snprintf(stop->note, sizeof stop->note, "the %s at %#llx cannot be evaluated: %.180s", what,
+             (unsigned long long)stop->address, err->text);
+}
+
+/* One that cannot be evaluated counts as true, so that the user gets to see why. */
+static bool holds(struct thread *thread, const struct site *site, const struct bytecode *condition, struct stop *stop)
+{
+    struct error err;
+    uint64_t value;
+    if (evaluate(thread, site, condition, &value, &err))
+        return value != 0;
+    note_failure(stop, "condition", &err);
+    return true;
+}
+
+static bool breakpoint_stops(struct thread *thread, const struct site *site, const struct client_breakpoint *breakpoint,
+                             struct stop *stop)
+{
+    if (!breakpoint->is_set)
+        return false;
+    bool counts = !breakpoint->conditions.list.count;
+    VEC_EACH (condition, &breakpoint->conditions.list)
+        counts = counts || holds(thread, site, condition, stop);
+    if (!counts || !breakpoint->commands.list.count || stop->note[0])
+        return counts;
+    VEC_EACH (command, &breakpoint->commands.list) {
+        struct error err;
+        uint64_t ignored;
+        if (!evaluate(thread, site, command, &ignored, &err)) {
+            note_failure(stop, "command", &err);
+            return true;
+        }
+    }
+    return false;
+}
+
+static enum stop_kind judge_for_client(struct thread *thread, struct site *site, struct stop *stop)
+{
+    struct filter *filter = site->filter;
+    if (filter && (filter->stands_alone || site_is_clients(site))) {
+        filter->hits++;
+        if (!holds(thread, site, &filter->code, stop))
+            return STOP_NONE;
+        if (filter->stands_alone && !stop->note[0])
+            snprintf(stop->note, sizeof stop->note, "the condition at %#llx holds at hit %llu: %.160s",
+                     (unsigned long long)site->address, (unsigned long long)filter->hits, filter->text);
+        if (filter->stands_alone)
+            return STOP_HOOK;
+    }
+    if (breakpoint_stops(thread, site, &site->software, stop))
+        return STOP_BREAKPOINT;
+    return breakpoint_stops(thread, site, &site->hardware, stop) ? STOP_HW_BREAKPOINT : STOP_NONE;
+}
+
+/* A hook may add and remove hooks, so they are run from a copy. Returns whether any asked for a stop. */
+static bool run_hooks(struct thread *thread, const struct site *site)
+{
+    VEC(struct hook) hooks = {0};
+    VEC_EACH (planted, &site->hooks) {
+        if (planted->owner == thread->process)
+            VEC_PUSH(&hooks, planted->hook);
+    }
+    bool stops = false;
+    VEC_EACH (hook, &hooks) {
+        struct stop stop = {.kind = STOP_HOOK, .pid = thread->process->pid, .tid = thread->tid};
+        stop.address = site->address;
+        if (hook->hit(hook->context, thread, &stop)) {
+            stop_pend(thread, stop);
+            stops = true;
+        }
+    }
+    VEC_FREE(&hooks);
+    return stops;
+}
+
+void judge_hit(struct thread *thread, struct site *site)
+{
+    bool reported = run_hooks(thread, site);
+    uint64_t pc;
+    if (!thread_pc(thread, &pc) || pc != site->address)
+        return;
+    struct stop stop = {.address = site->address};
+    if (process_is_attended(thread->process))
+        stop.kind = judge_for_client(thread, site, &stop);
+    if (stop.kind != STOP_NONE)
+        stop_pend(thread, stop);
+    pass_grant(thread, site->address, reported || stop.kind != STOP_NONE);
+}

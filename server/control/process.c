@@ -1,0 +1,261 @@
+/* The lives of processes and threads, and what is kept with them. */
+#include "control/internal.h"
+
+enum {
+    ALLOCATIONS_MAX = 4096
+};
+
+bool process_is_visible(const struct process *process)
+{
+    return process->phase == PHASE_LIVE && !process->hidden;
+}
+
+bool process_is_attended(const struct process *process)
+{
+    return process_is_visible(process) && !process->control->unattended;
+}
+
+struct process *process_with_pid(const struct control *control, int pid)
+{
+    VEC_EACH (process, &control->processes) {
+        if ((*process)->pid == pid)
+            return *process;
+    }
+    return NULL;
+}
+
+struct process *control_find_process(const struct control *control, int pid)
+{
+    struct process *process = process_with_pid(control, pid);
+    return process && process_is_visible(process) ? process : NULL;
+}
+
+struct process *control_first_process(const struct control *control)
+{
+    VEC_EACH (process, &control->processes) {
+        if (process_is_visible(*process))
+            return *process;
+    }
+    return NULL;
+}
+
+static size_t read_as_memory(void *process, uint64_t address, void *out, size_t len)
+{
+    return process_read(process, address, out, len);
+}
+
+struct process *process_new(struct control *control, int pid, struct space *shared)
+{
+    struct process *process = xcalloc(1, sizeof *process);
+    process->control = control;
+    process->pid = pid;
+    process->arch = arch_of(target_host()->cpu);
+    process->registers = register_table_of(process->arch, 0);
+    process->memory = (struct memory){read_as_memory, process};
+    process->state = xcalloc(1, sizeof *process->state);
+    space_join(process, shared);
+    VEC_PUSH(&control->processes, process);
+    return process;
+}
+
+bool process_describe(struct process *process, struct error *err)
+{
+    if (!target_describe_process(process->pid, &process->info, err))
+        return false;
+    process->arch = arch_of(process->info.cpu);
+    process->registers = register_table_of(process->arch, process->info.features);
+    return true;
+}
+
+void process_keep(struct process *process, void (*release)(void *data), void *data)
+{
+    VEC_PUSH(&process->state->kept, (struct kept_data){release, data});
+}
+
+void *process_kept(const struct process *process, void (*release)(void *data))
+{
+    VEC_EACH (kept, &process->state->kept) {
+        if (kept->release == release)
+            return kept->data;
+    }
+    return NULL;
+}
+
+void process_release_kept(struct process *process)
+{
+    for (size_t i = process->state->kept.count; i-- > 0;)
+        process->state->kept.items[i].release(process->state->kept.items[i].data);
+    VEC_FREE(&process->state->kept);
+}
+
+static void forget_program(struct process *process)
+{
+    struct process_state *state = process->state;
+    while (process->threads.count)
+        thread_free(process->threads.items[process->threads.count - 1]);
+    space_leave(process);
+    process_release_kept(process);
+    VEC_FREE(&state->watches);
+    VEC_FREE(&state->allocations);
+    state->slots.count = 0;
+    state->debug_version = 0;
+    process->epoch++;
+}
+
+void process_reset_for_exec(struct process *process)
+{
+    forget_program(process);
+    space_join(process, NULL);
+}
+
+void process_free(struct process *process)
+{
+    struct control *control = process->control;
+    forget_program(process);
+    for (size_t i = control->processes.count; i-- > 0;) {
+        if (control->processes.items[i] == process)
+            VEC_REMOVE(&control->processes, i);
+    }
+    map_free(&process->state->threads_by_tid);
+    VEC_FREE(&process->state->syscalls);
+    VEC_FREE(&process->threads);
+    free(process->state);
+    free(process);
+}
+
+struct thread *process_find_thread(const struct process *process, uint64_t tid)
+{
+    return map_get(&process->state->threads_by_tid, tid);
+}
+
+bool thread_is_running(const struct thread *thread)
+{
+    return thread->state->running && !thread->state->at_vfork;
+}
+
+bool process_is_stopped(const struct process *process)
+{
+    VEC_EACH (thread, &process->threads) {
+        if (thread_is_running(*thread))
+            return false;
+    }
+    return true;
+}
+
+struct thread *thread_new(struct process *process, uint64_t tid)
+{
+    struct thread *thread = xcalloc(1, sizeof *thread);
+    thread->process = process;
+    thread->tid = tid;
+    thread->state = xcalloc(1, sizeof *thread->state);
+    VEC_PUSH(&process->threads, thread);
+    map_put(&process->state->threads_by_tid, tid, thread);
+    return thread;
+}
+
+void thread_free(struct thread *thread)
+{
+    struct process *process = thread->process;
+    struct thread_state *state = thread->state;
+    detour_abandon(thread);
+    VEC_EACH (stop, &state->pending) {
+        struct process *child = stop->child ? process_with_pid(process->control, stop->child) : NULL;
+        if (child)
+            release_child(child);
+    }
+    if (process->state->vforker == thread)
+        process->state->vforker = NULL;
+    map_remove(&process->state->threads_by_tid, thread->tid);
+    size_t index = process->threads.count - 1;
+    while (process->threads.items[index] != thread)
+        index--;
+    VEC_REMOVE(&process->threads, index);
+    VEC_FREE(&state->pending);
+    VEC_FREE(&state->signals);
+    VEC_FREE(&state->passes);
+    VEC_FREE(&state->saved);
+    VEC_FREE(&state->checkpoints);
+    free(state->vector);
+    free(state);
+    free(thread);
+}
+
+static struct thread *stopped_thread(const struct process *process, struct error *err)
+{
+    VEC_EACH (thread, &process->threads) {
+        if (!(*thread)->state->running)
+            return *thread;
+    }
+    error_set(err, ERROR_BUSY, "process %d has no stopped thread", process->pid);
+    return NULL;
+}
+
+bool process_allocate(struct process *process, uint64_t size, unsigned protection, uint64_t *address, struct error *err)
+{
+    if (process->state->allocations.count >= ALLOCATIONS_MAX)
+        return fail(err, ERROR_LIMIT, "the process already has %d allocations", ALLOCATIONS_MAX);
+    const struct thread *thread = stopped_thread(process, err);
+    if (!thread || !target_allocate(process->pid, thread->tid, size, protection, address, err))
+        return false;
+    VEC_PUSH(&process->state->allocations, (struct allocation){*address, size});
+    process->epoch++;
+    return true;
+}
+
+bool process_deallocate(struct process *process, uint64_t address, struct error *err)
+{
+    for (size_t i = 0; i < process->state->allocations.count; i++) {
+        struct allocation allocation = process->state->allocations.items[i];
+        if (allocation.address != address)
+            continue;
+        const struct thread *thread = stopped_thread(process, err);
+        if (!thread || !target_deallocate(process->pid, thread->tid, address, allocation.size, err))
+            return false;
+        VEC_REMOVE(&process->state->allocations, i);
+        process->epoch++;
+        return true;
+    }
+    return fail(err, ERROR_NOT_FOUND, "rspd allocated nothing at %#llx", (unsigned long long)address);
+}
+
+static bool next_readable_region(void *context, uint64_t address, uint64_t *start, uint64_t *end)
+{
+    const struct process *process = context;
+    struct region region;
+    for (; target_region(process->pid, address, &region) && region.end > address; address = region.end) {
+        if (region.protection & PROTECT_READ) {
+            *start = region.start;
+            *end = region.end;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool list_dyld_images(struct process *process, struct loaded_images *images, struct error *err)
+{
+    struct dyld_process dyld = {
+        .arch = process->arch,
+        .memory = process->memory,
+        .infos_address = target_image_list_address(process->pid),
+        .address_mask = process->info.address_mask,
+        .program_path = process->info.path,
+        .next_region = next_readable_region,
+    };
+    struct thread *thread = stopped_thread(process, NULL);
+    if (thread)
+        thread_pc(thread, &dyld.pc);
+    return dyld_list_images(&dyld, images, err);
+}
+
+bool process_list_images(struct process *process, struct loaded_images *images, struct error *err)
+{
+    *images = (struct loaded_images){0};
+    if (target_host()->os == OS_DARWIN)
+        return list_dyld_images(process, images, err);
+    struct buf auxv = {0};
+    target_read_auxv(process->pid, &auxv);
+    bool listed = svr4_list_images(process->arch, &process->memory, cursor_over(auxv.data, auxv.len), images, err);
+    buf_free(&auxv);
+    return listed;
+}

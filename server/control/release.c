@@ -1,0 +1,250 @@
+/* Letting go without harm: kill, detach, a lost client, and rspd's own crash. */
+#include "control/internal.h"
+
+void control_kill(struct process *process)
+{
+    if (process->state->killed)
+        return;
+    process->state->killed = true;
+    process->phase = PHASE_ENDING;
+    target_kill(process->pid);
+    VEC_EACH (thread, &process->threads) {
+        VEC_EACH (stop, &(*thread)->state->pending) {
+            struct process *child = stop->child ? process_with_pid(process->control, stop->child) : NULL;
+            if (child)
+                control_kill(child);
+        }
+    }
+}
+
+/* Signals that the client was told of and left undelivered become pending again. A fault needs no help to recur. */
+static void recall_reported_signal(struct thread *thread)
+{
+    const struct stop *stop = &thread->last_stop;
+    if (stop->kind == STOP_SIGNAL && !stop->is_fault && stop->signal != SIGNAL_TRAP &&
+        !thread->process->control->policy.withheld[stop->signal])
+        VEC_PUSH(&thread->state->pending, *stop);
+    thread->last_stop.kind = STOP_NONE;
+}
+
+/* Empties the pending stops of all that concerned the client alone. Signals stay if `keep_signals`, and otherwise are
+ * queued for the program. */
+static void dissolve_stops(struct thread *thread, bool keep_signals)
+{
+    struct thread_state *state = thread->state;
+    size_t kept = 0;
+    recall_reported_signal(thread);
+    VEC_EACH (stop, &state->pending) {
+        struct process *child = stop->child ? process_with_pid(thread->process->control, stop->child) : NULL;
+        if (child)
+            release_child(child);
+        if (stop->kind != STOP_SIGNAL || stop->is_fault)
+            continue;
+        if (keep_signals)
+            state->pending.items[kept++] = *stop;
+        else
+            VEC_PUSH(&state->signals, stop->signal);
+    }
+    state->pending.count = kept;
+    state->leaving = false;
+}
+
+static void run_freely(struct process *process)
+{
+    process->state->vforker = NULL;
+    VEC_EACH (thread, &process->threads) {
+        dissolve_stops(*thread, false);
+        (*thread)->want = WANT_CONTINUE;
+    }
+}
+
+void release_child(struct process *child)
+{
+    child->hidden = true;
+    child->state->unannounced = false;
+    child->state->catches_syscalls = false;
+    child->control->unsettled = true;
+    watchpoints_clear_all(child);
+    run_freely(child);
+}
+
+void control_detach(struct process *process)
+{
+    if (process->phase == PHASE_LIVE)
+        process->phase = PHASE_DETACHING;
+}
+
+static bool waits_in_vfork(const struct process *process)
+{
+    VEC_EACH (thread, &process->threads) {
+        if ((*thread)->state->running)
+            return true;
+    }
+    return false;
+}
+
+static void detach_now(struct process *process)
+{
+    VEC(struct parting_signal) parting = {0};
+    VEC_EACH (thread, &process->threads)
+        calls_abandon(*thread);
+    breakpoints_clear_all(process);
+    if (process->state->space->users.count == 1)
+        space_restore_scratch(process);
+    VEC_EACH (thread, &process->threads) {
+        thread_flush(*thread);
+        VEC_EACH (signal, &(*thread)->state->signals)
+            VEC_PUSH(&parting, (struct parting_signal){(*thread)->tid, *signal});
+    }
+    process->phase = PHASE_ENDING;
+    process->control->unsettled = true;
+    target_detach(process->pid, parting.items, parting.count);
+    VEC_FREE(&parting);
+}
+
+void advance_release(struct process *process)
+{
+    bool is_let_go = process->phase == PHASE_LIVE && process->hidden && !process->state->unannounced;
+    if (process->phase != PHASE_DETACHING && !is_let_go)
+        return;
+    /* While it shares memory with a process that is being debugged, it would die at that one's breakpoints. So it is
+     * only hidden, and we step it past them. */
+    if (space_is_seen_elsewhere(process)) {
+        if (is_let_go)
+            return;
+        process->phase = PHASE_LIVE;
+        release_child(process);
+        report_now(process->control,
+                   &(struct stop){.kind = STOP_DETACHED, .pid = process->pid, .answers_request = true});
+        return;
+    }
+    process->phase = PHASE_DETACHING;
+    VEC_EACH (thread, &process->threads)
+        dissolve_stops(*thread, false);
+    if (quieten(process) && !waits_in_vfork(process))
+        detach_now(process);
+}
+
+static bool is_held_at_breakpoint(const struct thread *thread)
+{
+    switch (thread->last_stop.kind) {
+    case STOP_BREAKPOINT:
+    case STOP_HW_BREAKPOINT:
+    case STOP_WATCHPOINT:
+    case STOP_HOOK:
+    case STOP_LIBRARIES:
+        return true;
+    case STOP_STEPPED:
+        /* Clients get past their own breakpoints with a step that the user never sees. */
+        return thread->state->stepping_off_hit && !thread->process->control->stop_shown;
+    default:
+        return false;
+    }
+}
+
+static void lose_client(struct process *process)
+{
+    bool runs = false;
+    VEC_EACH (thread, &process->threads)
+        runs = runs || (*thread)->want != WANT_STOP || (!process->launched && is_held_at_breakpoint(*thread));
+    breakpoints_clear_all(process);
+    watchpoints_clear_all(process);
+    process_catch_syscalls(process, false, NULL, 0);
+    process_release_kept(process);
+    VEC_FREE(&process->state->allocations);
+    process->state->vforker = NULL;
+    VEC_EACH (thread, &process->threads) {
+        VEC_FREE(&(*thread)->state->saved);
+        calls_orphan(*thread);
+        if (runs)
+            calls_undo_writes(*thread);
+        else
+            dissolve_stops(*thread, true);
+    }
+    if (runs)
+        run_freely(process);
+}
+
+void control_client_lost(struct control *control)
+{
+    VEC_EACH (process, &control->processes) {
+        if (process_is_visible(*process))
+            lose_client(*process);
+    }
+    control->policy = (struct control_policy){0};
+    control->unattended = true;
+    control->awaiting = control->interrupted = false;
+    control->departures.count = 0;
+}
+
+void control_client_arrived(struct control *control)
+{
+    control->unattended = false;
+    VEC_EACH (entry, &control->processes) {
+        struct process *process = *entry;
+        if (!process_is_visible(process))
+            continue;
+        process->state->arriving = true;
+        VEC_EACH (thread, &process->threads)
+            (*thread)->want = WANT_STOP;
+    }
+}
+
+bool control_is_ready(const struct control *control)
+{
+    VEC_EACH (process, &control->processes) {
+        if ((*process)->phase == PHASE_STARTING || (process_is_visible(*process) && (*process)->state->arriving))
+            return false;
+    }
+    return true;
+}
+
+bool control_has_unfinished_calls(const struct control *control)
+{
+    VEC_EACH (process, &control->processes) {
+        VEC_EACH (thread, &(*process)->threads) {
+            if (!(*process)->launched && calls_are_unfinished(*thread))
+                return true;
+        }
+    }
+    return false;
+}
+
+void control_release_all(struct control *control)
+{
+    VEC_EACH (entry, &control->processes) {
+        struct process *process = *entry;
+        if (process->launched && !process->hidden && process->phase <= PHASE_LIVE) {
+            control_kill(process);
+        } else if (process->phase == PHASE_LIVE) {
+            VEC_EACH (thread, &process->threads)
+                calls_undo_writes(*thread);
+            control_detach(process);
+        }
+    }
+}
+
+/* Our data may be damaged, so this allocates nothing and takes no events. The scratch area stays, since threads may be
+ * running in it. */
+void control_rescue(struct control *control)
+{
+    VEC_EACH (entry, &control->processes) {
+        struct process *process = *entry;
+        if (process->launched && !process->hidden) {
+            target_kill(process->pid);
+            continue;
+        }
+        VEC_EACH (site, &process->state->space->sites) {
+            if ((*site)->armed && !(*site)->lifted)
+                site_lift(process, *site, true);
+        }
+        VEC_EACH (thread, &process->threads) {
+            const struct thread_state *state = (*thread)->state;
+            if (!state->running && state->checkpoints.count)
+                thread_put_registers(*thread, &state->checkpoints.items[0].regs, NULL);
+            else if (!state->running)
+                thread_flush(*thread);
+        }
+    }
+    target_abandon_all();
+}

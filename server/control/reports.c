@@ -1,0 +1,287 @@
+/* Pending stops: which still hold, and which one the client hears of next. */
+#include "control/internal.h"
+
+void stop_pend(struct thread *thread, struct stop stop)
+{
+    struct process *process = thread->process;
+    if (!process_is_attended(process))
+        return;
+    stop.pid = process->pid;
+    stop.tid = thread->tid;
+    stop.time = ++process->control->clock;
+    VEC_PUSH(&thread->state->pending, stop);
+}
+
+void report_now(struct control *control, const struct stop *stop)
+{
+    control->unsettled = true;
+    control->listener.report(control->listener.context, stop);
+}
+
+static bool is_at(struct thread *thread, uint64_t address)
+{
+    uint64_t pc;
+    return thread_pc(thread, &pc) && pc == address;
+}
+
+static bool still_holds(struct thread *thread, const struct stop *stop)
+{
+    const struct process *process = thread->process;
+    const struct thread_state *state = thread->state;
+    switch (stop->kind) {
+    case STOP_BREAKPOINT:
+    case STOP_HW_BREAKPOINT:
+        return site_is_clients(site_find(process, stop->address)) && is_at(thread, stop->address);
+    case STOP_STEPPED:
+        return thread->want == WANT_STEP && is_at(thread, stop->address) &&
+               (stop->address < state->range_start || stop->address >= state->range_end);
+    case STOP_WATCHPOINT:
+        return watchpoint_is_set(process, &stop->watch);
+    case STOP_SYSCALL_ENTRY:
+    case STOP_SYSCALL_RETURN:
+        return process->state->catches_syscalls;
+    case STOP_THREAD_BORN:
+        return process->control->policy.hears_thread_events;
+    default:
+        return true;
+    }
+}
+
+/* Only for a thread that the client has resumed: gdb takes all its breakpoints out at a stop, and puts them back. */
+void drop_stale_stops(struct thread *thread)
+{
+    struct thread_state *state = thread->state;
+    for (size_t i = state->pending.count; i-- > 0;) {
+        if (still_holds(thread, &state->pending.items[i]))
+            continue;
+        bool stepped = state->pending.items[i].stepped;
+        VEC_REMOVE(&state->pending, i);
+        if (stepped)
+            finish_step(thread);
+    }
+    if (!state->pending.count && !thread_is_running(thread) && thread->want >= WANT_HALT)
+        stop_pend(thread, (struct stop){.kind = thread->want == WANT_HALT ? STOP_HALTED : STOP_INTERRUPTED});
+}
+
+/* lldb takes its breakpoints out for the length of a vfork, and would miss the other threads' hits. */
+bool thread_waits_for_vfork(const struct thread *thread)
+{
+    const struct thread *vforker = thread->process->state->vforker;
+    return vforker && vforker != thread && vforker->want != WANT_STOP;
+}
+
+static const struct stop *reportable_stop(const struct thread *thread)
+{
+    bool reportable = thread->state->pending.count && thread->want != WANT_STOP && !thread_waits_for_vfork(thread);
+    return reportable ? &thread->state->pending.items[0] : NULL;
+}
+
+/* Moves a thread's first pending stop to where the client can read it. */
+static void publish(struct thread *thread)
+{
+    struct process *process = thread->process;
+    thread->last_stop = thread->state->pending.items[0];
+    VEC_REMOVE(&thread->state->pending, 0);
+    thread->want = WANT_STOP;
+
+    const struct stop *stop = &thread->last_stop;
+    struct process *child = stop->child ? process_with_pid(process->control, stop->child) : NULL;
+    if (child)
+        child->hidden = child->state->unannounced = false;
+    if (stop->kind == STOP_VFORK && process->control->policy.hears_all_threads)
+        process->state->vforker = thread;
+    if (stop->kind == STOP_VFORK_DONE && process->state->vforker == thread)
+        process->state->vforker = NULL;
+}
+
+static void report_departure(struct control *control)
+{
+    struct stop stop = control->departures.items[0];
+    VEC_REMOVE(&control->departures, 0);
+    report_now(control, &stop);
+}
+
+void report_non_stop(struct control *control)
+{
+    for (size_t p = 0; p < control->processes.count; p++) {
+        struct process *process = control->processes.items[p];
+        for (size_t t = 0; process_is_visible(process) && t < process->threads.count; t++) {
+            struct thread *thread = process->threads.items[t];
+            if (!reportable_stop(thread))
+                continue;
+            publish(thread);
+            report_now(control, &thread->last_stop);
+        }
+    }
+    while (control->departures.count)
+        report_departure(control);
+}
+
+/* Calls `visit` for each thread that the client can see, until it returns true, and returns that thread. */
+static struct thread *find_thread(const struct control *control, bool (*visit)(struct thread *thread))
+{
+    VEC_EACH (process, &control->processes) {
+        if (!process_is_visible(*process))
+            continue;
+        VEC_EACH (thread, &(*process)->threads) {
+            if (visit(*thread))
+                return *thread;
+        }
+    }
+    return NULL;
+}
+
+static bool is_resumed(struct thread *thread)
+{
+    return thread->want != WANT_STOP;
+}
+
+static bool has_report(struct thread *thread)
+{
+    return reportable_stop(thread) != NULL;
+}
+
+/* The cache cannot tell whether a thread has been killed since it stopped. */
+static bool is_alive(struct thread *thread)
+{
+    union general_regs regs;
+    return thread->state->at_vfork || target_get_general(thread->process->pid, thread->tid, &regs, NULL);
+}
+
+static bool is_resumed_and_alive(struct thread *thread)
+{
+    return is_resumed(thread) && is_alive(thread);
+}
+
+static bool hold(struct thread *thread)
+{
+    thread->want = WANT_STOP;
+    return false;
+}
+
+bool any_thread_resumed(const struct control *control)
+{
+    return find_thread(control, is_resumed) != NULL;
+}
+
+bool report_is_due(struct control *control)
+{
+    if (!control->awaiting)
+        return false;
+    if (control->departures.count || find_thread(control, has_report))
+        return true;
+    /* A process with no thread alive is about to report its exit, and that is the better answer. */
+    return (control->interrupted || !any_thread_resumed(control)) && find_thread(control, is_alive);
+}
+
+/* Lower goes first. A stepping thread does, so that the others cannot starve it. */
+static int rank(const struct thread *thread)
+{
+    enum stop_kind kind = reportable_stop(thread)->kind;
+    if (thread->process->control->policy.hears_all_threads && kind == STOP_VFORK)
+        return 2;
+    return thread->want == WANT_STEP ? 0 : 1;
+}
+
+static struct thread *choose_thread(const struct control *control)
+{
+    struct thread *best = NULL;
+    VEC_EACH (process, &control->processes) {
+        VEC_EACH (entry, &(*process)->threads) {
+            struct thread *thread = *entry;
+            if (!process_is_visible(*process) || !has_report(thread))
+                continue;
+            if (!best || rank(thread) < rank(best) ||
+                (rank(thread) == rank(best) && reportable_stop(thread)->time < reportable_stop(best)->time))
+                best = thread;
+        }
+    }
+    return best;
+}
+
+/* A client that takes standing on a breakpoint for hitting it must not find a thread there whose condition is false.
+ * So the thread is judged now, and steps off if it is not to stop. Returns whether the report has to wait. */
+static bool clear_breakpoints_of_bystanders(struct process *process, bool judge_all)
+{
+    bool waits = false;
+    VEC_EACH (entry, &process->threads) {
+        struct thread *thread = *entry;
+        uint64_t pc;
+        if (!is_resumed(thread) || thread->state->pending.count || thread->state->running ||
+            thread_waits_for_vfork(thread) || !thread_pc(thread, &pc))
+            continue;
+        struct site *site = site_find(process, pc);
+        if (!site_is_clients(site) || !(site->filter || judge_all))
+            continue;
+        if (!pass_site(thread)) {
+            judge_hit(thread, site);
+            thread->state->expects_late_trap = !process->arch->trap_pc_advance;
+        }
+        thread->state->leaving = pass_site(thread) != NULL;
+        waits = waits || thread->state->leaving || thread->state->pending.count;
+    }
+    return waits;
+}
+
+static bool publish_alongside(struct thread *thread)
+{
+    const struct stop *stop = reportable_stop(thread);
+    if (stop && stop->kind != STOP_VFORK && stop->kind != STOP_FORK)
+        publish(thread);
+    return false;
+}
+
+/* The thread to name when nothing happened to any, or null if the report needs none. */
+static struct thread *pend_plain_stop(struct control *control)
+{
+    if (!control->interrupted && control->policy.hears_no_resumed) {
+        VEC_PUSH(&control->departures, (struct stop){.kind = STOP_NO_RESUMED});
+        return NULL;
+    }
+    struct thread *thread = find_thread(control, is_resumed_and_alive);
+    if (!thread)
+        thread = find_thread(control, is_alive);
+    if (!thread)
+        return NULL;
+    stop_pend(thread, (struct stop){.kind = control->interrupted ? STOP_INTERRUPTED : STOP_HALTED});
+    /* A thread that was not resumed may have older stops, which stay pending behind this one. */
+    struct stop *stops = thread->state->pending.items;
+    struct stop plain = stops[thread->state->pending.count - 1];
+    memmove(stops + 1, stops, (thread->state->pending.count - 1) * sizeof *stops);
+    stops[0] = plain;
+    return thread;
+}
+
+void report_all_stop(struct control *control)
+{
+    const struct control_policy *policy = &control->policy;
+    struct thread *chosen = control->departures.count ? NULL : choose_thread(control);
+    bool is_vfork = chosen && reportable_stop(chosen)->kind == STOP_VFORK;
+    VEC_EACH (process, &control->processes) {
+        if (policy->hears_all_threads && process_is_visible(*process) &&
+            clear_breakpoints_of_bystanders(*process, is_vfork)) {
+            control->unsettled = true;
+            return;
+        }
+    }
+    if (!chosen && !control->departures.count)
+        chosen = pend_plain_stop(control);
+    if (!chosen && !control->departures.count)
+        return;
+
+    if (chosen) {
+        publish(chosen);
+        if (control->interrupted && policy->keeps_late_interrupt && chosen->last_stop.kind == STOP_STEPPED)
+            chosen->last_stop.kind = STOP_INTERRUPTED;
+        if (policy->hears_all_threads && !is_vfork)
+            find_thread(control, publish_alongside);
+    }
+    if (!policy->keeps_late_interrupt || !chosen || chosen->last_stop.kind == STOP_INTERRUPTED)
+        control->interrupted = false;
+    find_thread(control, hold);
+    control->awaiting = control->stop_shown = false;
+    if (chosen)
+        report_now(control, &chosen->last_stop);
+    else
+        report_departure(control);
+}

@@ -1,0 +1,143 @@
+/* What a client can ask of run control. Each request only records a wish; settle.c carries it out. */
+#include "control/internal.h"
+
+/* Signals that wait for one thread. Only a client that never lets the thread run can reach this. */
+enum {
+    SIGNALS_QUEUED_MAX = 1024
+};
+
+void control_open(struct control *control, struct control_listener listener)
+{
+    *control = (struct control){.listener = listener};
+}
+
+void control_close(struct control *control)
+{
+    while (control->processes.count) {
+        struct process *process = control->processes.items[0];
+        VEC_EACH (thread, &process->threads)
+            detour_forget(*thread);
+        process_free(process);
+    }
+    VEC_FREE(&control->processes);
+    VEC_FREE(&control->departures);
+}
+
+static bool check_room(const struct control *control, struct error *err)
+{
+    if (control->processes.count >= PROCESSES_MAX)
+        return fail(err, ERROR_LIMIT, "rspd already holds %d processes", PROCESSES_MAX);
+    return true;
+}
+
+bool control_launch(struct control *control, const struct launch *launch, int *pid, struct error *err)
+{
+    if (!check_room(control, err) || !target_launch(launch, pid, err))
+        return false;
+    process_new(control, *pid, NULL)->launched = true;
+    return true;
+}
+
+bool control_attach(struct control *control, int pid, struct error *err)
+{
+    if (process_with_pid(control, pid))
+        return fail(err, ERROR_BUSY, "rspd is already attached to process %d", pid);
+    if (!check_room(control, err) || !target_attach(pid, err))
+        return false;
+    process_new(control, pid, NULL);
+    return true;
+}
+
+void control_run(struct thread *thread, struct run_request request)
+{
+    struct thread_state *state = thread->state;
+    thread->want = request.want;
+    if (request.want != WANT_CONTINUE && request.want != WANT_STEP)
+        return;
+    enum stop_kind last = thread->last_stop.kind;
+    state->stepping_off_hit = request.want == WANT_STEP && request.range_start == request.range_end &&
+                              (last == STOP_BREAKPOINT || last == STOP_HW_BREAKPOINT || last == STOP_WATCHPOINT);
+    thread->last_stop.kind = STOP_NONE;
+    state->range_start = request.range_start;
+    state->range_end = request.range_end;
+    if (request.signal && state->signals.count < SIGNALS_QUEUED_MAX)
+        VEC_PUSH(&state->signals, request.signal);
+    calls_note_resume(thread);
+}
+
+void control_await(struct control *control)
+{
+    control->awaiting = !control->policy.non_stop;
+}
+
+void control_interrupt(struct control *control)
+{
+    if (!control->policy.non_stop) {
+        control->interrupted = control->awaiting || control->policy.keeps_late_interrupt;
+        return;
+    }
+    VEC_EACH (process, &control->processes) {
+        VEC_EACH (thread, &(*process)->threads) {
+            if (process_is_visible(*process) && ((*thread)->want == WANT_CONTINUE || (*thread)->want == WANT_STEP)) {
+                (*thread)->want = WANT_INTERRUPT;
+                return;
+            }
+        }
+    }
+}
+
+void control_stop_shown(struct control *control)
+{
+    if (control->awaiting)
+        return;
+    control->interrupted = false;
+    control->stop_shown = true;
+}
+
+bool control_take_exit(struct control *control, struct stop *stop)
+{
+    for (size_t i = 0; i < control->departures.count; i++) {
+        if (control->departures.items[i].kind == STOP_EXITED) {
+            *stop = control->departures.items[i];
+            VEC_REMOVE(&control->departures, i);
+            return true;
+        }
+    }
+    return false;
+}
+
+void control_scan_threads(struct control *control)
+{
+    if (target_host()->announces_threads)
+        return;
+    VEC_EACH (process, &control->processes) {
+        if (process_is_visible(*process) && !(*process)->state->halt_sent)
+            target_scan_threads((*process)->pid);
+    }
+    take_events(control);
+}
+
+bool control_needs_scans(const struct control *control)
+{
+    if (target_host()->announces_threads || control->unattended || !any_thread_resumed(control))
+        return false;
+    VEC_EACH (process, &control->processes) {
+        VEC_EACH (thread, &(*process)->threads) {
+            if ((*thread)->want != WANT_CONTINUE || control->policy.hears_thread_events)
+                return true;
+        }
+    }
+    return false;
+}
+
+void process_catch_syscalls(struct process *process, bool enabled, const int *numbers, size_t count)
+{
+    struct process_state *state = process->state;
+    /* A running thread has to be stopped and resumed to take the change, as it is for new debug slots. */
+    if (enabled && !state->catches_syscalls)
+        state->debug_version = ++process->control->clock;
+    state->catches_syscalls = enabled;
+    state->syscalls.count = 0;
+    for (size_t i = 0; i < count; i++)
+        VEC_PUSH(&state->syscalls, numbers[i]);
+}

@@ -1,0 +1,195 @@
+/* Closes the gap between what is wanted of each thread and what it is doing. Nothing here waits. */
+#include "control/internal.h"
+
+/* Rounds of one pump. A hot conditional breakpoint never runs out of work, and must not starve ^C. */
+enum {
+    PUMP_ROUNDS = 64
+};
+
+bool quieten(struct process *process)
+{
+    if (process->state->halt_sent)
+        return process_is_stopped(process);
+    /* Even if no known thread runs, there may be unknown ones. Their events come in the next round. */
+    target_halt_process(process->pid);
+    process->state->halt_sent = true;
+    process->control->unsettled = true;
+    return false;
+}
+
+static bool quieten_space(const struct space *space)
+{
+    bool quiet = true;
+    VEC_EACH (user, &space->users)
+        quiet = ((*user)->phase == PHASE_ENDING || quieten(*user)) && quiet;
+    return quiet;
+}
+
+static bool wants_to_run(const struct thread *thread)
+{
+    return (thread->want == WANT_CONTINUE || thread->want == WANT_STEP) && thread->process->phase == PHASE_LIVE &&
+           !thread->state->pending.count && !thread_waits_for_vfork(thread);
+}
+
+/* `reporting` holds back all but the threads that must leave a breakpoint first. */
+static bool may_start(const struct thread *thread, bool reporting)
+{
+    return !thread->state->running && wants_to_run(thread) &&
+           (!reporting || thread->process->hidden || thread->state->leaving);
+}
+
+static void resume(struct thread *thread, struct resume how)
+{
+    struct process *process = thread->process;
+    struct thread_state *state = thread->state;
+    if (how.signal)
+        VEC_REMOVE(&state->signals, 0);
+    thread_flush(thread);
+    /* The kernel will not show a thread that waits in vfork, though a report may come meanwhile. */
+    if (state->at_vfork) {
+        thread_general(thread, NULL);
+        thread_vector(thread, NULL);
+    } else {
+        thread_forget_registers(thread);
+    }
+    target_resume(process->pid, thread->tid, how);
+    state->running = true;
+    process->state->resumed = true;
+    process->state->halt_sent = false;
+    process->control->unsettled = true;
+}
+
+/* Resumes a thread, unless it has to step in place first and is not `alone`: then it becomes the soloist. */
+static void start(struct thread *thread, bool alone)
+{
+    struct process *process = thread->process;
+    struct thread_state *state = thread->state;
+    struct resume how = {
+        .step = thread->want == WANT_STEP || state->leaving,
+        .catch_syscalls = process->state->catches_syscalls,
+        .signal = state->signals.count ? state->signals.items[0] : 0,
+    };
+    thread_update_slots(thread);
+
+    /* A handler must see the true pc, so a signal goes first. The thread comes back to the breakpoint with its pass. */
+    struct site *site = how.signal ? NULL : pass_site(thread);
+    if (!site) {
+        pass_leave(thread, how.signal != 0);
+        if (how.step)
+            detour_plan_step(thread, &how);
+        resume(thread, how);
+        return;
+    }
+    enum detour_start outcome = detour_begin(thread, site, alone, &how);
+    if (outcome == DETOUR_NEEDS_QUIET) {
+        process->state->space->soloist = thread;
+        process->control->unsettled = true;
+    } else if (outcome == DETOUR_EMULATED && how.step) {
+        state->leaving = false;
+        finish_step(thread);
+        process->control->unsettled = true;
+    } else {
+        resume(thread, how);
+    }
+}
+
+static void advance_soloist(struct space *space, bool reporting)
+{
+    struct thread *thread = space->soloist;
+    if (thread->state->running)
+        return;
+    if (may_start(thread, reporting) && !quieten_space(space))
+        return;
+    if (may_start(thread, reporting))
+        start(thread, true);
+    if (!thread->state->detour.in_place) {
+        space->soloist = NULL;
+        thread->process->control->unsettled = true;
+    }
+}
+
+static bool needs_halt(const struct thread *thread)
+{
+    const struct thread_state *state = thread->state;
+    if (!thread_is_running(thread) || state->halting || state->detour.in_place)
+        return false;
+    return !wants_to_run(thread) || state->signals.count ||
+           state->debug_version != thread->process->state->debug_version;
+}
+
+static void run_threads(struct process *process, bool reporting)
+{
+    struct space *space = process->state->space;
+    if (space->soloist && space->soloist->process == process)
+        advance_soloist(space, reporting);
+    /* Those on breakpoints go first: if one needs quiet, the rest are spared a resume and a halt. */
+    VEC_EACH (thread, &process->threads) {
+        if (!space->soloist && (*thread)->state->passes.count && may_start(*thread, reporting))
+            start(*thread, false);
+    }
+    VEC_EACH (thread, &process->threads) {
+        if (!space->soloist && may_start(*thread, reporting))
+            start(*thread, false);
+    }
+    if (process->state->resumed)
+        target_commit(process->pid);
+    process->state->resumed = false;
+
+    VEC_EACH (thread, &process->threads) {
+        if (!process->state->halt_sent && needs_halt(*thread)) {
+            target_halt_thread(process->pid, (*thread)->tid);
+            (*thread)->state->halting = true;
+            process->control->unsettled = true;
+        }
+    }
+}
+
+static bool has_leavers(const struct process *process)
+{
+    VEC_EACH (thread, &process->threads) {
+        if ((*thread)->state->leaving && wants_to_run(*thread))
+            return true;
+    }
+    return false;
+}
+
+static void settle(struct control *control)
+{
+    for (size_t i = 0; i < control->processes.count; i++) {
+        struct process *process = control->processes.items[i];
+        advance_release(process);
+        VEC_EACH (thread, &process->threads) {
+            if ((*thread)->want != WANT_STOP)
+                drop_stale_stops(*thread);
+        }
+    }
+    if (control->policy.non_stop)
+        report_non_stop(control);
+
+    bool reporting = !control->policy.non_stop && report_is_due(control);
+    bool quiet = true;
+    VEC_EACH (entry, &control->processes) {
+        struct process *process = *entry;
+        if (process->phase != PHASE_LIVE)
+            continue;
+        if (process->state->arriving)
+            process->state->arriving = !quieten(process);
+        if (reporting && !process->hidden)
+            quiet = !has_leavers(process) && quieten(process) && quiet;
+        run_threads(process, reporting);
+    }
+    if (reporting && quiet)
+        report_all_stop(control);
+}
+
+bool control_pump(struct control *control)
+{
+    for (int round = 0; round < PUMP_ROUNDS; round++) {
+        take_events(control);
+        control->unsettled = false;
+        settle(control);
+        if (!control->unsettled)
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,145 @@
+/* Watchpoints and hardware breakpoints: one list for the process, copied into each thread's debug registers. */
+#include "control/internal.h"
+
+/* The hardware may name any byte of an access, and the widest access is a cache line. */
+enum {
+    ACCESS_SIZE_MAX = 128,
+    WATCHES_MAX = 256
+};
+
+static size_t find_watch(const struct process *process, const struct debug_slot *watch)
+{
+    size_t i = 0;
+    for (; i < process->state->watches.count; i++) {
+        const struct debug_slot *other = &process->state->watches.items[i];
+        if (other->address == watch->address && other->kind == watch->kind &&
+            (other->length == watch->length || watch->kind == WATCH_EXECUTE))
+            break;
+    }
+    return i;
+}
+
+bool watchpoint_is_set(const struct process *process, const struct debug_slot *watch)
+{
+    return find_watch(process, watch) < process->state->watches.count;
+}
+
+const struct debug_slot *watchpoint_near(const struct process *process, uint64_t address)
+{
+    const struct debug_slot *nearest = NULL;
+    uint64_t least = process->arch->watch_fires_before ? ACCESS_SIZE_MAX : 1;
+    VEC_EACH (watch, &process->state->watches) {
+        uint64_t last = watch->address + watch->length - 1;
+        uint64_t distance = address < watch->address ? watch->address - address : address - min_u64(address, last);
+        if (watch->kind != WATCH_EXECUTE && distance < least) {
+            least = distance;
+            nearest = watch;
+        }
+    }
+    return nearest;
+}
+
+static void fill_slots(const struct process *process, bool with_breakpoints, struct debug_slots *slots)
+{
+    slots->count = 0;
+    VEC_EACH (watch, &process->state->watches) {
+        if (with_breakpoints || watch->kind != WATCH_EXECUTE)
+            debug_slots_add(process->arch, &process->info.debug, *watch, slots);
+    }
+}
+
+void thread_update_slots(struct thread *thread)
+{
+    const struct process *process = thread->process;
+    if (thread->state->debug_version != process->state->debug_version)
+        target_set_debug(process->pid, thread->tid, &process->state->slots, NULL);
+    thread->state->debug_version = process->state->debug_version;
+}
+
+void thread_drop_hardware_breakpoints(struct thread *thread)
+{
+    struct debug_slots slots;
+    fill_slots(thread->process, false, &slots);
+    target_set_debug(thread->process->pid, thread->tid, &slots, NULL);
+    thread->state->debug_version = UINT64_MAX;
+}
+
+/* Each thread gets the new slots before it next runs, and one that runs now is halted for them. */
+static void publish(struct process *process)
+{
+    fill_slots(process, true, &process->state->slots);
+    process->state->debug_version = ++process->control->clock;
+    target_set_default_debug(process->pid, &process->state->slots);
+}
+
+/* Only the kernel knows whether it takes these slots, so they are tried on one thread while the client can be told. */
+static bool try_slots(const struct process *process, const struct debug_slots *slots, struct error *err)
+{
+    VEC_EACH (thread, &process->threads) {
+        if (!(*thread)->state->running) {
+            (*thread)->state->debug_version = UINT64_MAX;
+            return target_set_debug(process->pid, (*thread)->tid, slots, err);
+        }
+    }
+    return true;
+}
+
+static bool fail_for_slots(const struct process *process, const struct debug_slot *watch, struct error *err)
+{
+    const struct debug_capacity *capacity = &process->info.debug;
+    if (watch->kind == WATCH_EXECUTE)
+        return fail(err, ERROR_LIMIT, "out of hardware breakpoint slots: this CPU has %u%s", capacity->breakpoints,
+                    capacity->shared ? ", shared with watchpoints" : "");
+    return fail(err, ERROR_LIMIT,
+                "out of hardware watchpoint slots: this CPU has %u%s, and a long or unaligned range takes several",
+                capacity->watchpoints, capacity->shared ? ", shared with hardware breakpoints" : "");
+}
+
+bool watchpoint_set(struct process *process, struct debug_slot watch, struct error *err)
+{
+    if (watch.kind != WATCH_EXECUTE && (!watch.length || watch.address + watch.length < watch.address))
+        return fail(err, ERROR_MALFORMED, "a watchpoint needs a range of at least one byte that does not wrap");
+    if (watch.kind == WATCH_READ && process->arch->cpu == CPU_X86_64)
+        return fail(err, ERROR_UNSUPPORTED, "x86 cannot watch reads alone");
+    if (watchpoint_is_set(process, &watch))
+        return true;
+    struct debug_slots slots = process->state->slots;
+    if (process->state->watches.count == WATCHES_MAX ||
+        !debug_slots_add(process->arch, &process->info.debug, watch, &slots))
+        return fail_for_slots(process, &watch, err);
+    if (!try_slots(process, &slots, err))
+        return false;
+    VEC_PUSH(&process->state->watches, watch);
+    publish(process);
+    return true;
+}
+
+bool watchpoint_clear(struct process *process, struct debug_slot watch, struct error *err)
+{
+    size_t at = find_watch(process, &watch);
+    if (at == process->state->watches.count)
+        return fail(err, ERROR_NOT_FOUND, "there is no such watchpoint at %#llx", (unsigned long long)watch.address);
+    VEC_REMOVE(&process->state->watches, at);
+    publish(process);
+    return true;
+}
+
+void watchpoints_clear_all(struct process *process)
+{
+    if (!process->state->watches.count)
+        return;
+    process->state->watches.count = 0;
+    publish(process);
+}
+
+void watchpoints_inherit(struct process *child, const struct process *parent)
+{
+    VEC_EACH (watch, &parent->state->watches) {
+        struct site *site = watch->kind == WATCH_EXECUTE ? site_make(child, watch->address, watch->length, NULL) : NULL;
+        if (site)
+            site->hardware.is_set = true;
+        VEC_PUSH(&child->state->watches, *watch);
+    }
+    if (child->state->watches.count)
+        publish(child);
+}

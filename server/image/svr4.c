@@ -1,0 +1,137 @@
+/* The list of libraries that an ELF dynamic loader keeps for debuggers: r_debug and its link_map chain. */
+#include "image/loader.h"
+
+enum {
+    AT_PHDR = 3,
+    AT_PHNUM = 5
+};
+enum {
+    PT_DYNAMIC = 2,
+    PT_PHDR = 6
+};
+enum {
+    DT_DEBUG = 21
+};
+enum {
+    PROGRAM_HEADERS_MAX = 1024,
+    DYNAMIC_ENTRIES_MAX = 4096,
+    NAMESPACES_MAX = 64,
+    LIBRARY_PATH_MAX = 4096
+};
+
+/* Each field of the two structures takes one pointer-sized word. R_NEXT exists from version 2. */
+enum {
+    R_VERSION,
+    R_MAP,
+    R_BRK,
+    R_STATE,
+    R_LDBASE,
+    R_NEXT,
+    R_WORDS
+};
+enum {
+    L_ADDR,
+    L_NAME,
+    L_LD,
+    L_NEXT,
+    L_PREV,
+    L_WORDS
+};
+
+struct reader {
+    const struct memory *memory;
+    size_t word_size;
+};
+
+void loaded_images_free(struct loaded_images *images)
+{
+    VEC_EACH (image, &images->list)
+        free(image->path);
+    VEC_FREE(&images->list);
+}
+
+uint64_t auxv_value(const struct arch *arch, struct cursor auxv, uint64_t type)
+{
+    while (cursor_left(&auxv)) {
+        uint64_t entry_type = cursor_le(&auxv, arch->pointer_size);
+        uint64_t value = cursor_le(&auxv, arch->pointer_size);
+        if (entry_type == type)
+            return value;
+    }
+    return 0;
+}
+
+/* Words that cannot be read come out as zero. Returns how many could. */
+static size_t read_words(const struct reader *reader, uint64_t address, uint64_t *words, size_t count)
+{
+    uint8_t bytes[R_WORDS * sizeof *words] = {0};
+    size_t got = reader->memory->read(reader->memory->context, address, bytes, count * reader->word_size);
+    for (size_t i = 0; i < count; i++)
+        words[i] = load_le(bytes + i * reader->word_size, reader->word_size);
+    return got / reader->word_size;
+}
+
+static uint64_t find_dynamic_section(const struct reader *reader, uint64_t headers, uint64_t count)
+{
+    size_t header_size = reader->word_size == 8 ? 56 : 32;
+    uint64_t bias = 0;
+    uint64_t dynamic = 0;
+    for (uint64_t i = 0; i < min_u64(count, PROGRAM_HEADERS_MAX); i++) {
+        uint64_t words[3]; /* in both classes, p_type starts the first word and p_vaddr is the third */
+        if (read_words(reader, headers + i * header_size, words, COUNT(words)) < COUNT(words))
+            return 0;
+        if ((uint32_t)words[0] == PT_PHDR)
+            bias = headers - words[2];
+        if ((uint32_t)words[0] == PT_DYNAMIC)
+            dynamic = words[2];
+    }
+    return dynamic ? dynamic + bias : 0;
+}
+
+static uint64_t find_r_debug(const struct reader *reader, uint64_t dynamic)
+{
+    for (size_t i = 0; dynamic && i < DYNAMIC_ENTRIES_MAX; i++) {
+        uint64_t entry[2];
+        if (read_words(reader, dynamic + i * 2 * reader->word_size, entry, COUNT(entry)) < COUNT(entry) || !entry[0])
+            break;
+        if (entry[0] == DT_DEBUG)
+            return entry[1];
+    }
+    return 0;
+}
+
+/* A chain that is being edited, or is damaged, ends where its back links stop agreeing. That also ends any cycle. */
+static bool list_namespace(const struct reader *reader, uint64_t r_debug, uint64_t link, struct loaded_images *images,
+                           struct error *err)
+{
+    uint64_t words[L_WORDS];
+    for (uint64_t previous = 0; link; previous = link, link = words[L_NEXT]) {
+        if (read_words(reader, link, words, L_WORDS) < L_WORDS || words[L_PREV] != previous)
+            break;
+        if (images->list.count == LOADED_IMAGES_MAX)
+            return fail(err, ERROR_LIMIT, "the process lists more than %d libraries", LOADED_IMAGES_MAX);
+        char path[LIBRARY_PATH_MAX];
+        if (!memory_read_string(reader->memory, words[L_NAME], path, sizeof path))
+            path[0] = '\0';
+        VEC_PUSH(&images->list, (struct loaded_image){xstrdup(path), words[L_ADDR], link, words[L_LD], r_debug});
+    }
+    return true;
+}
+
+bool svr4_list_images(const struct arch *arch, const struct memory *memory, struct cursor auxv,
+                      struct loaded_images *images, struct error *err)
+{
+    struct reader reader = {memory, arch->pointer_size};
+    uint64_t dynamic = find_dynamic_section(&reader, auxv_value(arch, auxv, AT_PHDR), auxv_value(arch, auxv, AT_PHNUM));
+    uint64_t r_debug = find_r_debug(&reader, dynamic);
+    for (int i = 0; r_debug && i < NAMESPACES_MAX; i++) {
+        uint64_t words[R_WORDS];
+        read_words(&reader, r_debug, words, R_WORDS);
+        if (!images->notifier)
+            images->notifier = words[R_BRK];
+        if (!list_namespace(&reader, r_debug, words[R_MAP], images, err))
+            return false;
+        r_debug = (uint32_t)words[R_VERSION] >= 2 ? words[R_NEXT] : 0;
+    }
+    return true;
+}
