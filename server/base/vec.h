@@ -44,4 +44,4 @@ static inline void *vec_grow(void *items, size_t *capacity, size_t needed, size_
 
 /* Declares `item`, a pointer to each item in turn. The array must not change size meanwhile. */
 #define VEC_EACH(item, vec)                                                                                            \
-    for (__typeof__((vec)->items) item = (vec)->items; item && item < (vec)->items + (vec)->count; item++)
+    for (__typeof__((vec)->items + 0) item = (vec)->items; item && item < (vec)->items + (vec)->count; item++)
