@@ -143,7 +143,7 @@ static void add_point(void *context, const struct flow_point *point)
 {
     struct code_cache *cache = context;
     struct derived *derived = cache->current;
-    if (point->is_arrival)
+    if (point->is_arrival || point->is_departure)
         return;
     struct state either;
     if (point->skipped) {

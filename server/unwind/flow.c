@@ -129,6 +129,19 @@ static void show(struct run *run, uint32_t index, const struct state *state, con
                              });
 }
 
+static void show_departure(struct run *run, const struct step *step, uint64_t target, const struct state *state)
+{
+    if (run->visit)
+        run->visit(run->context, &(struct flow_point){
+                                     .address = step->address,
+                                     .target = target,
+                                     .control = step->target == target ? step->control : CONTROL_NEXT,
+                                     .is_assumed = run->flow->blocks.items[run->block].is_assumed,
+                                     .is_departure = true,
+                                     .state = state,
+                                 });
+}
+
 static bool is_of_earlier_wave(const struct run *run, uint32_t step)
 {
     const struct flow *flow = run->flow;
@@ -207,7 +220,9 @@ static void take_jump(struct run *run, const struct step *step, struct state *st
         learn_equality(flow, state);
     if (target)
         pass_on(run, target, state);
-    else if (flow_contains(flow, step->target) && !run->visit)
+    else if (!flow_contains(flow, step->target))
+        show_departure(run, step, step->target, state);
+    else if (!run->visit)
         flow_note_gap(flow, FLOW_UNDECODABLE, step->target);
     state->registers[flow->abi->sp] = sp;
     if (tests_sp && step->condition == WHEN_NOT_EQUAL)
@@ -291,11 +306,15 @@ static bool is_foreign_prologue(const struct run *run, const struct step *step)
 }
 
 /* Returns the step that continues the block, having passed the state on if another block starts there. */
-static uint32_t advance(struct run *run, uint64_t address)
+static uint32_t advance(struct run *run, const struct step *step)
 {
     struct flow *flow = run->flow;
-    if (!flow_contains(flow, address))
+    uint64_t address = step->address + step->size;
+    if (!flow_contains(flow, address)) {
+        if (!run->last_call)
+            show_departure(run, step, address, &run->state);
         return NO_STEP;
+    }
     uint32_t next = flow_step_at(flow, address);
     if (run->last_call && rules_out_return(run, address, next))
         return NO_STEP;
@@ -317,7 +336,7 @@ static uint32_t advance(struct run *run, uint64_t address)
 static void claim(struct flow *flow, uint32_t index, uint32_t block)
 {
     struct step *step = &flow->steps.items[index];
-    if (!step->block) {
+    if (!step->block || step->is_join) {
         for (unsigned offset = 0; offset < step->size; offset += 1u << flow->unit)
             flow_cell(flow, step->address + offset)->is_covered = true;
     }
@@ -333,11 +352,8 @@ static void run_block(struct run *run, uint32_t last)
     run->is_split = false;
     run->last_call = NO_STEP;
     flow->machine.compared_with_sp = EFFECT_NONE;
-    if (!run->visit)
-        flow->steps.items[index].block = 0;
     while (index) {
         const struct step *step = &flow->steps.items[index];
-        uint64_t next_address = step->address + step->size;
         bool is_first = index == flow->blocks.items[run->block].step;
         if (!run->visit && (is_first || !is_foreign_prologue(run, step)))
             claim(flow, index, run->block);
@@ -346,7 +362,7 @@ static void run_block(struct run *run, uint32_t last)
         flow->budget -= 1 + step->operation_count / 4;
         if (!run_step(run, index) || index == last)
             return;
-        index = advance(run, next_address);
+        index = advance(run, &flow->steps.items[index]);
     }
 }
 

@@ -18,7 +18,7 @@ struct flow_request {
     const struct unwind_entry *entry;   /* for its landing pads; may be NULL */
     const struct state *start;          /* NULL for a function that is called */
     bool start_is_assumed;              /* taken from a table, not from code */
-    const struct flow_advisor *advisor; /* may be NULL */
+    const struct flow_advisor *advisor; /* may be NULL; flow_visit uses it too */
 };
 
 enum flow_gap {
@@ -47,6 +47,7 @@ struct flow_point {
     bool is_plain_call; /* not to a stack probe or an outlined fragment, which may come before the frame is built */
     bool is_assumed;    /* the state goes back to an advisor's word */
     bool is_arrival;    /* a further path into an instruction that is also visited with its main state */
+    bool is_departure;  /* a further visit, with the state in which it jumps or runs out of the function to `target` */
     const struct state *state;
     const struct state *skipped; /* amid ARM's conditional instructions, the state if this one does not run; or NULL */
 };

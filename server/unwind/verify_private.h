@@ -1,0 +1,86 @@
+/* The parts of verify.h: verify.c orders the work, verify_function.c judges one entry, verify_row.c runs a row on a
+ * state, verify_rules.c holds the rules that need no code, and verify_words.c words the findings. */
+#pragma once
+
+#include "base/map.h"
+#include "unwind/flow.h"
+#include "unwind/verify.h"
+
+/* How one function passed control to another's code with its frame still built. */
+struct handover {
+    struct state state;
+    uint64_t from;  /* the function's start */
+    bool is_shared; /* another function does the same */
+};
+
+struct verifier {
+    struct image *image;
+    struct unwind_table *table;
+    const struct unwind_abi *abi;
+    struct flow *flow;
+    struct map handovers;        /* by the address that is entered */
+    VEC(uint64_t) handed_over;   /* those addresses */
+    VEC(struct unwind_row) rows; /* of the current entry */
+};
+
+/* What a row yields for one column, and from where. */
+struct answer {
+    struct value value;
+    struct value address; /* BASE_UNKNOWN unless it was read from memory */
+};
+
+struct value row_cfa(const struct unwind_abi *abi, const struct unwind_row *row, uint64_t pc,
+                     const struct state *state);
+
+/* `column` may be sp, and UNWIND_PC on any CPU. */
+struct answer row_answer(const struct unwind_abi *abi, const struct unwind_row *row, uint64_t pc,
+                         const struct state *state, struct value cfa, unsigned column);
+
+/* The rule that gives the return address. */
+struct unwind_rule row_return_rule(const struct unwind_abi *abi, const struct unwind_row *row);
+
+/* Whether the row surely gives a wrong sp or return address. */
+bool row_contradicts(const struct unwind_abi *abi, const struct unwind_row *row, uint64_t pc,
+                     const struct state *state);
+
+/* A state in which the row is right, and that claims no more than the row does. */
+bool state_of_row(const struct unwind_abi *abi, const struct unwind_row *row, uint64_t pc, struct state *state);
+
+bool row_is_at_entry(const struct unwind_abi *abi, const struct unwind_row *row, uint64_t pc);
+
+/* An instruction at which a row is wrong. */
+struct mismatch {
+    enum fault fault;
+    uint64_t columns;           /* for FAULT_REGISTER */
+    uint64_t address, previous; /* 0 if the previous instruction does not lead here */
+    unsigned count;
+    const struct unwind_row *row;
+    struct state state;
+    struct value frame_pc_slot, frame_sp; /* where a machine frame holds pc, and the sp that the code put in it */
+};
+
+/* Fills in a finding's table, code and effect. */
+void word_mismatch(const struct verifier *verifier, const struct unwind_entry *entry, const struct mismatch *mismatch,
+                   struct finding *finding);
+
+/* Adds a finding at an instruction, with copies of the texts that are not NULL. */
+struct finding *add_finding(struct verifier *verifier, const struct unwind_entry *entry, struct verdict *verdict,
+                            enum fault fault, uint64_t address, const char *table, const char *code,
+                            const char *effect);
+void verdict_free(struct verdict *verdict);
+void leave_unchecked(struct verdict *verdict, enum unchecked_reason reason, uint64_t address);
+
+bool entry_is_thumb(struct image *image, const struct unwind_entry *entry);
+void verify_entry(struct verifier *verifier, const struct unwind_entry *entry, struct verdict *verdict);
+
+/* In PE, having no entry is a claim too: that the function leaves sp and lr alone. */
+void verify_missing_entry(struct verifier *verifier, const struct image_function *function, struct verdict *verdict);
+
+void report_loose_end(struct verifier *verifier, const struct unwind_entry *entry, uint64_t address, uint64_t target,
+                      struct verdict *verdict);
+
+/* Each returns whether the entry passed. */
+bool check_machine_frame_rule(struct verifier *verifier, const struct unwind_entry *entry, struct verdict *verdict);
+bool check_overlap(struct verifier *verifier, const struct unwind_entry *entry, const struct unwind_entry *earlier,
+                   struct verdict *verdict);
+bool check_lookup(struct verifier *verifier, const struct unwind_entry *entry, struct verdict *verdict);
