@@ -8,11 +8,10 @@ from pathlib import Path
 
 import pytest
 
-HERE = Path(__file__).resolve().parent
-ROOT = HERE.parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 TOOLS = Path(os.environ.get("RSPD_TOOLS", ROOT / "build/tools"))
 RSPD = os.environ.get("RSPD", ROOT / "build/rspd")
-SOURCE = HERE / "shapes.c"
+SOURCE = ROOT / "tests/programs/frame_shapes.c"
 MACHINES = {"arm64": "AArch64", "x86_64": "X86-64", "armv7": "ARM"}
 
 REAL_LIBRARIES = [
@@ -104,7 +103,7 @@ def test_other_tools_accept_a_view_and_find_the_program_in_it(tmp_path, cpu, fla
     assert Path(f"{view}.code").read_bytes() == Path(f"{program}.code").read_bytes()
 
     line = next(number for number, text in enumerate(SOURCE.read_text().splitlines(), 1) if "in leaf" in text)
-    session = gdb(view, "print origin", "print greeting", f"info line shapes.c:{line}")
+    session = gdb(view, "print origin", "print greeting", f"info line {SOURCE.name}:{line}")
     assert '$1 = {x = 3, y = 4}\n$2 = "hello"\n' in session
     assert re.search(rf"Line {line} of .* starts at address 0x\w+ <leaf", session)
 

@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-SOURCE = Path(__file__).resolve().parents[1] / "elfview/shapes.c"
+SOURCE = Path(__file__).resolve().parents[1] / "programs/frame_shapes.c"
 
 with tempfile.TemporaryDirectory() as scratch:
     for cpu in ("arm64", "x86_64"):
