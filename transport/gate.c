@@ -1,0 +1,485 @@
+#include "transport/gate.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/framer.h"
+#include "base/log.h"
+#include "base/vec.h"
+#include "transport/link_protocol.h"
+#include "transport/listener.h"
+#include "transport/opening.h"
+#include "transport/refusal.h"
+
+enum {
+    /* A new peer is safe from eviction for this long, so that a flood cannot push the owner out before it speaks. */
+    GRACE_MS = 100,
+    /* After a wrong token, no token is judged or answered for this long. */
+    GUESS_MS = 500,
+    /* How long a newcomer waits for the client's connection to end, or for its answer to a probe. */
+    HANDOVER_MS = 250,
+    PROBE_MS = 1000,
+    REFUSED_SILENCE_MS = 2000,
+    NOTICE_MS = 1000,
+};
+
+#define NEVER UINT64_MAX
+
+enum peer_state {
+    PEER_NEW,      /* reading, until its first packet */
+    PEER_GUESSING, /* its token waits to be judged */
+    PEER_WRONG,    /* waits to hear that its token is wrong */
+    PEER_WAITING,  /* has sent its first packet, but there is a client */
+    PEER_REFUSED,  /* each packet gets the reason */
+};
+
+struct peer {
+    struct gate *gate;
+    struct stream *stream;
+    enum peer_state state;
+    uint64_t arrival, deadline; /* what happens at the deadline depends on the state */
+    struct framer framer;
+    uint8_t opening[OPENING_MAX];
+    size_t opening_len;
+    struct link_hello hello;
+    bool greeted, proved;
+    struct refusal refusal;
+};
+
+struct gate {
+    uv_timer_t timer;
+    struct gate_options options;
+    struct listener *listener; /* null if the address gives one peer */
+    VEC(struct peer *) peers;  /* oldest first */
+    struct stream *client;
+    uint64_t next_guess, next_accept, next_notice;
+    bool closed, exhausted;
+};
+
+static void schedule(struct gate *gate);
+
+static uint64_t now(const struct gate *gate)
+{
+    return uv_now(gate->timer.loop);
+}
+
+/* Strangers must not be able to fill a disk through stderr. */
+static void note_refusal(struct gate *gate, const char *name, const char *reason)
+{
+    if (now(gate) < gate->next_notice)
+        return;
+    gate->next_notice = now(gate) + NOTICE_MS;
+    log_notice("refused %s: %s", name, reason);
+}
+
+/* Returns the stream, which the caller disposes of. */
+static struct stream *forget(struct peer *peer)
+{
+    struct gate *gate = peer->gate;
+    struct stream *stream = peer->stream;
+    for (size_t i = 0; i < gate->peers.count; i++) {
+        if (gate->peers.items[i] == peer)
+            VEC_REMOVE(&gate->peers, i);
+    }
+    framer_free(&peer->framer);
+    free(peer);
+    schedule(gate);
+    return stream;
+}
+
+static void send_packet(struct peer *peer, const char *payload)
+{
+    struct buf out = {0};
+    buf_put_byte(&out, '+');
+    frame_put(&out, '$', payload, strlen(payload));
+    stream_write(peer->stream, out.data, out.len);
+    buf_free(&out);
+}
+
+static void enter(struct peer *peer, enum peer_state state, uint64_t deadline)
+{
+    peer->state = state;
+    peer->deadline = deadline;
+    stream_pause(peer->stream, state != PEER_NEW && state != PEER_REFUSED);
+    schedule(peer->gate);
+}
+
+static uint64_t age_limit(const struct peer *peer)
+{
+    return peer->arrival + GATE_PEER_SECONDS * 1000;
+}
+
+static void refuse(struct peer *peer, const char *reason)
+{
+    copy_text(peer->refusal.reason, sizeof peer->refusal.reason, reason);
+    enter(peer, PEER_REFUSED, age_limit(peer));
+}
+
+static void refuse_and_note(struct peer *peer, const char *reason)
+{
+    note_refusal(peer->gate, stream_name(peer->stream), reason);
+    refuse(peer, reason);
+}
+
+static void refuse_link(struct peer *peer, const char *reason)
+{
+    char reply[256];
+    snprintf(reply, sizeof reply, "E.%s", reason);
+    note_refusal(peer->gate, stream_name(peer->stream), reason);
+    send_packet(peer, reply);
+    stream_close(forget(peer));
+}
+
+static void welcome_link(struct peer *peer)
+{
+    char reply[32];
+    snprintf(reply, sizeof reply, LINK_WELCOME "%x", LINK_VERSION);
+    send_packet(peer, reply);
+    stream_use_link(peer->stream, peer->hello.beat_ms, true);
+    enter(peer, PEER_NEW, peer->proved || !peer->gate->listener ? NEVER : age_limit(peer));
+}
+
+/* Tokens that come during the pause after a wrong one are all judged at its end. That caps the rate of guesses at
+ * GATE_PEERS_MAX a pause however they are made, and delays the owner by one pause only. */
+static void judge_token(struct peer *peer)
+{
+    struct gate *gate = peer->gate;
+    peer->proved = token_equal(&peer->hello.token, gate->options.token);
+    if (peer->proved) {
+        welcome_link(peer);
+    } else {
+        gate->next_guess = now(gate) + GUESS_MS;
+        enter(peer, PEER_WRONG, gate->next_guess);
+    }
+}
+
+static void take_hello(struct peer *peer, struct cursor fields)
+{
+    struct gate *gate = peer->gate;
+    bool repeated = peer->greeted;
+    peer->greeted = true;
+    if (repeated || !link_hello_parse(fields, &peer->hello))
+        refuse_link(peer, "the hello from rspd-link is malformed");
+    else if (peer->hello.version != LINK_VERSION)
+        refuse_link(peer, "rspd and rspd-link are of different versions: install both from one release");
+    else if (!gate->options.token)
+        welcome_link(peer);
+    else if (!peer->hello.token.len)
+        refuse_link(peer, "this rspd needs a token: give rspd-link a copy of the device's with --token-file");
+    else if (now(gate) < gate->next_guess)
+        enter(peer, PEER_GUESSING, gate->next_guess);
+    else
+        judge_token(peer);
+}
+
+static void on_client_closed(void *context)
+{
+    struct gate *gate = context;
+    gate->client = NULL;
+    VEC_EACH (peer, &gate->peers) {
+        if ((*peer)->state == PEER_WAITING) {
+            enter(*peer, PEER_WAITING, now(gate));
+            break;
+        }
+    }
+}
+
+static void admit(struct peer *peer)
+{
+    struct gate *gate = peer->gate;
+    gate->exhausted = !gate->listener;
+    gate->client = forget(peer);
+    stream_start(gate->client, NULL, NULL);
+    stream_pause(gate->client, false);
+    stream_watch(gate->client, on_client_closed, gate);
+    gate->options.on_client(gate->options.context, gate->client);
+}
+
+static void end_wait(struct peer *peer)
+{
+    struct gate *gate = peer->gate;
+    if (!gate->client) {
+        admit(peer);
+    } else if (peer->proved && !stream_answered(gate->client)) {
+        stream_fail(gate->client, "it does not answer, and a client with the token takes over");
+        peer->proved = false;
+        enter(peer, PEER_WAITING, age_limit(peer));
+    } else {
+        char reason[256];
+        snprintf(reason, sizeof reason, "rspd is busy: another client is already connected (%s); disconnect it first",
+                 stream_name(gate->client));
+        refuse_and_note(peer, reason);
+    }
+}
+
+static void take_first_packet(struct peer *peer)
+{
+    struct gate *gate = peer->gate;
+    struct buf frame = {0};
+    frame_put(&frame, '$', peer->framer.payload.data, peer->framer.payload.len);
+    stream_unread(peer->stream, frame.data, frame.len);
+    buf_free(&frame);
+
+    if (gate->options.token && !peer->proved) {
+        refuse_and_note(peer, "this rspd needs a token: connect through rspd-link --token-file FILE");
+    } else if (!gate->client) {
+        admit(peer);
+    } else {
+        if (peer->proved)
+            stream_probe(gate->client);
+        enter(peer, PEER_WAITING, now(gate) + (peer->proved ? PROBE_MS : HANDOVER_MS));
+    }
+}
+
+static void answer_refused(struct peer *peer, struct cursor packet)
+{
+    struct buf out = {0};
+    bool goes_on = refusal_answer(&peer->refusal, packet, &out);
+    stream_write(peer->stream, out.data, out.len);
+    buf_free(&out);
+    uint64_t patience = peer->refusal.is_lldb ? NEVER : now(peer->gate) + REFUSED_SILENCE_MS;
+    if (goes_on)
+        enter(peer, PEER_REFUSED, min_u64(patience, age_limit(peer)));
+    else
+        stream_close(forget(peer));
+}
+
+static void on_peer_input(void *context, struct cursor *input)
+{
+    struct peer *peer = context;
+    const uint8_t *first = input->at;
+    enum frame_kind kind = framer_next(&peer->framer, input);
+
+    size_t kept = min_u64((size_t)(input->at - first), OPENING_MAX - peer->opening_len);
+    memcpy(peer->opening + peer->opening_len, first, kept);
+    peer->opening_len += kept;
+    const char *foreign = kept ? opening_foreign_protocol(peer->opening, peer->opening_len) : NULL;
+    if (foreign) {
+        char reason[64];
+        snprintf(reason, sizeof reason, "it speaks %s, not the GDB remote protocol", foreign);
+        note_refusal(peer->gate, stream_name(peer->stream), reason);
+        stream_abort(forget(peer));
+        return;
+    }
+
+    struct cursor packet = cursor_over(peer->framer.payload.data, peer->framer.payload.len);
+    if (kind == FRAME_BAD_CHECKSUM)
+        stream_write(peer->stream, "-", 1);
+    else if (kind == FRAME_TOO_LONG)
+        send_packet(peer, "E.the packet is too long");
+    else if (kind != FRAME_PACKET)
+        return;
+    else if (peer->state == PEER_REFUSED)
+        answer_refused(peer, packet);
+    else if (!peer->gate->options.is_relay && cursor_accept_text(&packet, LINK_HELLO))
+        take_hello(peer, packet);
+    else
+        take_first_packet(peer);
+}
+
+static void on_peer_lost(void *context, const char *reason UNUSED)
+{
+    stream_close(forget(context));
+}
+
+static struct peer *add_peer(struct gate *gate, struct stream *stream)
+{
+    static const struct stream_handlers handlers = {.on_input = on_peer_input, .on_lost = on_peer_lost};
+    struct peer *peer = xcalloc(1, sizeof *peer);
+    peer->gate = gate;
+    peer->stream = stream;
+    peer->arrival = now(gate);
+    peer->framer.limit = GATE_FIRST_PACKET_MAX;
+    VEC_PUSH(&gate->peers, peer);
+    stream_start(stream, &handlers, peer);
+    enter(peer, PEER_NEW, gate->listener ? age_limit(peer) : NEVER);
+    return peer;
+}
+
+/* The oldest peer that waits for nothing from us, and of those preferably one without the token. */
+static struct peer *next_to_evict(struct gate *gate)
+{
+    struct peer *proved = NULL;
+    VEC_EACH (peer, &gate->peers) {
+        if ((*peer)->state != PEER_NEW && (*peer)->state != PEER_REFUSED)
+            continue;
+        if (!(*peer)->proved)
+            return *peer;
+        proved = proved ? proved : *peer;
+    }
+    return proved && now(gate) >= age_limit(proved) ? proved : NULL;
+}
+
+static void on_connection(void *context, int fd)
+{
+    struct gate *gate = context;
+    struct peer *evicted = fd < 0 || gate->peers.count >= GATE_PEERS_MAX ? next_to_evict(gate) : NULL;
+    if (evicted)
+        stream_abort(forget(evicted));
+    if (fd < 0) {
+        gate->next_accept = now(gate) + (evicted ? 0 : GRACE_MS);
+        schedule(gate);
+        return;
+    }
+
+    char name[ENDPOINT_TEXT_MAX] = "a local peer";
+    struct ip ip;
+    uint16_t port;
+    if (socket_peer_ip(fd, &ip, &port))
+        endpoint_text(&ip, port, name);
+    else
+        port = 0;
+    /* A TCP peer that has already gone has no address, and cannot be shown to be allowed. */
+    bool restricted = gate->options.allow && gate->options.allow->count && listener_port(gate->listener);
+    if (restricted && (!port || !allow_has(gate->options.allow, &ip))) {
+        note_refusal(gate, name, "--allow does not cover it");
+        close(fd);
+        return;
+    }
+
+    struct error err;
+    bool vetted = !gate->options.vet || gate->options.vet(fd, &err);
+    struct stream *stream = stream_open(gate->timer.loop, fd, fd, name, NULL);
+    struct peer *peer = stream ? add_peer(gate, stream) : NULL;
+    if (peer && !vetted)
+        refuse_and_note(peer, err.text);
+}
+
+static void reach_deadline(struct peer *peer)
+{
+    switch (peer->state) {
+    case PEER_GUESSING:
+        judge_token(peer);
+        break;
+    case PEER_WRONG:
+        refuse_link(peer, "wrong token: give rspd-link a fresh copy of the file that rspd has as --token-file");
+        break;
+    case PEER_WAITING:
+        end_wait(peer);
+        break;
+    default:
+        stream_abort(forget(peer));
+    }
+}
+
+static void on_timer(uv_timer_t *timer)
+{
+    struct gate *gate = timer->data;
+    for (size_t i = 0; !gate->closed && i < gate->peers.count;) {
+        if (gate->peers.items[i]->deadline <= now(gate))
+            reach_deadline(gate->peers.items[i]);
+        else
+            i++;
+    }
+    schedule(gate);
+    if (!gate->closed && !gate->listener && !gate->peers.count && !gate->exhausted) {
+        gate->exhausted = true;
+        gate->options.on_exhausted(gate->options.context);
+    }
+}
+
+/* When there will be room for another peer. */
+static uint64_t next_room(struct gate *gate)
+{
+    if (gate->peers.count < GATE_PEERS_MAX)
+        return gate->next_accept;
+    const struct peer *evicted = next_to_evict(gate);
+    return max_u64(gate->next_accept, (evicted ? evicted->arrival : now(gate)) + GRACE_MS);
+}
+
+/* Sets the one timer to the earliest thing that is due. With no peer there is none. */
+static void schedule(struct gate *gate)
+{
+    if (gate->closed)
+        return;
+    uint64_t due = NEVER;
+    if (gate->listener) {
+        uint64_t room = next_room(gate);
+        listener_pause(gate->listener, room > now(gate));
+        due = room > now(gate) ? room : NEVER;
+    } else if (!gate->peers.count && !gate->exhausted) {
+        due = 0;
+    }
+    VEC_EACH (peer, &gate->peers)
+        due = min_u64(due, (*peer)->deadline);
+    if (due == NEVER)
+        uv_timer_stop(&gate->timer);
+    else
+        uv_timer_start(&gate->timer, on_timer, due - min_u64(due, now(gate)), 0);
+}
+
+struct gate *gate_open(uv_loop_t *loop, const struct address *address, const struct gate_options *options,
+                       struct error *err)
+{
+    struct sockets sockets;
+    if (!sockets_open(address, &sockets, err))
+        return NULL;
+    struct stream *only = NULL;
+    if (!sockets.listener_count) {
+        const char *name = address->kind == ADDRESS_STDIO ? "the peer on stdio" : "the peer";
+        only = stream_open(loop, sockets.in_fd, sockets.out_fd, name, err);
+        if (!only)
+            return NULL;
+    }
+    struct gate *gate = xcalloc(1, sizeof *gate);
+    gate->options = *options;
+    uv_timer_init(loop, &gate->timer);
+    gate->timer.data = gate;
+    if (only)
+        add_peer(gate, only);
+    else
+        gate->listener = listener_open(loop, &sockets, address, on_connection, gate);
+    schedule(gate);
+    return gate;
+}
+
+void gate_announce(const struct gate *gate)
+{
+    if (!gate->listener)
+        return;
+    const struct gate_options *options = &gate->options;
+    listener_announce(gate->listener, options->token);
+    if (listener_is_exposed(gate->listener) && !options->token)
+        log_notice("warning: there is no token, so anyone %s can run code as this user; use --token-file, or listen "
+                   "on localhost",
+                   options->allow && options->allow->count ? "at an allowed address" : "who can reach this port");
+}
+
+uint16_t gate_port(const struct gate *gate)
+{
+    return gate->listener ? listener_port(gate->listener) : 0;
+}
+
+bool gate_is_idle(const struct gate *gate)
+{
+    return !gate->client && !gate->peers.count;
+}
+
+void gate_refuse(struct gate *gate, struct stream *stream, const char *reason)
+{
+    if (stream == gate->client) {
+        stream_watch(stream, NULL, NULL);
+        on_client_closed(gate);
+        gate->exhausted = false;
+    }
+    refuse(add_peer(gate, stream), reason);
+}
+
+static void on_timer_closed(uv_handle_t *timer)
+{
+    struct gate *gate = timer->data;
+    VEC_FREE(&gate->peers);
+    free(gate);
+}
+
+void gate_close(struct gate *gate)
+{
+    gate->closed = true;
+    while (gate->peers.count)
+        stream_abort(forget(gate->peers.items[0]));
+    if (gate->client)
+        stream_watch(gate->client, NULL, NULL);
+    if (gate->listener)
+        listener_close(gate->listener);
+    uv_close((uv_handle_t *)&gate->timer, on_timer_closed);
+}

@@ -1,0 +1,55 @@
+/* The way in. It listens, and lets a peer through only when the peer is allowed, has proved the token if there is
+ * one, has sent a valid packet, and no other client is being served. Any other connection changes nothing.
+ *
+ * A second client is refused with a reason, unless it has the token and the first no longer answers a heartbeat.
+ * Then the first one's stream reports on_lost, and the newcomer is handed over once that stream has been closed. */
+#pragma once
+
+#include "transport/address.h"
+#include "transport/stream.h"
+#include "transport/token.h"
+
+/* Of the peers that are not yet clients, the oldest makes way for a new one. */
+#define GATE_PEERS_MAX 64
+#define GATE_PEER_SECONDS 15
+#define GATE_FIRST_PACKET_MAX 0x20000
+
+struct gate;
+
+/* What the pointers point to must outlive the gate. */
+struct gate_options {
+    const struct token *token;      /* null for none */
+    const struct allow_list *allow; /* null for everyone */
+    void *context;
+
+    /* Hands over a client. The stream delivers nothing until stream_start, which may come later; its input then
+     * begins with the first packet, unacknowledged. Until stream_close, no other client comes. */
+    void (*on_client)(void *context, struct stream *stream);
+
+    /* The only peer that the address could give (stdio, a connected descriptor, a reverse connection) has gone
+     * without becoming a client. */
+    void (*on_exhausted)(void *context);
+
+    /* For rspd-link, which must not lend its token: judges a connection, or is null. */
+    bool (*vet)(int fd, struct error *err);
+    bool is_relay; /* a link's hello is a packet like any other */
+};
+
+/* Binds or connects at once. Open it before launching a program, which then inherits none of its descriptors. */
+struct gate *gate_open(uv_loop_t *loop, const struct address *address, const struct gate_options *options,
+                       struct error *err);
+
+/* Prints the `Listening on port N` line, and a warning if strangers can get in. Silent if nothing listens. */
+void gate_announce(const struct gate *gate);
+
+/* 0 unless it listens on TCP. */
+uint16_t gate_port(const struct gate *gate);
+
+/* Whether there is no client, and no peer on its way to becoming one. */
+bool gate_is_idle(const struct gate *gate);
+
+/* Takes back a stream whose first packet is still unread, tells its user why, and closes it. */
+void gate_refuse(struct gate *gate, struct stream *stream, const char *reason);
+
+/* Stops listening, drops the peers and frees the gate. A client's stream is not affected. */
+void gate_close(struct gate *gate);

@@ -1,0 +1,14 @@
+/* Tells a debugger why it will not be served, in the way that makes it show the reason to its user. No I/O. */
+#pragma once
+
+#include "base/cursor.h"
+
+/* A zeroed one, with a reason, is ready. */
+struct refusal {
+    char reason[512];
+    unsigned packets;
+    bool is_lldb;
+};
+
+/* Appends the acknowledgement and the answer to a packet. False once the connection should be closed. */
+bool refusal_answer(struct refusal *refusal, struct cursor packet, struct buf *out);
