@@ -10,7 +10,15 @@ volatile int last_request;
 KEEP int handle(int n)
 {
     last_request = n;
-    return n * n; /* answer */
+    return n * n;
+}
+
+/* For a debugger to call. */
+KEEP int slow_call(void)
+{
+    write(1, "in call\n", 8);
+    usleep(200000);
+    return 1;
 }
 
 static void report_done(void)
@@ -45,6 +53,12 @@ static void await_workers(int count)
     pthread_mutex_unlock(&lock);
 }
 
+KEEP static void reply(int answer)
+{
+    printf("answer %d\n", answer); /* answer */
+    fflush(stdout);
+}
+
 int main(int argc, char **argv)
 {
     int workers = number_argument(argc, argv, 1, 1) - 1;
@@ -64,7 +78,7 @@ int main(int argc, char **argv)
         pthread_mutex_unlock(&lock);
         int answer = handle(request);
         await_workers(workers);
-        SAY("answer %d\n", answer);
+        reply(answer);
     }
     return 0;
 }

@@ -7,9 +7,9 @@ from .gdb import Gdb
 from .lldb import Lldb
 from .process import Process, Stream
 from .programs import Program
-from .raw import Raw, StopReply
+from .raw import Raw, StopReply, is_error, pairs
 from .settings import BUILD, FULL, ROOT, TIMEOUT, TOOLS, scaled, tool
-from .wire import Relay, Wire, frame
+from .wire import Relay, Wire, escape, frame, unescape
 
 __all__ = [
     "BUILD",
@@ -35,7 +35,11 @@ __all__ = [
     "Stream",
     "Thread",
     "Wire",
+    "escape",
     "frame",
+    "is_error",
+    "pairs",
     "scaled",
     "tool",
+    "unescape",
 ]

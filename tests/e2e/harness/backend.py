@@ -4,6 +4,7 @@ import itertools
 import os
 import platform
 import re
+import secrets
 import signal
 import socket
 from pathlib import Path
@@ -157,6 +158,7 @@ class Backend:
         if seed is not None:
             self.env["XNU_SEED"] = seed
         self.peer = "gdbserver"
+        self.unique = secrets.token_hex(4)  # for names that no other test may share
         self._owned = []
         self._held = []
         self._numbers = itertools.count(700)
@@ -165,6 +167,11 @@ class Backend:
         """Closes `thing` when the test ends, and shows its transcript if the test fails."""
         self._owned.append(thing)
         return thing
+
+    def disown(self, thing):
+        """Closes it now."""
+        self._owned.remove(thing)
+        thing.close()
 
     def _all(self, kind):
         return [thing for thing in self._owned if isinstance(thing, kind)]
@@ -249,7 +256,14 @@ class Backend:
     def connect(self, server, dialect="gdb", features=""):
         """A raw client. With no dialect it has sent nothing yet."""
         client = self.own(Raw(socket.create_connection(("127.0.0.1", server.port)), server.program))
+        client.server = server
         return client.handshake(dialect, features) if dialect else client
+
+    def client(self, program, *args, dialect="gdb", until="main", **options):
+        """A raw client of a new server, which has launched the program and run it to `until`: (client, thread)."""
+        client = self.connect(self.launch(program, *args, **options), dialect)
+        client.status()
+        return client, client.run_to(until).thread
 
     def check(self):
         """After a test has passed: every server quits when told to, has not crashed, and left the model clean."""

@@ -84,7 +84,7 @@ class Lldb(Debugger):
         if self.program:
             self.command(f"target create '{self.program}'")
         self.command(f"gdb-remote {address}")
-        return self.wait() if stopped else None
+        return self.wait() if stopped else self._call("wait_state", "Connected", TIMEOUT)
 
     def wait(self):
         return Stop(**self._call("wait", TIMEOUT))
@@ -97,7 +97,7 @@ class Lldb(Debugger):
         self.command("process continue")
 
     def interrupt(self):
-        self._call("wait_running", TIMEOUT)
+        self._call("wait_state", "Running", TIMEOUT)
         self.script("process.SendAsyncInterrupt()")
         return self.wait()
 

@@ -106,9 +106,9 @@ class Agent:
                 break
         return process.GetSelectedThread()
 
-    def wait_running(self, timeout):
+    def wait_state(self, name, timeout):
         for event in self._events(timeout):
-            if new_state(event) == lldb.eStateRunning:
+            if new_state(event) == getattr(lldb, f"eState{name}"):
                 return
 
     def wait_output(self, text, timeout):

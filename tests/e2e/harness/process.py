@@ -1,5 +1,6 @@
 """Child processes, and streams of text that a test can wait on."""
 
+import codecs
 import contextlib
 import os
 import re
@@ -15,27 +16,23 @@ class Stream:
 
     def __init__(self, name, fd):
         self.name = name
-        self._data = bytearray()
+        self.text = ""  # everything so far
         self._position = 0
         self._ended = False
         self._changed = threading.Condition()
         threading.Thread(target=self._collect, args=(fd,), daemon=True).start()
 
     def _collect(self, fd):
+        decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         with contextlib.suppress(OSError):
             while chunk := os.read(fd, 65536):
                 with self._changed:
-                    self._data += chunk
+                    self.text += decoder.decode(chunk)
                     self._changed.notify_all()
         os.close(fd)
         with self._changed:
             self._ended = True
             self._changed.notify_all()
-
-    @property
-    def text(self):
-        """Everything so far."""
-        return self._data.decode(errors="replace")
 
     def _await(self, pattern, start, timeout):
         def search():

@@ -17,6 +17,10 @@ LLDB_FEATURES = "xmlRegisters=i386,arm,mips,arc;multiprocess+"
 AT_ENTRY = 9
 
 
+def is_error(reply):
+    return bool(re.fullmatch(r"E[0-9a-fA-F]{2}(;[0-9a-f]*)?|E\..*", reply, re.DOTALL))
+
+
 def pairs(text):
     """`key:value;` pairs as a dictionary."""
     return dict(pair.partition(":")[::2] for pair in text.split(";") if pair)
@@ -53,7 +57,7 @@ class Raw:
         if connection.family != socket.AF_UNIX:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.program = program
-        self.dialect = None
+        self.server = self.dialect = None
         self.features = {}
         self.acks = True
         self.output = ""
@@ -255,11 +259,15 @@ class Raw:
             self._slide = self._find_slide()
         return self.program.symbols[symbol] + self._slide
 
+    @property
+    def trap_size(self):
+        """The `kind` of a breakpoint packet. armv7 programs are Thumb."""
+        return 1 if "rip" in self.registers else 4 if "x0" in self.registers else 2
+
     def breakpoint(self, place, insert=True, options=""):
         """Inserts or removes a software breakpoint at a function or an address."""
         address = self.address(place) if isinstance(place, str) else place
-        kind = 1 if "rip" in self.registers else 4 if "x0" in self.registers else 2
-        self.ok(f"{'Z' if insert else 'z'}0,{address:x},{kind}{options}")
+        self.ok(f"{'Z' if insert else 'z'}0,{address:x},{self.trap_size}{options}")
         return address
 
     def run_to(self, function):

@@ -10,7 +10,7 @@ import zlib
 from .settings import TIMEOUT
 
 PACKET = re.compile(rb"([$%])([^#]*)#([0-9a-fA-F]{2})")
-_STOP_REPLY = re.compile(rb"[TSWX][0-9a-fA-F]{2}")
+_STOP_REPLY = re.compile(rb"[TSWX][0-9a-fA-F]")
 _RESUME = re.compile(rb"vCont;|[cs]$|[CS][0-9a-f]{2}")
 
 

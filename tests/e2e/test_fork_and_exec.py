@@ -1,0 +1,94 @@
+"""Children, exec, several processes and system calls."""
+
+import pytest
+
+linux_only = pytest.mark.backends("linux")
+
+
+def test_a_child_is_not_harmed_by_its_parents_breakpoints(debugger):
+    debugger.launch("forker", "fork")
+    debugger.pass_signal("SIGCHLD")
+    debugger.break_at("in_child")
+
+    assert debugger.resume().status == 5
+
+
+def test_exec_is_followed_into_the_new_program(backend, debugger):
+    debugger.launch("forker", "exec", backend.build("calls"))
+    debugger.break_at("inner")
+
+    stop = debugger.resume()
+    if stop.reason == "exec":
+        stop = debugger.resume()
+
+    assert debugger.backtrace() == ["inner", "outer", "main"]
+    assert debugger.resume().status == 42
+
+
+@linux_only
+def test_breakpoints_work_after_a_vfork(debugger):
+    debugger.launch("forker", "vfork")
+    debugger.break_at("in_child")
+    debugger.break_at("in_parent")
+
+    assert debugger.resume().function == "in_parent"
+    assert debugger.resume().status == 5
+
+
+@linux_only
+@pytest.mark.parametrize("how", ["fork", "vfork"])
+def test_following_the_child(debugger, how):
+    debugger.launch("forker", how)
+    debugger.command(
+        "set follow-fork-mode child" if debugger.name == "gdb" else "settings set target.process.follow-fork-mode child"
+    )
+    debugger.break_at("in_child")
+
+    assert debugger.resume().function == "in_child"
+    assert debugger.resume().status == 5
+
+
+@linux_only
+def test_gdb_holds_parent_and_child(backend, gdb):
+    gdb.connect(backend.launch("forker", "fork"), extended=True)
+    gdb.command("set detach-on-fork off")
+    gdb.command("set schedule-multiple on")
+    gdb.break_at("in_child")
+    gdb.break_at("in_parent")
+
+    assert gdb.resume().function == "in_child"
+    assert gdb.command("info inferiors").count("process ") == 2
+    assert gdb.resume().status == 5
+    gdb.command("inferior 1")
+    assert gdb.resume().function == "in_parent"
+    assert gdb.resume().status == 5
+
+
+@pytest.mark.heavy
+def test_one_client_holds_two_processes(backend):
+    services = [backend.service("service"), backend.service("service")]
+    client = backend.connect(backend.serve())
+    client.program = services[0].program
+    client.ok("!")
+    for service in services:
+        client.resume(f"vAttach;{service.pid:x}")
+    assert len(client.threads()) == 2
+
+    client.breakpoint("handle")
+    client.send("vCont;c")
+    services[0].ask("2", "answer 4\n")
+    services[1].send("3")
+
+    assert client.wait().thread.startswith(f"p{services[1].pid:x}.")
+    for service in services:
+        client.ok(f"D;{service.pid:x}")
+    services[1].stdout.expect("answer 9\n")
+    assert [service.finish() for service in services] == [0, 0]
+
+
+@linux_only
+def test_a_system_call_is_caught_on_entry_and_return(gdb):
+    gdb.launch("calls")
+    gdb.command("catch syscall write")
+
+    assert [gdb.resume().reason for _ in range(3)] == ["syscall-entry", "syscall-return", "exited"]

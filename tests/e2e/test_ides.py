@@ -1,0 +1,148 @@
+"""The editor configurations of docs/ides.md, read from that page and used as they stand."""
+
+import json
+import re
+import shlex
+
+import pytest
+from harness import ROOT, Dap, tool
+
+MANUAL = (ROOT / "docs/ides.md").read_text()
+CONFIGURATIONS = {json.loads(text)["name"]: text for text in re.findall(r"```json\n(.*?)```", MANUAL, re.DOTALL)}
+
+pytestmark = pytest.mark.heavy
+
+
+def fill_in(text, program, server):
+    for path in ("${workspaceFolder}/app", "/path/on/device/app"):
+        text = text.replace(path, str(program))
+    return text.replace("127.0.0.1:1234", f"127.0.0.1:{server.port}")
+
+
+def start_session(dap, configuration, program, marker):
+    """What an editor sends, up to the first hit of a breakpoint on a line."""
+    dap.request("initialize", adapterID=configuration["type"], linesStartAt1=True, pathFormat="path")
+    start = dap.send(configuration["request"], configuration)
+    dap.event("initialized")
+    set_breakpoints(dap, program, [program.line(marker)])
+    dap.request("configurationDone")
+    dap.response(start)
+
+
+def set_breakpoints(dap, program, lines):
+    dap.request("setBreakpoints", source={"path": str(program.source)}, breakpoints=[{"line": line} for line in lines])
+
+
+def await_breakpoint(dap):
+    while (stop := dap.event("stopped"))["reason"] != "breakpoint":
+        assert stop["reason"] in ("attach", "entry"), stop
+        dap.request("continue", threadId=stop["threadId"])
+    return stop["threadId"]
+
+
+def inspect_step_and_pause(dap, service):
+    """The program is `service 2`, and has been asked for the square of 6."""
+    program = service.program
+    thread = await_breakpoint(dap)
+    assert len(dap.request("threads")["threads"]) == 2
+
+    frames = dap.request("stackTrace", threadId=thread)["stackFrames"]
+    assert (frames[0]["name"], frames[0]["line"]) == ("reply", program.line("answer"))
+    assert frames[1]["name"] == "main"
+    variables = {
+        variable["name"]: variable["value"]
+        for scope in dap.request("scopes", frameId=frames[0]["id"])["scopes"]
+        if scope["name"] in ("Locals", "Arguments")
+        for variable in dap.request("variables", variablesReference=scope["variablesReference"])["variables"]
+    }
+    assert variables["answer"] == "36"
+
+    set_breakpoints(dap, program, [])
+    dap.request("next", threadId=thread)
+    assert dap.event("stopped")["reason"] == "step"
+    assert dap.request("stackTrace", threadId=thread)["stackFrames"][0]["line"] != program.line("answer")
+
+    dap.request("continue", threadId=thread)
+    service.stdout.expect("answer 36\n")
+    dap.request("pause", threadId=thread)
+    dap.event("stopped")
+    assert len(dap.request("threads")["threads"]) == 2
+
+
+def adapter(backend, name):
+    backend.peer = "gdbserver" if name == "gdb" else "lldb-server"
+    argv = [tool("gdb18"), "-nx", "-i=dap"] if name == "gdb" else [tool(name)]
+    return backend.own(Dap(argv))
+
+
+def attach_session(backend, name, title):
+    dap = adapter(backend, name)
+    service = backend.service("service", 2)
+    server = backend.attach(service)
+    configuration = json.loads(fill_in(CONFIGURATIONS[title], service.program, server))
+
+    start_session(dap, configuration, service.program, "answer")
+    service.send("6")
+    inspect_step_and_pause(dap, service)
+    dap.request("disconnect", terminateDebuggee=False)
+
+    service.ask("7", "answer 49\n")
+    assert service.finish() == 0
+
+
+@pytest.mark.parametrize("name", ["lldb-dap", "lldb-dap21"])
+def test_lldb_dap_attaches(backend, name):
+    attach_session(backend, name, "lldb: attach")
+
+
+@pytest.mark.backends("linux")
+def test_gdbs_dap_attaches(backend):
+    attach_session(backend, "gdb", "gdb: attach")
+
+
+@pytest.mark.parametrize("name", ["lldb-dap", "lldb-dap21"])
+def test_lldb_dap_launches(backend, name):
+    program = backend.build("calls")
+    dap = adapter(backend, name)
+    configuration = json.loads(fill_in(CONFIGURATIONS["lldb: launch"], program, backend.serve()))
+
+    run_to_a_line_and_exit(dap, configuration, program)
+
+    while "status 42" not in dap.event("output")["output"]:
+        pass
+
+
+@pytest.mark.backends("linux")
+def test_gdbs_dap_launches(backend):
+    program = backend.build("calls")
+    server = backend.serve()
+    command = fill_in(re.search(r"^gdb (-i=dap .*)$", MANUAL, re.MULTILINE)[1], program, server)
+    dap = backend.own(Dap([tool("gdb18"), "-nx", *shlex.split(command)]))
+
+    run_to_a_line_and_exit(dap, json.loads(fill_in(CONFIGURATIONS["gdb: launch"], program, server)), program)
+
+    server.stdout.expect("status 42\n")
+
+
+def run_to_a_line_and_exit(dap, configuration, program):
+    start_session(dap, configuration, program, "after inner")
+    thread = await_breakpoint(dap)
+    assert dap.request("stackTrace", threadId=thread)["stackFrames"][0]["line"] == program.line("after inner")
+    dap.request("continue", threadId=thread)
+    assert dap.event("exited")["exitCode"] == 42
+
+
+@pytest.mark.parametrize("heading", ["MI: attach", "MI: launch"])
+def test_gdbs_machine_interface(backend, gdb, heading):
+    program = backend.build("calls")
+    server = backend.launch(program) if heading == "MI: attach" else backend.serve()
+    script = re.search(rf"```\n# {heading}\n(.*?)```", MANUAL, re.DOTALL)[1]
+
+    for command in fill_in(script, program, server).splitlines():
+        gdb.mi(command)
+
+    while gdb.wait().function != "main":
+        pass
+    assert gdb.step().function == "outer"
+    assert gdb.mi("-stack-list-variables --all-values")["variables"][0] == {"name": "n", "arg": "1", "value": "5"}
+    assert gdb.resume().status == 42

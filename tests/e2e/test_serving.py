@@ -1,0 +1,207 @@
+"""The forms of rspd's command line, its addresses, and when it exits."""
+
+import re
+import signal
+import socket
+import stat
+
+import psutil
+import pytest
+from harness import Raw
+
+pytestmark = pytest.mark.heavy
+
+
+def run_to_exit(client):
+    client.status()
+    while (stop := client.resume()).kind == "T":
+        assert "library" in stop.fields, stop
+    return stop.kind, stop.number
+
+
+def test_version_and_help(backend):
+    status, version, _ = backend.run("--version")
+    assert status == 0 and re.match(r"rspd \d+\.\d+", version)
+
+    status, text, _ = backend.run("--help")
+    assert status == 0
+    for word in ("--attach", "--waitfor", "--once", "--linger", "--token-file", "--allow", "--log", "backtrace"):
+        assert word in text
+
+
+@pytest.mark.parametrize("separator", [[], ["--"]], ids=["bare", "dashes"])
+def test_words_after_the_program_are_the_programs(backend, separator):
+    server = backend.serve(*separator, backend.build("identity"), "--help", "two words", "", "*")
+    server.close_input()
+
+    assert run_to_exit(backend.connect(server, "lldb")) == ("W", 3)
+    assert re.findall(r"argument \[(.*)\]", server.stdout.find("(?s).*finished")[0]) == ["--help", "two words", "", "*"]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "ADDRESS --attach PID",
+        "ADDRESS --attach=PID",
+        "ADDRESS -a PID",
+        "--attach ADDRESS PID",
+        "ADDRESS --attach NAME",
+    ],
+)
+def test_each_form_of_attach(backend, form):
+    name = f"svc{backend.unique}"
+    service = backend.service(backend.build("service").copy(backend.folder / name))
+    words = form.replace("ADDRESS", "127.0.0.1:0").replace("PID", str(service.pid)).replace("NAME", name)
+    server = backend.start(*words.split()).listening()
+    client = backend.connect(server)
+
+    assert client.status().thread.startswith(f"p{service.pid:x}.")
+    client.detach()
+    client.close()
+
+    service.ask("3", "answer 9\n")
+    assert (service.finish(), server.wait()) == (0, 0)
+
+
+def test_waitfor_catches_the_next_process_of_that_name(backend):
+    name = f"svc{backend.unique}"
+    program = backend.build("service").copy(backend.folder / name)
+    earlier, later = backend.service(program), backend.service(program, later=True)
+    server = backend.start("127.0.0.1:0", "--waitfor", name)
+    server.stderr.find("(?i)waiting|listening")
+
+    later.start()
+
+    client = backend.connect(server.listening())
+    assert client.status().thread.startswith(f"p{later.pid:x}.")
+    client.detach()
+    later.ask("3", "answer 9\n")
+    earlier.ask("4", "answer 16\n")
+
+
+@pytest.mark.parametrize("address", [":0", "localhost:0", "127.0.0.1:0", "[::1]:0"])
+def test_f20_local_addresses_bind_loopback_only(backend, address):
+    server = backend.start(address).listening()
+
+    bound = {item.laddr for item in psutil.Process(server.pid).connections("tcp") if item.status == "LISTEN"}
+
+    assert bound and bound <= {("127.0.0.1", server.port), ("::1", server.port)}
+    assert "warning" not in server.stderr.text.lower()
+    for host, port in bound:
+        client = backend.own(Raw(socket.create_connection((host, port)))).handshake()
+        assert "PacketSize" in client.features
+        client.close()
+
+
+@pytest.mark.backends("linux", "model")
+@pytest.mark.parametrize("address", ["*:0", "0.0.0.0:0"])
+def test_binding_every_interface_without_a_token_warns(backend, address):
+    server = backend.start(address, wrapper=["unshare", "--map-root-user", "--net"]).listening()
+
+    server.stderr.find("(?is)warning.*--token-file")
+
+
+def test_a_unix_socket_is_its_owners_alone_and_is_removed(backend):
+    path = backend.folder / "s"
+    server = backend.start(f"unix:{path}", backend.build("calls"))
+    server.stderr.find("Listening on")
+    assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0
+    connection = socket.socket(socket.AF_UNIX)
+    connection.connect(str(path))
+
+    assert run_to_exit(backend.own(Raw(connection)).handshake()) == ("W", 42)
+    connection.close()
+
+    assert server.wait() == 0 and not path.exists()
+
+
+@pytest.mark.parametrize("address", ["-", "stdio"])
+def test_on_stdio_the_program_gets_no_input_and_writes_to_stderr(backend, address):
+    ours, theirs = socket.socketpair()
+    with theirs:
+        server = backend.start(address, backend.build("identity"), stdin=theirs, stdout=theirs)
+
+    assert run_to_exit(backend.own(Raw(ours)).handshake()) == ("W", 3)
+    ours.close()
+
+    assert server.wait() == 0 and "reading\nfinished\n" in server.stderr.all()
+
+
+def test_gdb_starts_rspd_on_a_pipe(backend, gdb):
+    gdb.program = backend.build("calls")
+
+    gdb.open(f"| {backend.rspd} - {gdb.program}")
+
+    assert gdb.run_to("inner").function == "inner"
+    assert gdb.resume().status == 42
+
+
+@pytest.mark.parametrize("form", [[], ["--multi"]], ids=["no process", "multi"])
+def test_with_no_process_it_serves_one_client_after_another_until_monitor_exit(backend, form):
+    server = backend.serve(options=form)
+    for dialect in ("gdb", "lldb", "gdb"):
+        client = backend.connect(server, dialect)
+        assert client.resume("vRun;" + bytes(backend.build("calls").path).hex()).kind == "T"
+        assert run_to_exit(client) == ("W", 42)
+        client.close()
+
+    backend.connect(server).send("qRcmd," + b"exit".hex())
+
+    assert server.wait() == 0
+
+
+def test_extended_mode_outlives_the_process(backend):
+    server = backend.launch("calls")
+    client = backend.connect(server)
+    client.ok("!")
+
+    assert run_to_exit(client) == ("W", 42)
+    assert client.resume("vRun;").kind == "T"
+    assert run_to_exit(client) == ("W", 42)
+
+
+def test_it_exits_when_its_process_has_ended(debugger):
+    debugger.launch("calls", until=None)
+
+    assert debugger.resume().status == 42
+    assert debugger.server.wait() == 0
+
+
+def test_once_exits_after_the_first_client_and_kills_what_it_launched(backend):
+    client, _ = backend.client("calls", options=["--once"])
+
+    client.close()
+
+    assert client.server.wait() == 0
+    assert "status" not in client.server.stdout.all()
+
+
+@pytest.mark.parametrize("noise", [b"", b"+", b"\x03", b"hello\n", b"$k#00", b"$qSupp"])
+def test_f5_a_connection_without_a_valid_packet_changes_nothing(backend, noise):
+    server = backend.start("--once", "127.0.0.1:0", backend.build("calls")).listening()
+    silent = backend.connect(server, None)
+    visitor = backend.connect(server, None)
+    visitor.write(noise)
+    visitor.socket.shutdown(socket.SHUT_WR)
+    visitor.until_closed()
+
+    assert run_to_exit(backend.connect(server)) == ("W", 42)
+    silent.close()
+
+
+def test_the_log_shows_packets(backend):
+    log = backend.folder / "log"
+    client, _ = backend.client("calls", options=["--log", log, "--log-packets"])
+
+    client.server.signal(signal.SIGTERM)
+    client.server.wait()
+
+    assert "qSupported" in log.read_text() and "vCont;c" in log.read_text()
+
+
+def test_monitor_help_lists_the_commands(debugger):
+    debugger.launch("calls", until=None)
+
+    text = debugger.monitor("help")
+
+    assert all(word in text for word in ("bt", "condition", "catch", "exit"))

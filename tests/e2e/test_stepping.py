@@ -1,0 +1,58 @@
+"""Steps that take more than the hardware's single step."""
+
+import pytest
+
+
+def step_out_by_instructions(debugger, function):
+    for _ in range(40):
+        if debugger.stepi().function != function:
+            return
+    pytest.fail(f"40 steps did not get through {function}")
+
+
+def test_next_over_a_line_that_loops(debugger):
+    debugger.launch("stepping", until="long_line")
+
+    assert debugger.next().line == debugger.program.line("after loop")
+    assert debugger.value("total") == 4950
+
+
+def test_a_range_is_stepped_on_the_device(backend):
+    client, thread = backend.client("stepping", until="long_line")
+    start, end = client.address("long_line"), client.address("exclusive")
+
+    stop = client.resume(f"vCont;r{start:x},{end:x}:{thread}")
+
+    assert not start <= client.pc(stop.thread) < end
+    assert client.read_int(client.address("total")) == 4951
+
+
+def test_stepping_through_exclusive_accesses_and_conditional_instructions(debugger):
+    debugger.launch("stepping", opt="-O2", until="exclusive")
+    step_out_by_instructions(debugger, "exclusive")
+
+    for _ in range(2):
+        debugger.run_to(debugger.address("choose") & ~1)
+        step_out_by_instructions(debugger, "choose")
+
+    assert debugger.resume().status == 0
+
+
+@pytest.mark.parametrize("opt", ["-O0", "-O2"])
+def test_a_swallowed_hit_on_every_instruction_changes_nothing(backend, opt):
+    """A first run finds the instructions; in the second the server must get past a breakpoint on each."""
+    program = backend.build("calls", opt=opt)
+    client, thread = backend.client(program, until="outer")
+    base, end = client.address("inner"), client.address("main")
+    offsets = set()
+    while base <= (pc := client.pc(thread)) < end:
+        offsets.add(pc - base)
+        client.step(thread)
+    assert len(offsets) > 10
+
+    client, _ = backend.client(program)
+    always_false = ";X3,220027"  # const8 0, end
+    for offset in offsets:
+        client.breakpoint(client.address("inner") + offset, options=always_false)
+
+    assert client.resume().text.startswith("W2a")
