@@ -1,5 +1,7 @@
 /* x86-64 instructions. capstone describes the legacy ones; it lacks much of AVX-512 and all of APX, and those are
  * read from their layout. */
+#include <string.h>
+
 #include "arch/effect_build.h"
 
 enum {
@@ -168,10 +170,7 @@ static bool control_effect(const cs_insn *instruction, struct effect *effect)
     switch (instruction->id) {
     case X86_INS_CALL:
         transfer_control(instruction, true, effect);
-        if (effect->control == CONTROL_CALL && effect->target == instruction->address + instruction->size) {
-            effect->control = CONTROL_NEXT; /* only a way to push pc */
-            push(EFFECT_NONE, effect);
-        }
+        
         return true;
     case X86_INS_JMP:
         transfer_control(instruction, false, effect);
@@ -337,10 +336,13 @@ static bool effect_of_opcode(const struct x86_layout *layout, const uint8_t *byt
         branch(effect, CONTROL_JUMP,
                next + (layout->map ? (int32_t)instruction_word(offset) : sign_extend(*offset, 8)));
         effect->condition = opcode % 16 == 4 ? WHEN_EQUAL : opcode % 16 == 5 ? WHEN_NOT_EQUAL : WHEN_OTHER;
-    } else if ((opcode == 0x90 && layout->rm == 0 && layout->prefix != 0xf3) || opcode == 0x11f) {
+    } else if ((opcode == 0x90 && layout->rm == 0 && layout->prefix != 0xf3) || opcode == 0x11f || (bytes[0] == 0 && bytes[1] == 0)) {
         effect->is_padding = true;
     } else if (opcode == 0x10b || opcode == 0x1b9 || opcode == 0x1ff) { /* ud2, ud1, ud0 */
         effect->control = CONTROL_TRAP;
+    } else if (opcode == 0x1ae && layout->mod == 3) { /* fences, incssp, rdfsbase */
+        if ((layout->reg & 7) < 2)
+            clobber(effect, from_hardware(layout->rm));
     } else if (opcode == 0x11e) { /* endbr64, rdssp */
         if (layout->mod == 3 && (layout->reg & 7) == 1)
             clobber(effect, from_hardware(layout->rm));
@@ -359,6 +361,10 @@ bool effect_of_x86(struct decoder *decoder, const uint8_t *bytes, size_t availab
     effect->size = layout.length;
     if (layout.encoding >= X86_VEX && layout.map != 4 && layout.map < 8) {
         vector_effect(&layout, effect);
+        return true;
+    }
+    if (available >= 7 && !memcmp(bytes, "\xe8\0\0\0\0", 5) && (bytes[bytes[5] == 0x41 ? 6 : 5] & 0xf8) == 0x58) {
+        push(EFFECT_NONE, effect); /* a call to a pop is only a way to read pc */
         return true;
     }
     if (layout.encoding <= X86_REX2 && effect_of_opcode(&layout, bytes, address, effect))

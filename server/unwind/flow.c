@@ -122,6 +122,7 @@ static void show(struct run *run, uint32_t index, const struct state *state, con
                                  .control = step->control,
                                  .is_padding = step->is_padding,
                                  .is_plain_call = step->is_plain_call,
+.borrows_lr = step->borrows_lr || (run->last_call && run->flow->steps.items[run->last_call].borrows_lr),
                                  .is_assumed = run->flow->blocks.items[run->block].is_assumed,
                                  .is_arrival = is_arrival,
                                  .state = state,
@@ -180,14 +181,22 @@ static void run_operations(struct flow *flow, const struct step *step, struct st
     }
 }
 
+static bool has_stack_address(const struct unwind_abi *abi, const struct state *state)
+{
+    for (uint64_t columns = saved_columns(abi); columns; columns &= columns - 1)
+        if (value_is_fixed(abi, state->registers[__builtin_ctzll(columns)]))
+            return true;
+    return false;
+}
+
 static void note_exit(const struct unwind_abi *abi, struct step *step, const struct state *state)
 {
     struct value sp = state->registers[abi->sp], pc = state->registers[EFFECT_PC];
     bool to_caller = value_restores(abi, pc, return_column(abi));
     step->exit = 0;
     step->has_frame = !value_is_entry(sp, abi->sp);
-    if (!value_is_stack(abi, sp) && value_base(sp) != BASE_UNKNOWN &&
-        (step->control == CONTROL_RETURN || !value_is_stack(abi, state->registers[abi->fp])))
+    bool has_frame_pointer = step->control != CONTROL_RETURN && has_stack_address(abi, state);
+    if (!value_is_fixed(abi, sp) && value_base(sp) != BASE_UNKNOWN && !has_frame_pointer)
         step->exit |= EXIT_SWITCHES;
     if (step->control != CONTROL_RETURN && !to_caller)
         return;
@@ -297,11 +306,11 @@ static bool rules_out_return(struct run *run, uint64_t address, uint32_t next)
            !advisor->contradicts(advisor->context, call->address, &run->state);
 }
 
-/* Without a sure end, a path may run on past a call that never returns, into the next function's prologue. */
+/* Without a sure end, which armv7 seldom has, a path may run on past a call that never returns, into the next function's prologue. */
 static bool is_foreign_prologue(const struct run *run, const struct step *step)
 {
     const struct flow *flow = run->flow;
-    return flow->request.end_is_guess && step->pushes_lr &&
+    return (flow->request.end_is_guess || flow->abi->cpu == CPU_ARMV7) && step->pushes_lr &&
            value_base(run->state.registers[flow->abi->lr]) == BASE_OTHER;
 }
 
@@ -317,6 +326,8 @@ static uint32_t advance(struct run *run, const struct step *step)
     }
     uint32_t next = flow_step_at(flow, address);
     if (run->last_call && rules_out_return(run, address, next))
+        return NO_STEP;
+    if (step->is_padding && flow_cell(flow, address)->is_landing_pad) /* a pad cannot be at offset 0 of a cold part */
         return NO_STEP;
     if (!next || (flow->isa != ISA_X86_64 && flow_cell(flow, address)->is_data)) {
         if (!run->visit && !flow_cell(flow, address)->is_data)
@@ -392,7 +403,7 @@ static bool admit_return(struct flow *flow)
     return false;
 }
 
-static void undo_wave(struct flow *flow, uint32_t first_block)
+void flow_undo_wave(struct flow *flow, uint32_t first_block)
 {
     VEC_EACH (step, &flow->steps) {
         if (step->block < first_block)
@@ -420,7 +431,7 @@ void flow_spread(struct flow *flow, uint64_t address, const struct state *state,
     while (flow->budget > 0) {
         uint64_t index;
         if (flow->must_restart && restarts++ < RESTARTS_MAX) {
-            undo_wave(flow, first_block);
+            flow_undo_wave(flow, first_block);
             flow->must_restart = false;
             flow_jump(flow, address, state);
         } else if (queue_pop(&flow->unsettled, &index)) {
@@ -475,7 +486,8 @@ static bool prepare(struct flow *flow, const struct flow_request *request)
     flow->isa = isa_of(flow->image->cpu, request->function.is_thumb);
     flow->unit = flow->isa == ISA_X86_64 ? 0 : flow->isa == ISA_THUMB ? 1 : 2;
     flow->wave = 0;
-    flow->cells.count = flow->operations.count = flow->pads.count = flow->indirect_jumps.count = 0;
+    flow->cells.count = flow->operations.count = flow->pads.count = 0;
+flow->switches.count = flow->indirect_jumps.count = 0;
     flow->unsettled.keys.count = flow->waiting_returns.keys.count = 0;
     flow->steps.count = flow->blocks.count = 1;
 
@@ -551,6 +563,7 @@ void flow_close(struct flow *flow)
     VEC_FREE(&flow->operations);
     VEC_FREE(&flow->blocks);
     VEC_FREE(&flow->pads);
+VEC_FREE(&flow->switches);
     VEC_FREE(&flow->indirect_jumps);
     VEC_FREE(&flow->undecoded.keys);
     VEC_FREE(&flow->unsettled.keys);

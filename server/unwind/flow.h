@@ -36,7 +36,7 @@ struct flow_summary {
     bool returns;           /* somewhere, to its caller and with the caller's sp */
     bool returns_elsewhere; /* somewhere, to an address that is not its caller's */
     bool moves_sp;          /* it returns somewhere with another sp than it was given */
-    bool switches_stack;    /* it leaves somewhere with an sp that is not in its stack */
+    bool switches_stack;    /* it leaves somewhere with an sp that is no known place in its stack */
     uint64_t restored;      /* the columns that hold their entry values at every return */
 };
 
@@ -45,7 +45,8 @@ struct flow_point {
     uint8_t size, control;
     bool is_padding;
     bool is_plain_call; /* not to a stack probe or an outlined fragment, which may come before the frame is built */
-    bool is_assumed;    /* the state goes back to an advisor's word */
+    bool borrows_lr; /* a call to an outlined fragment with lr set aside just for it, or what then restores lr */
+    bool is_assumed;    /* the state goes back to an advisor's word, or to a guess */
     bool is_arrival;    /* a further path into an instruction that is also visited with its main state */
     bool is_departure;  /* a further visit, with the state in which it jumps or runs out of the function to `target` */
     const struct state *state;

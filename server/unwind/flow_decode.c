@@ -2,7 +2,7 @@
 #include "unwind/flow_private.h"
 
 enum {
-    HELPER_LENGTH_MAX = 32
+    HELPER_LENGTH_MAX = 48
 };
 
 void queue_push(struct queue *queue, uint64_t key)
@@ -132,6 +132,9 @@ static bool add_helper(struct flow *flow, const struct effect *call)
 {
     if (flow->isa == ISA_X86_64 || call->control != CONTROL_CALL)
         return false;
+    const struct image_symbol *symbol = image_symbol_at(flow->image, call->target);
+    if (symbol && symbol->address == call->target && symbol->is_global )
+        return false;
     enum isa isa = isa_of(flow->image->cpu, call->target_is_thumb);
     size_t start = flow->operations.count;
     bool branches = false;
@@ -140,10 +143,7 @@ static bool add_helper(struct flow *flow, const struct effect *call)
     for (unsigned i = 0; i < HELPER_LENGTH_MAX; i++) {
         struct effect effect;
         const uint8_t *bytes = image_bytes(flow->image, address, 4);
-        if (!bytes && isa == ISA_THUMB)
-            bytes = image_bytes(flow->image, address, 2);
-        size_t available = isa == ISA_THUMB && !image_bytes(flow->image, address, 4) ? 2 : 4;
-        if (!bytes || !effect_decode(&flow->decoder, isa, bytes, available, address, 0, &effect) || effect.next_it)
+        if (!bytes || !effect_decode(&flow->decoder, isa, bytes, 4, address, 0, &effect) || effect.next_it)
             break;
         if (effect.control == CONTROL_JUMP && effect.condition != WHEN_ALWAYS && isa == ISA_ARM64)
             branches = true;
@@ -185,6 +185,21 @@ static bool pushes_lr(const struct flow *flow, const struct effect *effect)
     return false;
 }
 
+static bool restores_only_lr(struct flow *flow, uint64_t address)
+{
+    struct effect effect;
+    unsigned restored = 0;
+    if (!flow_effect_at(flow, address, &effect) || effect.control != CONTROL_NEXT)
+        return false;
+    for (const struct operation *operation = effect.operations; operation < effect.operations + effect.count; operation++) {
+        if (operation->reg == flow->abi->lr && operation->kind != OP_STORE)
+            restored++;
+        else if (operation->reg != flow->abi->sp && operation->reg != EFFECT_TEMP)
+            return false;
+    }
+    return restored == 1;
+}
+
 static void add_step(struct flow *flow, uint64_t address, const struct effect *effect)
 {
     struct step step = {
@@ -205,6 +220,8 @@ static void add_step(struct flow *flow, uint64_t address, const struct effect *e
         if (probed != EFFECT_NONE || !add_helper(flow, effect)) {
             add_pseudo_operation(flow, OP_CALL, probed, 0);
             step.is_plain_call = probed == EFFECT_NONE;
+        } else {
+            step.borrows_lr = restores_only_lr(flow, address + effect->size);
         }
     } else if (step.control == CONTROL_SYSTEM_CALL) {
         add_pseudo_operation(flow, OP_CLOBBER, EFFECT_NONE, COLUMN_BIT(0));

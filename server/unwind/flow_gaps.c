@@ -1,14 +1,20 @@
 /* The ways into code that no direct jump leads to: switch cases and landing pads.
  *
  * Nothing records a jump table's length. One that follows its jump, as on armv7, ends where its first case begins.
- * Any other is read generously, and an entry counts only if it points at the start of code that is still unreached. */
+ * Any other ends where the function's next table begins, or is read on until it stops making sense. An entry counts
+ * only if it points at code that is still unreached, and by the time the true ones are used up there is seldom any. */
 #include "unwind/flow_private.h"
 
 enum {
     TABLE_ENTRIES_MAX = 4096,
     TABLE_MISSES_MAX = 16, /* in a row; real entries can lead out of the function, to its cold part */
-    SWEEPS_MAX = 8,
+DONORS_MAX = 16,
 };
+
+static bool is_reached(const struct flow *flow, uint32_t step)
+{
+    return step && flow->steps.items[step].block;
+}
 
 static void add_landing_pad(void *context, struct image_range calls, uint64_t pad)
 {
@@ -76,19 +82,13 @@ static void follow_branch_row(struct flow *flow, uint64_t address, const struct 
     }
 }
 
-static void nominate_cases(struct flow *flow, const struct jump_table *table, uint32_t jump)
+static void add_switch(struct flow *flow, const struct jump_table *table, uint32_t jump)
 {
-    uint64_t target;
-    unsigned misses = 0,
-             limit = min_u64(TABLE_ENTRIES_MAX, 256 + flow->request.function.end - flow->request.function.start);
-    for (unsigned i = 0; i < limit && misses < TABLE_MISSES_MAX && read_entry(flow, table, i, &target); i++) {
-        misses = flow_contains(flow, target) ? 0 : misses + 1;
-        struct cell *cell = misses ? NULL : flow_cell(flow, target);
-        if (cell && !cell->is_landing_pad && (!cell->donor || i < cell->rank)) {
-            cell->donor = jump;
-            cell->rank = i;
-        }
-    }
+    flow->budget -= (int64_t)flow->switches.count / 8;
+    VEC_EACH (known, &flow->switches)
+        if (known->table.address == table->address && known->table.origin == table->origin && is_reached(flow, known->jump))
+            return;
+    VEC_PUSH(&flow->switches, (struct pending_switch){.table = *table, .jump = jump});
 }
 
 void flow_follow_indirect_jump(struct flow *flow, uint32_t index, const struct state *state)
@@ -109,33 +109,12 @@ void flow_follow_indirect_jump(struct flow *flow, uint32_t index, const struct s
         if (is_inline)
             follow_inline_table(flow, &table, state);
         else if (is_new)
-            nominate_cases(flow, &table, index);
+            add_switch(flow, &table, index);
     } else if (value_base(target) == BASE_INDEXED && is_inline) {
         step->has_table = true;
         follow_branch_row(flow, address, state);
     } else if (value_base(target) == BASE_CONSTANT && flow_contains(flow, address)) {
         flow_jump(flow, address, state);
-    }
-}
-
-static bool is_reached(const struct flow *flow, uint32_t step)
-{
-    return step && flow->steps.items[step].block;
-}
-
-static void nominate_landing_pads(struct flow *flow)
-{
-    VEC_EACH (pad, &flow->pads) {
-        if (flow_cell(flow, pad->address)->is_covered || is_reached(flow, flow_cell(flow, pad->address)->donor))
-            continue;
-        for (uint64_t at = pad->calls.start; at < pad->calls.end && flow_contains(flow, at) && flow->budget-- > 0;
-             at += 1u << flow->unit) {
-            uint32_t step = flow_step_at(flow, at);
-            if (is_reached(flow, step) && is_call(&flow->steps.items[step])) {
-                flow_cell(flow, pad->address)->donor = step;
-                break;
-            }
-        }
     }
 }
 
@@ -195,8 +174,8 @@ static void enter_from(struct flow *flow, uint32_t donor, uint64_t address)
 static bool enter_unnamed(struct flow *flow, uint64_t address)
 {
     uint32_t best = NO_STEP;
-    for (size_t i = flow->indirect_jumps.count; i-- > 0 && !best && flow->budget-- > 0;) {
-        uint32_t jump = flow->indirect_jumps.items[i];
+    for (size_t back = 1; back <= min_u64(flow->indirect_jumps.count, DONORS_MAX) && !best; back++) {
+        uint32_t jump = flow->indirect_jumps.items[flow->indirect_jumps.count - back];
         if (is_reached(flow, jump) && flow->steps.items[jump].has_frame && !flow->steps.items[jump].exit)
             best = jump;
     }
@@ -204,11 +183,24 @@ static bool enter_unnamed(struct flow *flow, uint64_t address)
         struct state state;
         flow_state_after(flow, best, &state);
         if (!is_contradicted(flow, address, &state)) {
-            flow_spread(flow, address, &state, is_assumed(flow, best));
+            flow_spread(flow, address, &state, true);
             return true;
         }
     }
     return enter_as_advised(flow, address);
+}
+
+/* What nothing leads to may be data. If it does not decode, it was. */
+static bool try_unnamed(struct flow *flow, uint64_t address)
+{
+    struct flow_summary before = flow->summary;
+    uint32_t first_block = flow->blocks.count;
+    flow->summary.gap = FLOW_COMPLETE;
+    bool is_code = enter_unnamed(flow, address) && flow->summary.gap == FLOW_COMPLETE;
+    flow->summary = before;
+    if (!is_code && flow->blocks.count > first_block)
+        flow_undo_wave(flow, first_block);
+    return is_code && flow_cell(flow, address)->is_covered;
 }
 
 /* Returns the size of the filler at an address, or 0 if an instruction that does something may start there. */
@@ -220,42 +212,104 @@ static unsigned filler_size(struct flow *flow, uint64_t address)
     return flow->request.function.end - address < 4 ? 1u << flow->unit : 0;
 }
 
-/* Goes once through the unreached stretches. Returns whether it entered any. */
-static bool sweep(struct flow *flow, bool is_last)
+static uint32_t reached_call_in(struct flow *flow, struct image_range calls)
 {
-    const struct image_function *function = &flow->request.function;
-    unsigned stride = 1u << flow->unit;
-    bool entered = false, at_start = true; /* of a stretch, or after the filler and data that open it */
+    for (uint64_t at = calls.start; at < calls.end && flow_contains(flow, at); at += 1u << flow->unit) {
+        uint32_t step = flow_step_at(flow, at);
+        if (is_reached(flow, step) && is_call(&flow->steps.items[step]))
+            return step;
+        flow->budget -= at % 16 == 0;
+    }
+    return NO_STEP;
+}
+
+/* Returns whether it entered any. A pad is dropped from the list once it has had its turn. */
+static bool enter_landing_pads(struct flow *flow)
+{
+    size_t waiting = 0, count = flow->pads.count;
+    for (size_t i = 0; i < count && flow->budget > 0; i++) {
+        struct landing_pad pad = flow->pads.items[i];
+        if (flow_cell(flow, pad.address)->is_covered)
+            continue;
+        uint32_t call = reached_call_in(flow, pad.calls);
+        if (call)
+            enter_from(flow, call, pad.address);
+        else
+            flow->pads.items[waiting++] = pad;
+    }
+    flow->pads.count = waiting;
+    flow->budget -= (int64_t)count / 16;
+    return waiting < count;
+}
+
+/* Reads the unfinished table that lies lowest, up to its next new case. Returns false when none is left. */
+static bool enter_next_case(struct flow *flow)
+{
+    struct pending_switch *lowest = NULL;
+    uint64_t limit = UINT64_MAX, target;
+    VEC_EACH (candidate, &flow->switches)
+        if (candidate->misses < TABLE_MISSES_MAX && (!lowest || candidate->table.address < lowest->table.address))
+            lowest = candidate;
+    if (!lowest)
+        return false;
+    const struct jump_table *table = &lowest->table;
+    VEC_EACH (other, &flow->switches)
+        if (other->table.address > table->address)
+            limit = min_u64(limit, other->table.address);
+    flow->budget -= 1 + (int64_t)flow->switches.count / 8;
+
+    while (lowest->misses < TABLE_MISSES_MAX && is_reached(flow, lowest->jump) && lowest->next < TABLE_ENTRIES_MAX &&
+           table->address + lowest->next * table->size < limit && read_entry(flow, table, lowest->next++, &target)) {
+        lowest->misses = flow_contains(flow, target) ? 0 : lowest->misses + 1;
+        const struct cell *cell = lowest->misses ? NULL : flow_cell(flow, target);
+        bool is_in_table = target >= table->address && flow_contains(flow, align_down(table->address, 4));
+        if (cell && !cell->is_covered && !cell->is_data && !cell->is_landing_pad && !is_in_table && !filler_size(flow, target)) {
+            enter_from(flow, lowest->jump, target);
+            return true;
+        }
+    }
+    lowest->misses = TABLE_MISSES_MAX;
+    return true;
+}
+
+/* Pads go first, since they are certain. Looking for them after every case would cost too much in a long switch. */
+static void enter_known_ways(struct flow *flow)
+{
+    for (unsigned cases = 0; flow->budget > 0; cases++) {
+        bool looks_for_pads = cases < 64 || cases % 32 == 0;
+        while (looks_for_pads && enter_landing_pads(flow))
+            continue;
+        if (!enter_next_case(flow) && !enter_landing_pads(flow))
+            return;
+    }
+}
+
+static void sweep_the_rest(struct flow *flow)
+{
+    bool at_start = true; /* of an unreached stretch, or after the filler and data that open it */
     bool in_table = false;
-    uint64_t end = flow->request.end_is_guess
-                       ? min_u64(function->end, function->start + (flow->cells.count << flow->unit))
-                       : function->end;
-    nominate_landing_pads(flow);
-    for (uint64_t address = function->start; address < end && flow->budget > 0;) {
+    for (uint64_t address = flow->request.function.start; address < flow->request.function.end && flow->budget > 0;) {
         struct cell cell = *flow_cell(flow, address);
         unsigned filler = 0;
-        in_table = (in_table || cell.is_table) && !cell.is_covered && !cell.is_landing_pad;
+        bool is_entered = cell.is_landing_pad || (cell.is_covered && cell.step && flow->steps.items[cell.step].is_join);
+        in_table = cell.is_table || (in_table && !is_entered);
         if (cell.is_covered || cell.is_data || in_table) {
             at_start = true;
-        } else if ((at_start || cell.is_landing_pad) && is_reached(flow, cell.donor) &&
-                   (cell.is_landing_pad || !filler_size(flow, address))) {
-            enter_from(flow, cell.donor, address);
-            entered |= at_start = flow_cell(flow, address)->is_covered;
-        } else if (at_start && !(filler = filler_size(flow, address))) {
-            bool may_guess = is_last && !flow->request.end_is_guess;
-            at_start = may_guess && enter_unnamed(flow, address) && flow_cell(flow, address)->is_covered;
-            if (may_guess && !at_start)
+        } else if ((at_start || cell.is_landing_pad) && !(filler = filler_size(flow, address))) {
+            size_t switches = flow->switches.count;
+            at_start = try_unnamed(flow, address);
+            if (!at_start)
                 flow_note_gap(flow, FLOW_UNREACHED, address);
+            else if (flow->switches.count > switches)
+                enter_known_ways(flow);
         }
-        address += filler ? filler : stride;
+        address += filler ? filler : 1u << flow->unit;
     }
-    return entered;
 }
 
 void flow_fill_gaps(struct flow *flow)
 {
-    bool has_ways_in = flow->pads.count || flow->indirect_jumps.count;
-    for (unsigned i = 0; i < SWEEPS_MAX && has_ways_in; i++)
-        has_ways_in = sweep(flow, false);
-    sweep(flow, true);
+    enter_known_ways(flow);
+    if (!flow->request.end_is_guess)
+        sweep_the_rest(flow);
 }

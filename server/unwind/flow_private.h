@@ -29,7 +29,7 @@ struct step {
     uint8_t size, control, condition, exit;
     bool is_join; /* a block starts here */
     bool is_padding, sets_flags, is_plain_call;
-    bool pushes_lr;
+    bool pushes_lr, borrows_lr;
     bool never_returns;        /* a call after which another path was seen to arrive with another sp */
     bool has_table, has_frame; /* an indirect jump: its table is known; it leaves with a frame built */
     uint64_t restored;         /* a return: the columns that hold their entry values */
@@ -45,14 +45,19 @@ struct block {
 /* One for each address at which an instruction could start. */
 struct cell {
     uint32_t step;
-    uint32_t donor; /* the indirect jump or the call whose state would enter here */
-    uint16_t rank;  /* the position in the donor's jump table; tables have no length, so low ones are surer */
+    
     bool is_covered, is_data, is_table, is_landing_pad;
 };
 
 struct landing_pad {
     struct image_range calls;
     uint64_t address;
+};
+
+struct pending_switch {
+    struct jump_table table;
+    uint32_t jump;
+    unsigned next, misses; /* the entry to read; how many in a row have led out of the function */
 };
 
 /* A heap of numbers, lowest first. */
@@ -83,7 +88,8 @@ struct flow {
     VEC(struct operation) operations;
     VEC(struct block) blocks;
     VEC(struct landing_pad) pads;
-    VEC(uint32_t) indirect_jumps;
+    VEC(struct pending_switch) switches;
+VEC(uint32_t) indirect_jumps;
     struct queue undecoded, unsettled, waiting_returns;
 };
 
@@ -112,6 +118,9 @@ void flow_jump(struct flow *flow, uint64_t address, const struct state *state);
 
 /* Runs a new wave. */
 void flow_spread(struct flow *flow, uint64_t address, const struct state *state, bool is_assumed);
+
+/* Takes back the latest wave, which began with this block. */
+void flow_undo_wave(struct flow *flow, uint32_t first_block);
 
 /* The state in which a reached jump or call passes control on. */
 void flow_state_after(struct flow *flow, uint32_t step, struct state *state);

@@ -243,15 +243,15 @@ static struct value load(struct machine *machine, const struct operation *operat
     return operation->size >= width_of(abi, value) ? value : other;
 }
 
-/* A store through anything but sp or fp is taken to miss the saved registers, unless it saves one itself. */
+/* A store that is indexed, narrow, or through anything but sp or fp is taken to miss the saved registers. */
 static void store(const struct unwind_abi *abi, const struct operation *operation, struct state *state)
 {
     struct value address = value_plus(read_register(state, operation->a), operation->constant);
     struct value value = operation->reg == EFFECT_NONE ? other : state->registers[operation->reg];
     bool is_direct = operation->a == abi->sp || operation->a == abi->fp || operation->a == EFFECT_TEMP;
-    if (operation->b != EFFECT_NONE)
-        return;
-    if (value_is_fixed(abi, address) && (is_direct || belongs_to_caller(abi, value)))
+    if (operation->b != EFFECT_NONE || operation->size < abi->word)
+ return;
+ if (value_is_fixed(abi, address) && (is_direct || belongs_to_caller(abi, value)))
         state_store(abi, state, address, operation->size, value);
 }
 
@@ -266,6 +266,10 @@ static void call(const struct unwind_abi *abi, unsigned kept, struct state *stat
     uint64_t destroyed = abi->columns & ~(saved_columns(abi) | COLUMN_BIT(abi->sp));
     if (kept != EFFECT_NONE && is_constant(state->registers[kept]) && value_offset(state->registers[kept]) > 0)
         destroyed &= ~COLUMN_BIT(kept);
+    /* Code that keeps its only copy of the return address in a scratch register knows its callee. */
+    for (unsigned reg = 0; reg < UNWIND_PC && !state_slot_of(abi, state, return_column(abi)); reg++)
+        if (reg != abi->lr && value_restores(abi, state->registers[reg], return_column(abi)))
+            destroyed &= ~COLUMN_BIT(reg);
     set_registers(state, destroyed, other);
     struct value sp = state->registers[abi->sp];
     for (unsigned i = state->slot_count; i-- > 0;) {

@@ -38,9 +38,15 @@ bool entry_is_thumb(struct image *image, const struct unwind_entry *entry)
         return function->is_thumb;
     size_t words = min_u64((entry->end - entry->start) / 4, MODE_SAMPLE_WORDS), unconditional = 0;
     const uint8_t *bytes = image_bytes(image, entry->start, 4 * words);
-    for (size_t i = 0; bytes && i < words; i++)
-        unconditional += bytes[4 * i + 3] >> 4 == 0xe;
-    return entry->start % 4 || !bytes || !words || bytes[3] >> 4 != 0xe || 2 * unconditional <= words - (words > 2);
+    if (entry->start % 4 || !bytes || !words)
+        return true;
+    uint32_t first = load_le(bytes, 4);
+    if ((first & 0xffff) == 0xe92d || (first & 0xff00) == 0xb500) /* Thumb's pushes of lr */
+        return true;
+    if (words > 1 && (first & 0xffffe000) == 0xe92d4000 && bytes[7] >> 4 == 0xe) /* ARM's, and one more */
+        return false;
+    for (size_t i = 0; i < words; i++) unconditional += bytes[4 * i + 3] >> 4 == 0xe;
+    return 5 * unconditional < 2 * words;
 }
 
 static char *copy_if_given(const char *text)

@@ -22,7 +22,8 @@ struct review {
     struct verifier *verifier;
     const struct unwind_abi *abi;
     const struct unwind_entry *entry;
-    struct flow_advisor advisor;
+struct verdict *verdict;
+ struct flow_advisor advisor;
     const struct flow_summary *summary;
     const struct unwind_row *last_row;
     uint64_t previous_address, next_address; /* of the point visited last, and after it */
@@ -34,8 +35,7 @@ struct review {
     const struct unwind_row *machine_frame; /* the first row that has one */
     struct value frame_pc_slot, frame_sp;
 
-    bool is_undecided;
-    uint64_t undecided_address;
+    
     uint64_t loose_end, loose_end_target; /* where control leaves the entry's range for code that has no entry */
     uint64_t found;                       /* a bit for each mismatch in use */
     struct mismatch *mismatches;
@@ -113,11 +113,17 @@ static bool is_in_body(const struct review *review, struct shape shape)
     return false;
 }
 
+/* The compiler wraps a call to an outlined fragment in a save of lr that it never describes. */
+static bool is_outlining_artifact(struct review *review, const struct flow_point *point)
+{
+    return point->borrows_lr && review->entry->method != UNWIND_BY_PDATA && row_return_rule(review->abi, row_at(review, point->address)).kind == RULE_SAME;
+}
+
 /* The body is found from the code alone. Were it "where the table agrees", a wrong size would pass. */
 static void find_body(void *context, const struct flow_point *point)
 {
     struct review *review = context;
-    if (point->is_departure || (review->has_calls && !point->is_plain_call))
+    if (point->is_departure || is_outlining_artifact(review, point) || (review->has_calls && !point->is_plain_call))
         return;
     struct shape shape = shape_of(review, point);
     if (point->is_plain_call) {
@@ -172,9 +178,8 @@ static bool is_decided(struct review *review, const struct flow_point *point, st
 {
     if (value_base(value) != BASE_UNKNOWN)
         return true;
-    if (!review->is_undecided || point->address < review->undecided_address)
-        review->undecided_address = point->address;
-    review->is_undecided = true;
+    if (!point->is_arrival)
+        leave_unchecked(review->verdict, UNCHECKED_UNKNOWN_VALUE, point->address);
     return false;
 }
 
@@ -236,6 +241,12 @@ static void check_state(struct review *review, const struct flow_point *point, c
     struct value sp = row_answer(abi, row, point->address, state, cfa, abi->sp).value;
     if (!is_decided(review, point, sp))
         return;
+    /* The table of a context switch describes the context that it goes to. */
+    bool has_left_stack = !value_is_stack(abi, state->registers[abi->sp]) && !review->summary->returns;
+    if (!value_is_stack(abi, cfa) && (has_left_stack || row->rules[abi->sp].kind != RULE_SAME)) {
+        leave_unchecked(review->verdict, UNCHECKED_SWITCHES_STACK, point->address);
+        return;
+    }
     if (!value_equal(sp, caller_sp(abi))) { /* all else is then wrong too, and would only be noise */
         note_mismatch(review, KEY_STACK_POINTER, FAULT_STACK_POINTER, point, state);
         return;
@@ -279,6 +290,19 @@ static void note_departure(struct review *review, const struct flow_point *point
     handover->is_shared |= handover->from != review->entry->start;
 }
 
+/* Whether the format says anything of an instruction that is not a call. */
+static bool has_claim(struct review *review, const struct flow_point *point)
+{
+    unsigned sp = review->abi->sp;
+    if (is_outlining_artifact(review, point) || (point->skipped && !value_equal(point->skipped->registers[sp], point->state->registers[sp])))
+        return false;
+    if (!review->entry->body_only)
+        return true;
+    /* An FDE of this kind may put off its second row until the whole prologue, probes included, has run. */
+    bool awaits_row = review->verifier->rows.count > 1 && point->address < review->verifier->rows.items[0].end;
+    return !awaits_row && is_in_body(review, shape_of(review, point));
+}
+
 static void check_point(void *context, const struct flow_point *point)
 {
     struct review *review = context;
@@ -287,21 +311,20 @@ static void check_point(void *context, const struct flow_point *point)
         note_departure(review, point);
         return;
     }
-    bool is_ambiguous =
-        point->skipped && !value_equal(point->skipped->registers[abi->sp], point->state->registers[abi->sp]);
     if (point->is_plain_call) { /* an unwinder meets this frame after the callee has done its worst */
         struct state during = *point->state;
         machine_run(&(struct machine){.abi = abi}, &(struct operation){.kind = OP_CALL, .reg = EFFECT_NONE}, &during);
         check_state(review, point, &during);
-    } else if (!is_ambiguous && (!review->entry->body_only || is_in_body(review, shape_of(review, point)))) {
+    } else if (has_claim(review, point)) {
         check_state(review, point, point->state);
     }
     review->previous_address = point->address;
     review->next_address = point->control == CONTROL_NEXT && !point->is_arrival ? point->address + point->size : 0;
 }
 
-static void report_mismatches(struct review *review, struct verdict *verdict)
+static void report_mismatches(struct review *review)
 {
+    struct verdict *verdict = review->verdict;
     for (unsigned turn = 0; turn < KEYS; turn++) {
         unsigned key = (KEY_STACK_POINTER + turn) % KEYS;
         if (!(review->found & COLUMN_BIT(key)))
@@ -332,6 +355,12 @@ static bool behaves_as_called(const struct flow_summary *summary)
     return summary->returns && !summary->returns_elsewhere && !summary->moves_sp && !summary->switches_stack;
 }
 
+static bool has_uncertain_end(struct image *image, const struct unwind_entry *entry)
+{
+    const struct image_function *function = image_function_at(image, entry->start);
+    return entry->end_is_guess || (entry->method == UNWIND_BY_EHABI && (!function || function->start != entry->start));
+}
+
 /* A first row that describes a frame is either a fault or the mark of a fragment, such as a cold part, a PLT or a
  * lazy binder. A fragment starts with its parent's state, if a parent has been seen, and else with the table's. */
 static enum unchecked_reason follow(struct review *review)
@@ -342,7 +371,7 @@ static enum unchecked_reason follow(struct review *review)
     review->advisor = (struct flow_advisor){advise_contradicts, advise_describes, review};
     struct flow_request request = {
         .function = {entry->start, entry->end, entry_is_thumb(verifier->image, entry)},
-        .end_is_guess = entry->end_is_guess,
+        .end_is_guess = has_uncertain_end(verifier->image, entry),
         .entry = entry,
         .advisor = entry->body_only || review->machine_frame ? NULL : &review->advisor,
     };
@@ -391,8 +420,9 @@ static void collect_row(void *context, const struct unwind_row *row)
         VEC_PUSH(&verifier->rows, *row);
 }
 
-static bool read_rows(struct review *review, struct verdict *verdict)
+static bool read_rows(struct review *review)
 {
+    struct verdict *verdict = review->verdict;
     struct verifier *verifier = review->verifier;
     const struct unwind_entry *entry = review->entry;
     struct error err;
@@ -422,8 +452,9 @@ static bool read_rows(struct review *review, struct verdict *verdict)
     return false;
 }
 
-static void review_code(struct review *review, struct verdict *verdict)
+static void review_code(struct review *review)
 {
+    struct verdict *verdict = review->verdict;
     static const enum unchecked_reason gap_reasons[] = {
         [FLOW_COMPLETE] = CHECKED,
         [FLOW_NO_CODE] = UNCHECKED_NO_CODE,
@@ -444,10 +475,9 @@ static void review_code(struct review *review, struct verdict *verdict)
     if (review->machine_frame)
         flow_visit(flow, find_machine_frame, review);
     flow_visit(flow, check_point, review);
-    report_mismatches(review, verdict);
+    report_mismatches(review);
     leave_unchecked(verdict, gap_reasons[review->summary->gap], review->summary->gap_address);
-    if (review->is_undecided)
-        leave_unchecked(verdict, UNCHECKED_UNKNOWN_VALUE, review->undecided_address);
+    
     free(review->mismatches);
 }
 
@@ -457,11 +487,12 @@ void verify_entry(struct verifier *verifier, const struct unwind_entry *entry, s
         .verifier = verifier,
         .abi = verifier->abi,
         .entry = entry,
-        .frame_pc_slot = value_of(BASE_UNKNOWN, 0),
+.verdict = verdict,
+.frame_pc_slot = value_of(BASE_UNKNOWN, 0),
         .frame_sp = value_of(BASE_UNKNOWN, 0),
     };
-    if (check_machine_frame_rule(verifier, entry, verdict) && read_rows(&review, verdict))
-        review_code(&review, verdict);
+    if (check_machine_frame_rule(verifier, entry, verdict) && read_rows(&review))
+ review_code(&review);
 }
 
 void verify_missing_entry(struct verifier *verifier, const struct image_function *function, struct verdict *verdict)
@@ -472,5 +503,5 @@ void verify_missing_entry(struct verifier *verifier, const struct image_function
     row_at_entry(verifier->abi->cpu, UNWIND_BY_LEAF, &row);
     verifier->rows.count = 0;
     VEC_PUSH(&verifier->rows, row);
-    review_code(&(struct review){.verifier = verifier, .abi = verifier->abi, .entry = &entry}, verdict);
+    review_code(&(struct review){.verifier = verifier, .abi = verifier->abi, .entry = &entry, .verdict = verdict});
 }
