@@ -61,6 +61,8 @@ def test_gdb_runs_the_program_again_with_its_breakpoints(backend, gdb):
 
 
 def test_f21_lldb_launches_and_has_the_programs_input_and_output(backend, lldb):
+    if not backend.is_model:  # or lldb would name a terminal of its own
+        lldb.command("platform select remote-" + ("macosx" if backend.is_mach else "linux"))
     lldb.connect(backend.serve(), backend.build("identity"), stopped=False)
 
     lldb.command(f"process launch -w {backend.folder} -E 'GREETING=a=b c#$}}*' -- one 'two words'")
