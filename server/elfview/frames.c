@@ -24,6 +24,7 @@ struct frames {
     struct cfi cfi;
     bool always_signed; /* compact unwind does not say whether a function signs its return address */
     uint64_t budget;
+    struct error ignored; /* a damaged table leaves the code to go by */
     VEC(struct image_function) functions;
     bool starts_threads; /* it is dyld or the thread library, so the names of their entry points mean what they say */
 
@@ -55,7 +56,8 @@ static void add_table_rows(struct frames *frames, uint64_t end)
 {
     struct unwind_row row;
     end = min_u64(end, frames->function->end);
-    while (frames->position < end && table_row_at(frames->table, frames->position, &row, NULL) == TABLE_FOUND &&
+    while (frames->position < end &&
+           table_row_at(frames->table, frames->position, &row, &frames->ignored) == TABLE_FOUND &&
            row.end > frames->position)
         add_row(frames, &row, min_u64(row.end, end));
     frames->position = max_u64(frames->position, end);
@@ -93,7 +95,7 @@ static enum role role_of(const struct frames *frames, const struct image_functio
 static void describe_function(struct frames *frames, const struct image_function *function)
 {
     struct unwind_row last;
-    bool has_table = table_row_at(frames->table, function->end - 1, &last, NULL) == TABLE_FOUND;
+    bool has_table = table_row_at(frames->table, function->end - 1, &last, &frames->ignored) == TABLE_FOUND;
     uint64_t size = function->end - function->start;
     frames->position = function->start;
     frames->function = function;
@@ -147,8 +149,7 @@ static void list_functions(struct frames *frames)
     const struct image_function *known = image_functions(frames->image, &count);
     for (size_t i = 0; i < count; i++)
         VEC_PUSH(&frames->functions, known[i]);
-    /* A damaged table leaves the code to go by. */
-    table_each_entry(frames->table, note_function_of_entry, frames, NULL);
+    table_each_entry(frames->table, note_function_of_entry, frames, &frames->ignored);
 
     struct image_function *functions = frames->functions.items;
     if (frames->functions.count > count)
