@@ -1,0 +1,236 @@
+/* The backend's state, and the one kqueue through which exceptions, forks and exits arrive. */
+#include "target/mach/backend.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/event.h>
+#include <unistd.h>
+
+#include "base/log.h"
+
+enum {
+    RETRY_MILLISECONDS = 1,
+    /* Some exceptions are answered at once and may come straight back, so a drain needs a bound. */
+    DRAIN_MAX = 16384,
+};
+
+static struct {
+    int queue;
+    mach_port_t port, port_set;
+    VEC(struct mach_process *) processes;
+    struct event_queue events;
+} backend = {.queue = -1};
+
+static bool change_watch(uintptr_t ident, int16_t filter, uint16_t flags, uint32_t notes, intptr_t data)
+{
+    struct kevent change;
+    EV_SET(&change, ident, filter, flags, notes, data, NULL);
+    return kevent(backend.queue, &change, 1, NULL, 0, NULL) == 0;
+}
+
+/* Old kernels let a kqueue watch only a port set. */
+static kern_return_t create_port(void)
+{
+    task_t self = mach_task_self();
+    kern_return_t result = mach_port_allocate(self, MACH_PORT_RIGHT_RECEIVE, &backend.port);
+    if (result == KERN_SUCCESS)
+        result = mach_port_insert_right(self, backend.port, backend.port, MACH_MSG_TYPE_MAKE_SEND);
+    if (result == KERN_SUCCESS)
+        result = mach_port_allocate(self, MACH_PORT_RIGHT_PORT_SET, &backend.port_set);
+    if (result == KERN_SUCCESS)
+        result = mach_port_move_member(self, backend.port, backend.port_set);
+    return result;
+}
+
+bool target_open(struct error *err)
+{
+    kern_return_t result = create_port();
+    if (result != KERN_SUCCESS)
+        return fail(err, ERROR_SYSTEM, "cannot make an exception port: %s", mach_error_string(result));
+    backend.queue = kqueue();
+    if (backend.queue < 0 || !change_watch(backend.port_set, EVFILT_MACHPORT, EV_ADD, 0, 0))
+        return fail_errno(err, "cannot watch the exception port");
+    fcntl(backend.queue, F_SETFD, FD_CLOEXEC);
+    return true;
+}
+
+void target_close(void)
+{
+    if (backend.queue < 0)
+        return;
+    target_abandon_all();
+    exceptions_drain();
+    while (backend.processes.count > 0)
+        process_forget(backend.processes.items[0]);
+    children_close();
+    close(backend.queue);
+    backend.queue = -1;
+    mach_port_mod_refs(mach_task_self(), backend.port_set, MACH_PORT_RIGHT_PORT_SET, -1);
+    mach_port_deallocate(mach_task_self(), backend.port);
+    mach_port_mod_refs(mach_task_self(), backend.port, MACH_PORT_RIGHT_RECEIVE, -1);
+    VEC_FREE(&backend.processes);
+    event_queue_free(&backend.events);
+}
+
+int target_fd(void)
+{
+    return backend.queue;
+}
+
+struct mach_process *process_at(size_t index)
+{
+    return index < backend.processes.count ? backend.processes.items[index] : NULL;
+}
+
+struct mach_process *process_named(int pid)
+{
+    VEC_EACH (process, &backend.processes) {
+        if ((*process)->pid == pid)
+            return *process;
+    }
+    return NULL;
+}
+
+void process_register(struct mach_process *process)
+{
+    VEC_PUSH(&backend.processes, process);
+}
+
+void process_forget(struct mach_process *process)
+{
+    for (size_t i = 0; i < backend.processes.count; i++) {
+        if (backend.processes.items[i] == process)
+            VEC_REMOVE(&backend.processes, i);
+    }
+    threads_forget(process);
+    traps_forget(process);
+    handlers_release(process);
+    right_release(&process->task);
+    VEC_FREE(&process->resumed);
+    VEC_FREE(&process->children);
+    VEC_FREE(&process->parting);
+    free(process);
+}
+
+mach_port_t exception_port(void)
+{
+    return backend.port;
+}
+
+void exception_answer(mach_port_t reply_port, kern_return_t result)
+{
+    union {
+        mach_msg_header_t header;
+        uint8_t bytes[EXCEPTION_REPLY_SIZE];
+    } reply;
+    if (!MACH_PORT_VALID(reply_port))
+        return;
+    message_encode_reply(reply_port, result, reply.bytes);
+    /* A send that fails this way leaves the right with us, as a dead name. */
+    if (mach_msg(&reply.header, MACH_SEND_MSG, sizeof reply.bytes, 0, MACH_PORT_NULL, MACH_MSG_TIMEOUT_NONE,
+                 MACH_PORT_NULL) == MACH_SEND_INVALID_DEST)
+        port_release(reply_port);
+}
+
+void exceptions_drain(void)
+{
+    for (int i = 0; i < DRAIN_MAX; i++) {
+        union {
+            mach_msg_header_t header;
+            uint8_t bytes[256];
+        } message;
+        mach_msg_return_t result = mach_msg(&message.header, MACH_RCV_MSG | MACH_RCV_TIMEOUT, 0, sizeof message,
+                                            backend.port_set, 0, MACH_PORT_NULL);
+        if (result == MACH_RCV_TOO_LARGE)
+            continue; /* no exception of ours, and the kernel has destroyed it */
+        if (result != MACH_MSG_SUCCESS)
+            return;
+
+        struct exception_request request;
+        if (message_decode_request(message.bytes, sizeof message, &request)) {
+            exception_dispatch(&request);
+        } else {
+            log_debug("dropped Mach message %d, which is no exception", message.header.msgh_id);
+            mach_msg_destroy(&message.header);
+        }
+    }
+}
+
+bool watch_process(int pid, struct error *err)
+{
+    if (change_watch((uintptr_t)pid, EVFILT_PROC, EV_ADD, NOTE_EXIT | NOTE_FORK, 0))
+        return true;
+    if (errno == ESRCH)
+        return fail(err, ERROR_NOT_FOUND, "process %d has exited", pid);
+    return fail_errno(err, "cannot watch process %d", pid);
+}
+
+void unwatch_process(int pid)
+{
+    change_watch((uintptr_t)pid, EVFILT_PROC, EV_DELETE, 0, 0);
+}
+
+void watch_timer(int pid)
+{
+    change_watch((uintptr_t)pid, EVFILT_TIMER, EV_ADD | EV_ONESHOT, 0, RETRY_MILLISECONDS);
+}
+
+static void handle_notice(const struct kevent *notice)
+{
+    if (notice->filter == EVFILT_MACHPORT) {
+        exceptions_drain();
+        return;
+    }
+    int pid = (int)notice->ident;
+    struct mach_process *process = process_named(pid);
+    if (notice->filter == EVFILT_TIMER) {
+        if (process && process->phase == PHASE_DETACHING)
+            detach_advance(process);
+        return;
+    }
+    if (process && (notice->fflags & NOTE_FORK))
+        children_repair(process);
+    if (notice->fflags & NOTE_EXIT)
+        process_on_exit(pid);
+}
+
+void backend_poll(int milliseconds)
+{
+    struct kevent notices[16];
+    struct timespec timeout = {.tv_nsec = milliseconds * 1000000L};
+    int count = kevent(backend.queue, NULL, 0, notices, COUNT(notices), &timeout);
+    for (int i = 0; i < count; i++)
+        handle_notice(&notices[i]);
+}
+
+struct event_queue *backend_events(void)
+{
+    return &backend.events;
+}
+
+void emit_process_event(const struct mach_process *process, struct target_event event)
+{
+    event.pid = process->pid;
+    event_queue_push(&backend.events, event);
+}
+
+void emit_stop(struct mach_process *process, struct mach_thread *thread, struct target_event event)
+{
+    thread->running = false;
+    thread->queued_stops++;
+    event.tid = thread->id;
+    emit_process_event(process, event);
+}
+
+bool target_next_event(struct target_event *event)
+{
+    if (event_queue_is_empty(&backend.events))
+        backend_poll(0);
+    if (!event_queue_pop(&backend.events, event))
+        return false;
+    struct mach_process *process = process_named(event->pid);
+    struct mach_thread *thread = process ? thread_named(process, event->tid) : NULL;
+    if (thread && thread->queued_stops > 0)
+        thread->queued_stops--;
+    return true;
+}

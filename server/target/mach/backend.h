@@ -1,0 +1,303 @@
+/* What the files of the Mach backend share.
+ *
+ * A thread that control believes stopped is kept still by one of three things: the task's suspension, an exception
+ * that we have not answered, or its own suspension. Only a commit lifts the first, and it applies the third to each
+ * stopped thread that lacks the second. */
+#pragma once
+
+#include "base/map.h"
+#include "base/vec.h"
+#include "target/mach/message.h"
+#include "target/mach/sdk.h"
+#include "target/queue.h"
+#include "target/target.h"
+
+#define SIGNAL_BIT(signal) (1U << (signal))
+#define DARWIN_SIGNAL_MAX 31
+
+/* A send right. Every exception and thread list adds a reference; they are given back in bulk. */
+struct right {
+    mach_port_t name;
+    unsigned references;
+};
+
+/* What an unanswered exception stands for. */
+enum hold_kind {
+    HOLD_NONE,
+    HOLD_TRAP,           /* raised by the CPU. Refusing it turns it into `signal` */
+    HOLD_SIGNAL,         /* `signal`, which control has been told of, or which marks an attach or an exec */
+    HOLD_SIGNAL_TO_TELL, /* it reached a stopped thread, and is reported when that thread is resumed */
+    HOLD_SIGNAL_TO_PASS, /* likewise, but control has already passed it on */
+};
+
+struct hold {
+    enum hold_kind kind;
+    mach_port_t reply_port;
+    int signal;
+    struct mach_exception exception;
+};
+
+struct mach_thread {
+    uint64_t id;
+    struct right port;
+    uint64_t handle, dispatch_queue_slot;
+    unsigned last_scan;
+
+    bool running; /* as control sees it */
+    bool suspended;
+    unsigned queued_stops; /* events that control has not fetched yet */
+    struct hold hold;
+    struct resume resume; /* the latest request */
+
+    uint32_t signals_to_pass;  /* control has passed these on; they are not reported when they come back */
+    bool bus_may_become_segv;  /* as a refused fault does if it overflowed the main stack (handle_ux_exception) */
+    uint32_t signals_to_raise; /* taken off the thread while it was stopped, and owed to it again */
+
+    bool step_is_set;      /* the CPU's step bit may be set */
+    bool step_may_be_late; /* a step was cut short by a halt, so its trap may still come */
+    uint64_t step_origin;  /* pc when that thread was next stepped */
+    bool has_debug_state;  /* we have changed it, or it may have inherited ours */
+    bool slots_are_known;
+    struct debug_slots slots;
+};
+
+enum phase {
+    PHASE_STARTING, /* awaiting the SIGSTOP of the attach */
+    PHASE_ACTIVE,
+    PHASE_DETACHING,
+    PHASE_DYING,
+};
+
+/* The handlers that the task had before ours. */
+struct saved_handlers {
+    mach_msg_type_number_t count;
+    exception_mask_t masks[32];
+    mach_port_t ports[32];
+    exception_behavior_t behaviors[32];
+    thread_state_flavor_t flavors[32];
+};
+
+/* A trap instruction that was once written to the process, and what it replaced. */
+struct planted_trap {
+    uint64_t address;
+    uint8_t size;
+    uint8_t trap[4], original[4];
+};
+
+struct mach_process {
+    int pid;
+    enum phase phase;
+    bool launched;
+    struct right task;
+    bool task_is_held;
+    struct saved_handlers saved;
+    struct process_info info;
+
+    bool signs_state;     /* both sides are arm64e */
+    bool refuses_general; /* it is arm64e and we are not */
+    bool guards_state;    /* hardened: setting state outside an exception would kill rspd */
+    bool lacks_developer_mode;
+
+    struct map threads_by_id, threads_by_port;
+    unsigned scans;
+    VEC(uint64_t) resumed;    /* since the last commit */
+    uint64_t signal_holder;   /* the one thread that can be at a signal exception, or 0 */
+    uint32_t signals_to_pass; /* those that had to be sent to the process instead of a thread */
+    bool awaits_exec_trap;
+    bool stepped_into_handler; /* x86: sigreturn will bring the trap flag back */
+
+    struct debug_slots default_slots;
+    bool has_default_debug_state; /* now or at some time, so that a new thread may have inherited slots */
+    uint64_t scratch;
+    struct map traps;  /* of struct planted_trap, by address */
+    VEC(int) children; /* those already rid of inherited traps */
+
+    VEC(struct parting_signal) parting;
+    unsigned detach_attempts;
+};
+
+/* ---- backend.c: the process table, the exception port and the event queue ---- */
+
+struct mach_process *process_named(int pid);
+struct mach_process *process_at(size_t index); /* null past the last */
+void process_register(struct mach_process *process);
+
+/* Gives back every right, and frees it. */
+void process_forget(struct mach_process *process);
+
+mach_port_t exception_port(void);
+void exceptions_drain(void);
+void exception_answer(mach_port_t reply_port, kern_return_t result);
+
+bool watch_process(int pid, struct error *err);
+void unwatch_process(int pid);
+
+/* Makes the loop call detach_advance again in a moment. */
+void watch_timer(int pid);
+
+/* Handles what the kernel has for us, waiting no longer than this for it. */
+void backend_poll(int milliseconds);
+
+void emit_process_event(const struct mach_process *process, struct target_event event);
+
+/* Also marks the thread stopped. */
+void emit_stop(struct mach_process *process, struct mach_thread *thread, struct target_event event);
+
+struct event_queue *backend_events(void);
+
+/* ---- threads.c ---- */
+
+void right_add_reference(struct right *right);
+void right_release(struct right *right);
+void port_release(mach_port_t name);
+
+struct mach_thread *thread_named(const struct mach_process *process, uint64_t id);
+
+/* For the entry points of target.h. */
+bool thread_lookup(int pid, uint64_t tid, struct mach_process **process, struct mach_thread **thread,
+                   struct error *err);
+
+/* The thread behind a port, whose reference is taken over. A new one is announced. Null if it has died. */
+struct mach_thread *thread_adopt(struct mach_process *process, mach_port_t port);
+
+/* Brings the table up to date. False if the task is dying or being replaced. */
+bool threads_scan(struct mach_process *process);
+void threads_forget(struct mach_process *process);
+
+/* For a thread that refuses calls, though it may still be listed. The last thread is left to the exit. */
+void thread_forget_dying(struct mach_process *process, struct mach_thread *thread);
+
+/* False if the thread or task is gone. */
+bool thread_hold(struct mach_thread *thread);
+void thread_unhold(struct mach_thread *thread);
+bool task_hold(struct mach_process *process);
+void task_unhold(struct mach_process *process);
+int task_hold_count(task_t task);
+
+/* Declares `thread`. The table must not change meanwhile. */
+#define EACH_THREAD(thread, process)                                                                                   \
+    for (size_t position_ = 0, once_ = 1; once_; once_ = 0)                                                            \
+        for (struct mach_thread * thread; (thread = map_next(&(process)->threads_by_id, &position_));)
+
+/* ---- exceptions.c: from messages to events ---- */
+
+void exception_dispatch(const struct exception_request *request);
+
+/* Answers the thread's exception, if it has one. `signal` is what it is to get: 0 for none, or for a HOLD_TRAP the
+ * hold's own. */
+void hold_release(struct mach_process *process, struct mach_thread *thread, int signal);
+
+/* Turns a HOLD_SIGNAL_TO_TELL into an event. */
+void hold_tell_signal(struct mach_process *process, struct mach_thread *thread);
+
+static inline bool hold_is_signal(const struct hold *hold)
+{
+    return hold->kind >= HOLD_SIGNAL;
+}
+
+/* ---- run.c ---- */
+
+/* False if the signal had to go to the process as a whole. */
+bool thread_raise(const struct mach_process *process, const struct mach_thread *thread, int signal);
+
+/* Lets other threads take signals while the one that has a signal exception stays stopped. */
+void signal_set_aside(struct mach_process *process);
+
+/* ---- attach.c ---- */
+
+/* Takes over a process that runs, or that was spawned suspended. */
+bool process_seize(int pid, bool launched, struct error *err);
+
+/* Each takes a thread whose exception has just been recorded in its hold. */
+void start_on_exception(struct mach_process *process, struct mach_thread *thread);
+void exec_announce(struct mach_process *process, struct mach_thread *thread);
+
+/* Whether `task`, which is not the process's own name for it, shows that an exec has happened. If so the process is
+ * reset to the new image. */
+bool exec_adopt_task(struct mach_process *process, task_t task);
+
+void handlers_restore(const struct mach_process *process);
+void handlers_release(struct mach_process *process);
+
+/* ---- release.c: detach, kill and exit ---- */
+
+/* Passes on whatever the thread is held at, and asks again for the SIGSTOP that is awaited. */
+void stop_keep_waiting(struct mach_process *process, struct mach_thread *thread);
+
+void detach_on_exception(struct mach_process *process, struct mach_thread *thread);
+void detach_advance(struct mach_process *process);
+void process_let_die(struct mach_process *process);
+void process_on_exit(int pid);
+
+/* Waits for a child that is known to be exiting, and returns its status. */
+int reap(int pid);
+
+/* ---- children.c: forked children inherit our port and our traps ---- */
+
+/* Call before the write. */
+void traps_note_write(struct mach_process *process, uint64_t address, const void *bytes, size_t len);
+void traps_forget(struct mach_process *process);
+
+/* On x86, moves a thread back onto an instruction that one of our traps has since given up. */
+bool trap_undo(const struct mach_process *process, task_t task, thread_t thread);
+
+void children_repair(struct mach_process *process);
+void child_on_exception(int pid, const struct exception_request *request);
+
+/* Frees what is kept of processes that have left while their children may live. */
+void children_close(void);
+
+/* ---- memory.c ---- */
+
+size_t task_read(task_t task, uint32_t page_size, uint64_t address, void *out, size_t len);
+
+/* Suspends the task for as long as a page cannot execute, unless `is_held`. */
+bool task_write(task_t task, const struct process_info *info, bool is_held, uint64_t address, const void *bytes,
+                size_t len, struct error *err);
+
+void scratch_release(struct mach_process *process);
+
+/* ---- registers.c ---- */
+
+/* The general registers exactly as the kernel has them, x86's trap flag included. */
+kern_return_t state_get_general(const struct mach_process *process, thread_t port, union general_regs *regs);
+kern_return_t state_set_general(const struct mach_process *process, thread_t port, const union general_regs *regs);
+
+/* 0 if it cannot be read. */
+uint64_t thread_pc(const struct mach_process *process, thread_t port);
+
+/* Sets signs_state and refuses_general, by trying. The thread is at an exception. */
+void state_probe_signing(struct mach_process *process, thread_t port);
+
+bool state_may_set_general(const struct mach_process *process, const struct mach_thread *thread, struct error *err);
+
+/* ---- debug.c ---- */
+
+#define X86_TRAP_FLAG 0x100U
+
+bool step_set(struct mach_process *process, struct mach_thread *thread, bool step, struct error *err);
+
+/* x86: reads and clears the debug status. Returns the slot that fired, or null. */
+const struct debug_slot *debug_take_x86_hit(const struct mach_thread *thread, bool *stepped);
+
+/* Clears the step bits and slots of every thread, and of those to come. */
+void debug_clear(struct mach_process *process);
+
+/* ---- system.c and access.c ---- */
+
+/* Fills process->info, at the first stop of an image. */
+void process_survey(struct mach_process *process, thread_t port);
+
+/* A 32-bit or 64-bit number from sysctl; `absent` if the system has no such name. */
+uint64_t system_number(const char *name, uint64_t absent);
+
+struct kinfo_proc;
+bool process_record(int pid, struct kinfo_proc *record);
+
+/* A new array of all processes. */
+struct kinfo_proc *process_records(size_t *count);
+
+/* The task port of a process that can be debugged without endangering rspd. The error gives the cause and remedy. */
+bool access_open_task(int pid, task_t *task, struct error *err);
+bool access_guards_state(int pid);
+bool access_trace(int pid, struct error *err);

@@ -1,0 +1,262 @@
+/* Finds whose an exception is, turns it into an event, and answers it. */
+#include "target/mach/backend.h"
+
+enum {
+    THUMB_TRAP_OPCODE = 0xdefe
+};
+
+/* 0 unless the exception stands for a signal. */
+static int signal_raised(const struct mach_exception *exception)
+{
+    if (exception->type != EXC_SOFTWARE || exception->codes[0] != EXC_SOFT_SIGNAL)
+        return 0;
+    return exception->codes[1] <= DARWIN_SIGNAL_MAX ? (int)exception->codes[1] : 0;
+}
+
+/* What the kernel makes of an exception that nobody handles (ux_exception, machine_exception). */
+static int signal_if_refused(enum cpu cpu, const struct mach_exception *exception)
+{
+    switch (exception->type) {
+    case EXC_BAD_ACCESS:
+        if (cpu == CPU_X86_64 && exception->codes[0] == CODE_X86_GENERAL_PROTECTION)
+            return SIGNAL_SEGV;
+        return exception->codes[0] == KERN_INVALID_ADDRESS ? SIGNAL_SEGV : SIGNAL_BUS;
+    case EXC_BAD_INSTRUCTION:
+        return SIGNAL_ILL;
+    case EXC_ARITHMETIC:
+        return SIGNAL_FPE;
+    case EXC_EMULATION:
+        return SIGNAL_EMT;
+    case EXC_SYSCALL:
+        return SIGNAL_SYS;
+    case EXC_GUARD:
+        return SIGNAL_KILL;
+    default:
+        return SIGNAL_TRAP;
+    }
+}
+
+void hold_release(struct mach_process *process, struct mach_thread *thread, int signal)
+{
+    struct hold hold = thread->hold;
+    if (hold.kind == HOLD_NONE)
+        return;
+    thread->hold = (struct hold){0};
+
+    kern_return_t result = KERN_SUCCESS;
+    if (hold_is_signal(&hold)) {
+        /* The reply decides nothing about a signal, and without this request the process stays marked as stopped. */
+        ptrace(TRACE_UPDATE_THREAD, process->pid, (char *)(uintptr_t)thread->port.name, signal);
+        process->signal_holder = 0;
+    } else if (signal) {
+        result = KERN_FAILURE;
+        thread->signals_to_pass |= SIGNAL_BIT(signal);
+        thread->bus_may_become_segv = signal == SIGNAL_BUS;
+    }
+    exception_answer(hold.reply_port, result);
+}
+
+static void tell(struct mach_process *process, struct mach_thread *thread, struct target_event event)
+{
+    event.exception = thread->hold.exception;
+    emit_stop(process, thread, event);
+}
+
+void hold_tell_signal(struct mach_process *process, struct mach_thread *thread)
+{
+    thread->hold.kind = HOLD_SIGNAL;
+    tell(process, thread, (struct target_event){.kind = EVENT_SIGNAL, .signal = thread->hold.signal});
+}
+
+/* Whether control has passed this signal on already. */
+static bool take_passed_signal(struct mach_process *process, struct mach_thread *thread, int signal)
+{
+    uint32_t bit = SIGNAL_BIT(signal);
+    if (thread->bus_may_become_segv && (signal == SIGNAL_BUS || signal == SIGNAL_SEGV)) {
+        thread->bus_may_become_segv = false;
+        bit = SIGNAL_BIT(SIGNAL_BUS);
+    }
+    uint32_t *expected = (thread->signals_to_pass & bit) ? &thread->signals_to_pass : &process->signals_to_pass;
+    bool was_expected = *expected & bit;
+    *expected &= ~bit;
+    return was_expected;
+}
+
+static void on_signal(struct mach_process *process, struct mach_thread *thread)
+{
+    int signal = thread->hold.signal;
+    if (signal == SIGNAL_TRAP && process->awaits_exec_trap) {
+        process->awaits_exec_trap = false;
+        if (!thread->running && !process->task_is_held)
+            thread_hold(thread);
+        hold_release(process, thread, 0);
+        return;
+    }
+
+    bool is_passed = take_passed_signal(process, thread, signal);
+    if (thread->running && is_passed) {
+        hold_release(process, thread, signal);
+    } else if (thread->running) {
+        hold_tell_signal(process, thread);
+    } else {
+        /* A suspended thread still wakes to raise a signal. Its registers must not change under control's eyes. */
+        thread->hold.kind = is_passed ? HOLD_SIGNAL_TO_PASS : HOLD_SIGNAL_TO_TELL;
+        if (thread->queued_stops == 0)
+            signal_set_aside(process);
+    }
+}
+
+/* A step trap is stale if it belongs to a step that a halt cut short, or is the false one that XNU can raise on the
+ * first continue after a step. The thread then does what it was last asked to. */
+static void on_step_trap(struct mach_process *process, struct mach_thread *thread)
+{
+    bool is_stale = !thread->running || !thread->resume.step ||
+                    (thread->step_may_be_late && thread_pc(process, thread->port.name) == thread->step_origin);
+    thread->step_may_be_late = false;
+    if (!is_stale) {
+        if (process->info.cpu != CPU_X86_64)
+            thread->step_is_set = false; /* the kernel has cleared it */
+        tell(process, thread, (struct target_event){.kind = EVENT_STEPPED});
+    } else if (thread->running) {
+        thread->step_is_set = true;
+        step_set(process, thread, thread->resume.step, NULL);
+        hold_release(process, thread, 0);
+    }
+}
+
+static void on_x86_debug_trap(struct mach_process *process, struct mach_thread *thread)
+{
+    bool stepped = true;
+    const struct debug_slot *slot = thread->has_debug_state ? debug_take_x86_hit(thread, &stepped) : NULL;
+    if (slot && slot->kind != WATCH_EXECUTE) {
+        tell(process, thread,
+             (struct target_event){
+                 .kind = EVENT_WATCH, .address = slot->address, .stepped = stepped && thread->resume.step});
+    } else if (slot && !stepped) {
+        tell(process, thread, (struct target_event){.kind = EVENT_HW_BREAK, .address = slot->address});
+    } else if (thread->step_is_set || thread->step_may_be_late || thread->has_debug_state ||
+               process->stepped_into_handler) {
+        on_step_trap(process, thread);
+    } else {
+        /* The program set the trap flag itself. */
+        tell(process, thread, (struct target_event){.kind = EVENT_SIGNAL, .signal = SIGNAL_TRAP});
+    }
+}
+
+static bool has_breakpoint_slot(const struct mach_thread *thread, uint64_t address)
+{
+    for (size_t i = 0; i < thread->slots.count; i++) {
+        if (thread->slots.slots[i].kind == WATCH_EXECUTE && thread->slots.slots[i].address == address)
+            return true;
+    }
+    return false;
+}
+
+static void on_breakpoint(struct mach_process *process, struct mach_thread *thread)
+{
+    uint64_t code = thread->hold.exception.codes[0];
+    uint64_t detail = thread->hold.exception.codes[1];
+    enum cpu cpu = process->info.cpu;
+
+    if (cpu == CPU_X86_64 && code == CODE_X86_DEBUG) {
+        on_x86_debug_trap(process, thread);
+    } else if (cpu != CPU_X86_64 && code == CODE_ARM_DEBUG_REGISTER) {
+        uint64_t pc = cpu == CPU_ARMV7 ? thread_pc(process, thread->port.name) : 0;
+        if (pc && has_breakpoint_slot(thread, pc))
+            tell(process, thread, (struct target_event){.kind = EVENT_HW_BREAK, .address = pc});
+        else
+            tell(process, thread, (struct target_event){.kind = EVENT_WATCH, .address = detail});
+    } else if (cpu == CPU_ARM64 && code == CODE_ARM_BREAKPOINT && detail == 0) {
+        on_step_trap(process, thread);
+    } else {
+        tell(process, thread, (struct target_event){.kind = EVENT_TRAP});
+    }
+}
+
+static void on_fault(struct mach_process *process, struct mach_thread *thread)
+{
+    const struct mach_exception *exception = &thread->hold.exception;
+    enum cpu cpu = process->info.cpu;
+
+    /* A 64-bit kernel does not know the Thumb trap (handle_uncategorized). */
+    if (cpu == CPU_ARMV7 && exception->type == EXC_BAD_INSTRUCTION && exception->codes[1] == THUMB_TRAP_OPCODE) {
+        tell(process, thread, (struct target_event){.kind = EVENT_TRAP});
+        return;
+    }
+
+    struct target_event event = {.kind = EVENT_SIGNAL, .signal = thread->hold.signal};
+    event.is_fault = exception->type <= EXC_ARITHMETIC;
+    if (exception->type == EXC_BAD_ACCESS && !(cpu == CPU_X86_64 && exception->codes[0] == CODE_X86_GENERAL_PROTECTION))
+        event.address = cpu == CPU_ARMV7 ? (uint32_t)exception->codes[1] : exception->codes[1];
+    tell(process, thread, event);
+}
+
+/* The process that raised it, with the message's reference to the task dealt with. Null if it is not ours. */
+static struct mach_process *find_owner(const struct exception_request *request, bool *has_execed)
+{
+    struct mach_process *process;
+    for (size_t i = 0; (process = process_at(i)); i++) {
+        if (process->task.name == request->task_port) {
+            right_add_reference(&process->task);
+            return process;
+        }
+    }
+
+    int pid = -1;
+    pid_for_task(request->task_port, &pid);
+    process = process_named(pid);
+    if (!process) {
+        child_on_exception(pid, request);
+        port_release(request->thread_port);
+    } else {
+        *has_execed = exec_adopt_task(process, request->task_port);
+    }
+    port_release(request->task_port);
+    return process;
+}
+
+void exception_dispatch(const struct exception_request *request)
+{
+    bool has_execed = false;
+    struct mach_process *process = find_owner(request, &has_execed);
+    if (!process)
+        return;
+
+    /* The thread of a new image is announced by EVENT_EXECED alone. */
+    enum phase phase = process->phase;
+    if (has_execed)
+        process->phase = PHASE_STARTING;
+    if (process->lacks_developer_mode)
+        threads_scan(process); /* the message's port is read-only, so the table needs the real one first */
+    struct mach_thread *thread = thread_adopt(process, request->thread_port);
+    process->phase = phase;
+    if (!thread || thread->hold.kind != HOLD_NONE) {
+        exception_answer(request->reply_port, KERN_SUCCESS);
+        return;
+    }
+
+    int signal = signal_raised(&request->exception);
+    thread->hold = (struct hold){
+        .kind = signal ? HOLD_SIGNAL : HOLD_TRAP,
+        .reply_port = request->reply_port,
+        .signal = signal ? signal : signal_if_refused(process->info.cpu, &request->exception),
+        .exception = request->exception,
+    };
+    if (signal)
+        process->signal_holder = thread->id;
+
+    if (phase == PHASE_DYING || signal == SIGNAL_KILL)
+        process_let_die(process);
+    else if (phase == PHASE_STARTING)
+        start_on_exception(process, thread);
+    else if (phase == PHASE_DETACHING)
+        detach_on_exception(process, thread);
+    else if (has_execed)
+        exec_announce(process, thread);
+    else if (signal)
+        on_signal(process, thread);
+    else if (request->exception.type == EXC_BREAKPOINT)
+        on_breakpoint(process, thread);
+    else
+        on_fault(process, thread);
+}

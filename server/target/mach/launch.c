@@ -1,0 +1,135 @@
+/* Starting a program suspended, before dyld's first instruction. */
+#include "target/mach/backend.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "target/program.h"
+
+static const struct slice {
+    const char *name;
+    cpu_type_t type;
+    cpu_subtype_t subtype;
+} slices[] = {
+    {"arm64", CPU_TYPE_ARM64, CPU_SUBTYPE_ARM64_ALL},   {"aarch64", CPU_TYPE_ARM64, CPU_SUBTYPE_ARM64_ALL},
+    {"arm64e", CPU_TYPE_ARM64, CPU_SUBTYPE_ARM64E},     {"x86_64", CPU_TYPE_X86_64, CPU_SUBTYPE_X86_64_ALL},
+    {"x86_64h", CPU_TYPE_X86_64, CPU_SUBTYPE_X86_64_H}, {"armv7", CPU_TYPE_ARM, CPU_SUBTYPE_ARM_V7},
+    {"armv7s", CPU_TYPE_ARM, CPU_SUBTYPE_ARM_V7S},      {"arm", CPU_TYPE_ARM, CPU_SUBTYPE_ARM_V7},
+    {"thumbv7", CPU_TYPE_ARM, CPU_SUBTYPE_ARM_V7},
+};
+
+static bool prefer_slice(posix_spawnattr_t *attributes, const char *name, struct error *err)
+{
+    for (size_t i = 0; i < COUNT(slices); i++) {
+        if (strcmp(slices[i].name, name) != 0)
+            continue;
+        cpu_type_t types[] = {slices[i].type, slices[i].type};
+        cpu_subtype_t subtypes[] = {slices[i].subtype, CPU_SUBTYPE_ANY};
+        int (*prefer)(posix_spawnattr_t *, size_t, cpu_type_t *, cpu_subtype_t *, size_t *) =
+            (__typeof__(prefer))dlsym(RTLD_DEFAULT, "posix_spawnattr_setarchpref_np");
+        size_t taken;
+        if (prefer)
+            prefer(attributes, COUNT(types), types, subtypes, &taken);
+        else
+            posix_spawnattr_setbinpref_np(attributes, 1, types, &taken);
+        return true;
+    }
+    return fail(err, ERROR_UNSUPPORTED, "rspd cannot debug programs for %s", name);
+}
+
+static bool set_attributes(posix_spawnattr_t *attributes, const struct launch *launch, struct error *err)
+{
+    int flags =
+        POSIX_SPAWN_START_SUSPENDED | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_CLOEXEC_DEFAULT;
+    if (launch->own_group)
+        flags |= POSIX_SPAWN_SETPGROUP;
+    if (!launch->keep_aslr)
+        flags |= SPAWN_DISABLE_ASLR;
+    posix_spawnattr_setflags(attributes, (short)flags);
+
+    sigset_t signals;
+    sigemptyset(&signals);
+    posix_spawnattr_setsigmask(attributes, &signals);
+    sigfillset(&signals);
+    posix_spawnattr_setsigdefault(attributes, &signals);
+    return !launch->arch_name || prefer_slice(attributes, launch->arch_name, err);
+}
+
+/* Where the system cannot change the child's directory, we change our own for the moment: *home leads back. */
+static bool set_directory(posix_spawn_file_actions_t *actions, const char *directory, int *home, struct error *err)
+{
+    int (*add_chdir)(posix_spawn_file_actions_t *, const char *) =
+        (__typeof__(add_chdir))dlsym(RTLD_DEFAULT, "posix_spawn_file_actions_addchdir_np");
+    if (add_chdir && add_chdir(actions, directory) == 0)
+        return true;
+    *home = open(".", O_RDONLY | O_CLOEXEC);
+    if (*home < 0 || chdir(directory) != 0)
+        return fail_errno(err, "cannot change to the directory %s", directory);
+    return true;
+}
+
+static bool explain_failure(const char *path, int error, struct error *err)
+{
+    if (error == EBADARCH)
+        return fail(err, ERROR_UNSUPPORTED, "cannot run %s: it has no code for this CPU", path);
+    if (error == ENOEXEC || error == EBADMACHO || error == EBADEXEC)
+        return fail(err, ERROR_MALFORMED, "cannot run %s: it is not a valid, signed Mach-O program", path);
+    errno = error;
+    return fail_errno(err, "cannot run %s", path);
+}
+
+static bool spawn(const struct launch *launch, const char *path, pid_t *pid, struct error *err)
+{
+    posix_spawnattr_t attributes;
+    posix_spawn_file_actions_t actions;
+    posix_spawnattr_init(&attributes);
+    posix_spawn_file_actions_init(&actions);
+
+    /* Copies, so that filling 0, 1 and 2 in turn cannot overwrite one that is still to be used. */
+    int stdio[3];
+    for (int i = 0; i < 3; i++) {
+        stdio[i] = fcntl(launch->stdio[i], F_DUPFD_CLOEXEC, 3);
+        if (stdio[i] >= 0)
+            posix_spawn_file_actions_adddup2(&actions, stdio[i], i);
+    }
+
+    int home = -1;
+    bool ok = set_attributes(&attributes, launch, err) &&
+              (!launch->directory || set_directory(&actions, launch->directory, &home, err));
+    int error = ok ? posix_spawn(pid, path, &actions, &attributes, launch->argv, launch->envp) : 0;
+    if (error)
+        ok = explain_failure(path, error, err);
+
+    if (home >= 0) {
+        if (fchdir(home) != 0)
+            log_notice("cannot return to rspd's own directory");
+        close(home);
+    }
+    for (int i = 0; i < 3; i++) {
+        if (stdio[i] >= 0)
+            close(stdio[i]);
+    }
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+    return ok;
+}
+
+bool target_launch(const struct launch *launch, int *pid, struct error *err)
+{
+    char path[TARGET_PATH_MAX];
+    pid_t child = 0;
+    if (!program_find(launch, path, err) || !spawn(launch, path, &child, err))
+        return false;
+    if (!process_seize(child, true, err)) {
+        kill(child, SIGNAL_KILL);
+        reap(child);
+        return false;
+    }
+    *pid = child;
+    return true;
+}

@@ -1,0 +1,230 @@
+/* The thread table, which the kernel never updates for us, and the rights and suspensions that go with it. */
+#include "target/mach/backend.h"
+
+#include <inttypes.h>
+
+/* Far below the 65,535 at which the kernel stops counting. */
+enum {
+    SPARE_REFERENCES_MAX = 64
+};
+
+static void drop_references(mach_port_t name, unsigned count)
+{
+    mach_port_delta_t delta = -(mach_port_delta_t)count;
+    if (mach_port_mod_refs(mach_task_self(), name, MACH_PORT_RIGHT_SEND, delta) == KERN_INVALID_RIGHT)
+        mach_port_mod_refs(mach_task_self(), name, MACH_PORT_RIGHT_DEAD_NAME, delta);
+}
+
+void right_add_reference(struct right *right)
+{
+    if (++right->references > SPARE_REFERENCES_MAX) {
+        drop_references(right->name, right->references - 1);
+        right->references = 1;
+    }
+}
+
+void right_release(struct right *right)
+{
+    if (right->references > 0)
+        drop_references(right->name, right->references);
+    *right = (struct right){0};
+}
+
+void port_release(mach_port_t name)
+{
+    if (MACH_PORT_VALID(name))
+        mach_port_deallocate(mach_task_self(), name);
+}
+
+bool thread_hold(struct mach_thread *thread)
+{
+    if (!thread->suspended)
+        thread->suspended = thread_suspend(thread->port.name) == KERN_SUCCESS;
+    return thread->suspended;
+}
+
+void thread_unhold(struct mach_thread *thread)
+{
+    if (thread->suspended)
+        thread_resume(thread->port.name);
+    thread->suspended = false;
+}
+
+bool task_hold(struct mach_process *process)
+{
+    if (!process->task_is_held)
+        process->task_is_held = task_suspend(process->task.name) == KERN_SUCCESS;
+    return process->task_is_held;
+}
+
+void task_unhold(struct mach_process *process)
+{
+    if (process->task_is_held)
+        task_resume(process->task.name);
+    process->task_is_held = false;
+}
+
+int task_hold_count(task_t task)
+{
+    mach_task_basic_info_data_t info;
+    mach_msg_type_number_t count = MACH_TASK_BASIC_INFO_COUNT;
+    return task_info(task, MACH_TASK_BASIC_INFO, (task_info_t)&info, &count) == KERN_SUCCESS ? info.suspend_count : 0;
+}
+
+struct mach_thread *thread_named(const struct mach_process *process, uint64_t id)
+{
+    return map_get(&process->threads_by_id, id);
+}
+
+bool thread_lookup(int pid, uint64_t tid, struct mach_process **process, struct mach_thread **thread, struct error *err)
+{
+    *process = process_named(pid);
+    *thread = *process ? thread_named(*process, tid) : NULL;
+    if (!*thread)
+        return fail(err, ERROR_NOT_FOUND, "process %d has no thread 0x%" PRIx64, pid, tid);
+    return true;
+}
+
+static bool identify(mach_port_t port, thread_identifier_info_data_t *identity)
+{
+    mach_msg_type_number_t count = THREAD_IDENTIFIER_INFO_COUNT;
+    return thread_info(port, THREAD_IDENTIFIER_INFO, (thread_info_t)identity, &count) == KERN_SUCCESS;
+}
+
+struct mach_thread *thread_adopt(struct mach_process *process, mach_port_t port)
+{
+    struct mach_thread *thread = map_get(&process->threads_by_port, port);
+    if (thread) {
+        right_add_reference(&thread->port);
+        return thread;
+    }
+
+    thread_identifier_info_data_t identity;
+    bool is_alive = MACH_PORT_VALID(port) && identify(port, &identity);
+    thread = is_alive ? thread_named(process, identity.thread_id) : NULL;
+    if (!is_alive || thread) {
+        port_release(port); /* a known thread under a second name is its read-only port */
+        return thread;
+    }
+
+    thread = xcalloc(1, sizeof *thread);
+    thread->id = identity.thread_id;
+    thread->port = (struct right){port, 1};
+    thread->handle = identity.thread_handle;
+    thread->dispatch_queue_slot = identity.dispatch_qaddr;
+    thread->has_debug_state = process->has_default_debug_state;
+    thread->slots = process->default_slots;
+    map_put(&process->threads_by_id, thread->id, thread);
+    map_put(&process->threads_by_port, port, thread);
+
+    if (process->phase == PHASE_ACTIVE) {
+        if (!process->task_is_held)
+            thread_hold(thread);
+        emit_stop(process, thread, (struct target_event){.kind = EVENT_THREAD_BORN});
+    }
+    return thread;
+}
+
+static void thread_free(struct mach_process *process, struct mach_thread *thread)
+{
+    if (thread->hold.kind != HOLD_NONE)
+        exception_answer(thread->hold.reply_port, KERN_SUCCESS);
+    if (process->signal_holder == thread->id)
+        process->signal_holder = 0;
+    right_release(&thread->port);
+    free(thread);
+}
+
+static void thread_remove(struct mach_process *process, struct mach_thread *thread)
+{
+    map_remove(&process->threads_by_id, thread->id);
+    map_remove(&process->threads_by_port, thread->port.name);
+    if (process->phase == PHASE_ACTIVE)
+        emit_process_event(process, (struct target_event){.kind = EVENT_THREAD_GONE, .tid = thread->id});
+    thread_free(process, thread);
+}
+
+void thread_forget_dying(struct mach_process *process, struct mach_thread *thread)
+{
+    uint64_t id = thread->id;
+    if (threads_scan(process) && process->threads_by_id.count > 1 && (thread = thread_named(process, id)))
+        thread_remove(process, thread);
+}
+
+static void remove_unlisted(struct mach_process *process)
+{
+    VEC(struct mach_thread *) gone = {0};
+    EACH_THREAD (thread, process) {
+        if (thread->last_scan != process->scans)
+            VEC_PUSH(&gone, thread);
+    }
+    VEC_EACH (thread, &gone)
+        thread_remove(process, *thread);
+    VEC_FREE(&gone);
+}
+
+bool threads_scan(struct mach_process *process)
+{
+    thread_act_array_t ports;
+    mach_msg_type_number_t count;
+    if (task_threads(process->task.name, &ports, &count) != KERN_SUCCESS)
+        return false;
+
+    process->scans++;
+    size_t listed = 0;
+    for (mach_msg_type_number_t i = 0; i < count; i++) {
+        struct mach_thread *thread = thread_adopt(process, ports[i]);
+        if (thread) {
+            thread->last_scan = process->scans;
+            listed++;
+        }
+    }
+    if (count > 0)
+        vm_deallocate(mach_task_self(), (vm_address_t)ports, count * sizeof *ports);
+    if (listed > 0 && listed < process->threads_by_id.count)
+        remove_unlisted(process);
+    return listed > 0;
+}
+
+void threads_forget(struct mach_process *process)
+{
+    EACH_THREAD (thread, process)
+        thread_free(process, thread);
+    map_free(&process->threads_by_id);
+    map_free(&process->threads_by_port);
+}
+
+void target_scan_threads(int pid)
+{
+    struct mach_process *process = process_named(pid);
+    if (process && process->phase == PHASE_ACTIVE)
+        threads_scan(process);
+}
+
+bool target_describe_thread(int pid, uint64_t tid, struct thread_info *info)
+{
+    struct mach_process *process;
+    struct mach_thread *thread;
+    if (!thread_lookup(pid, tid, &process, &thread, NULL))
+        return false;
+
+    /* Both are 0 until the thread library has set the thread up, and then stay as they are. */
+    thread_identifier_info_data_t identity;
+    if ((!thread->handle || !thread->dispatch_queue_slot) && identify(thread->port.name, &identity)) {
+        thread->handle = identity.thread_handle;
+        thread->dispatch_queue_slot = identity.dispatch_qaddr;
+    }
+    *info = (struct thread_info){
+        .core = -1,
+        .thread_handle = thread->handle,
+        .dispatch_queue_slot = thread->dispatch_queue_slot,
+    };
+
+    thread_extended_info_data_t extended;
+    mach_msg_type_number_t count = THREAD_EXTENDED_INFO_COUNT;
+    if (thread_info(thread->port.name, THREAD_EXTENDED_INFO, (thread_info_t)&extended, &count) == KERN_SUCCESS) {
+        extended.pth_name[sizeof extended.pth_name - 1] = '\0';
+        copy_text(info->name, sizeof info->name, extended.pth_name);
+    }
+    return true;
+}
