@@ -126,19 +126,17 @@ static void add_image_named_at(const struct dyld_process *process, struct loaded
 }
 
 bool dyld_read_entries(const struct dyld_process *process, uint64_t array, uint64_t count, struct loaded_images *images,
-                         struct error *err)
+                       struct error *err)
 {
     if (count > LOADED_IMAGES_MAX)
-        return fail(err, ERROR_LIMIT, "dyld lists %" PRIu64 " images, and the limit is %d", count,
-                    LOADED_IMAGES_MAX);
+        return fail(err, ERROR_LIMIT, "dyld lists %" PRIu64 " images, and the limit is %d", count, LOADED_IMAGES_MAX);
     if (!array)
         return fail(err, ERROR_BUSY, "dyld is changing its image list");
 
     size_t word = process->arch->pointer_size;
     size_t entry_size = WORDS_PER_ENTRY * word;
     uint8_t *entries = xcalloc(count, entry_size);
-    bool is_readable =
-        memory_read(&process->memory, array & process->address_mask, entries, count * entry_size);
+    bool is_readable = memory_read(&process->memory, array & process->address_mask, entries, count * entry_size);
     for (size_t i = 0; is_readable && i < count; i++) {
         const uint8_t *entry = entries + i * entry_size;
         add_image_named_at(process, images, load_le(entry, word) & process->address_mask,

@@ -40,10 +40,9 @@ static void put_uuid(struct buf *json, const char *key, const uint8_t uuid[16])
 static void put_platform(struct buf *json, const struct macho_header *header)
 {
     static const char *const names[] = {
-        NULL,           "macosx",        "ios",           "tvos",
-        "watchos",      "bridgeos",      "maccatalyst",   "iossimulator",
-        "tvossimulator", "watchossimulator", "driverkit", "xros",
-        "xrossimulator",
+        NULL,        "macosx",      "ios",           "tvos",          "watchos",
+        "bridgeos",  "maccatalyst", "iossimulator",  "tvossimulator", "watchossimulator",
+        "driverkit", "xros",        "xrossimulator",
     };
     if (header->platform == 0 || header->platform >= COUNT(names))
         return;
@@ -84,7 +83,8 @@ static void put_load_commands(struct buf *json, const struct macho_header *heade
 static void put_image(struct process *process, uint64_t address, const char *path, enum detail detail, struct buf *json)
 {
     struct macho_header header = {0};
-    if (json->len > IMAGES_REPLY_MAX || (detail >= DETAIL_UUID && !macho_header_read(&process->memory, address, &header)))
+    if (json->len > IMAGES_REPLY_MAX ||
+        (detail >= DETAIL_UUID && !macho_header_read(&process->memory, address, &header)))
         return;
     json_open_object(json, NULL);
     json_put_number(json, "load_address", address);

@@ -220,7 +220,8 @@ static bool describe_thread(struct client *client, struct cursor *args, struct e
     struct buf text = {0};
     struct buf json = {0};
     struct json request;
-    bool ok = process && parse_json_args(args, &text, &request, err) && put_thread_details(process, request, &json, err);
+    bool ok =
+        process && parse_json_args(args, &text, &request, err) && put_thread_details(process, request, &json, err);
     buf_free(&text);
     return ok && reply_json(client, &json);
 }
@@ -234,8 +235,8 @@ static void restore_exceptions(UNUSED void *state)
 static bool ignore_exceptions(struct client *client, struct cursor *args, struct error *err)
 {
     static const char *const names[] = {
-        NULL,           "EXC_BAD_ACCESS", "EXC_BAD_INSTRUCTION", "EXC_ARITHMETIC",   "EXC_EMULATION",
-        "EXC_SOFTWARE", "EXC_BREAKPOINT", "EXC_SYSCALL",         "EXC_MACH_SYSCALL", "EXC_RPC_ALERT",
+        NULL,           "EXC_BAD_ACCESS", "EXC_BAD_INSTRUCTION", "EXC_ARITHMETIC",    "EXC_EMULATION",
+        "EXC_SOFTWARE", "EXC_BREAKPOINT", "EXC_SYSCALL",         "EXC_MACH_SYSCALL",  "EXC_RPC_ALERT",
         "EXC_CRASH",    "EXC_RESOURCE",   "EXC_GUARD",           "EXC_CORPSE_NOTIFY",
     };
     if (target_host()->os != OS_DARWIN)

@@ -1,7 +1,7 @@
-/* What the system must grant a debugger, as far as that can be learnt without trying. Each backend has its own list. */
+/* What `rspd doctor` asks of a backend: which permissions rspd has, as far as that can be learnt without trying. */
 #pragma once
 
-#include <stdbool.h>
+#include "target/target.h"
 
 struct permission {
     const char *name;
@@ -11,3 +11,6 @@ struct permission {
 };
 
 void target_check_permissions(void (*report)(const struct permission *permission, void *context), void *context);
+
+/* The path by which target_launch starts another rspd. */
+bool target_own_executable(char path[TARGET_PATH_MAX]);

@@ -4,6 +4,7 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <mach-o/dyld.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/sysctl.h>
@@ -205,4 +206,10 @@ void target_check_permissions(void (*report)(const struct permission *permission
                      is_mac ? "macOS grants it to Apple alone" : "sign it with `ldid -Sios.entitlements rspd`");
     }
     report(&hardened, context);
+}
+
+bool target_own_executable(char path[TARGET_PATH_MAX])
+{
+    uint32_t size = TARGET_PATH_MAX;
+    return _NSGetExecutablePath(path, &size) == 0;
 }
