@@ -206,8 +206,8 @@ static void end_wait(struct peer *peer)
         enter(peer, PEER_WAITING, age_limit(peer));
     } else {
         char reason[256];
-        snprintf(reason, sizeof reason, "rspd is busy: another client is already connected (%s); disconnect it first",
-                 stream_name(gate->client));
+        snprintf(reason, sizeof reason, "%s is busy: another client is already connected (%s); disconnect it first",
+                 gate->options.is_relay ? "rspd-link" : "rspd", stream_name(gate->client));
         refuse_and_note(peer, reason);
     }
 }
@@ -448,6 +448,11 @@ void gate_announce(const struct gate *gate)
 uint16_t gate_port(const struct gate *gate)
 {
     return gate->listener ? listener_port(gate->listener) : 0;
+}
+
+bool gate_is_exposed(const struct gate *gate)
+{
+    return gate->listener && listener_is_exposed(gate->listener);
 }
 
 bool gate_is_idle(const struct gate *gate)

@@ -45,6 +45,9 @@ void gate_announce(const struct gate *gate);
 /* 0 unless it listens on TCP. */
 uint16_t gate_port(const struct gate *gate);
 
+/* Whether another machine can reach it. */
+bool gate_is_exposed(const struct gate *gate);
+
 /* Whether there is no client, and no peer on its way to becoming one. */
 bool gate_is_idle(const struct gate *gate);
 

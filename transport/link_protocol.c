@@ -9,7 +9,7 @@
 #include "base/framer.h"
 
 enum {
-    COMPRESS_MIN = 2048,
+    COMPRESS_MIN = 16384,
     SAMPLE_SIZE = 4096,
     SAMPLES = 3,
     RAW_DEFLATE = -MAX_WBITS,

@@ -2,20 +2,46 @@
 
 #include "base/framer.h"
 
-#define REFUSAL_PACKETS_MAX 100
+#define REFUSAL_PACKETS_MAX 200
 
-static void put_reason(const struct refusal *refusal, struct buf *reply)
+/* gdb shows an error in answer to qSupported as a warning, and gives up at one in answer to vMustReplyEmpty. */
+static bool answer_with_error(const struct refusal *refusal, struct cursor packet, struct buf *reply)
 {
     buf_put_text(reply, "E.");
     for (const char *at = refusal->reason; *at; at++)
         buf_put_byte(reply, *at == '$' || *at == '#' || *at == '}' || *at == '*' ? '?' : (uint8_t)*at);
+    return !cursor_is(&packet, "vMustReplyEmpty");
+}
+
+/* While it connects, lldb shows the text of no error, but it does show why a process ended. So it is told of a
+ * process that has stopped for SIGALRM, which it resumes unasked, and which then exits for our reason. */
+static bool answer_lldb(struct refusal *refusal, struct cursor packet, struct buf *reply)
+{
+    if (cursor_is(&packet, "qC")) {
+        refusal->asked_for_process = true;
+        buf_put_text(reply, "QC1");
+    } else if (cursor_is(&packet, "?") && refusal->asked_for_process) {
+        buf_put_text(reply, "T0ethread:1;");
+    } else if (cursor_is(&packet, "qfThreadInfo")) {
+        buf_put_text(reply, "m1");
+    } else if (cursor_is(&packet, "qsThreadInfo")) {
+        buf_put_text(reply, "l");
+    } else if (cursor_is(&packet, "c") || cursor_peek(&packet) == 'C' || cursor_is(&packet, "k")) {
+        buf_put_text(reply, "W01;description:");
+        buf_put_hex_text(reply, refusal->reason);
+        buf_put_byte(reply, ';');
+        return false;
+    } else if (cursor_is(&packet, "?") || cursor_peek(&packet) == 'm') {
+        return answer_with_error(refusal, packet, reply);
+    }
+    return true;
 }
 
 bool refusal_answer(struct refusal *refusal, struct cursor packet, struct buf *out)
 {
     struct buf reply = {0};
-    bool goes_on = !cursor_is(&packet, "vMustReplyEmpty");
-    put_reason(refusal, &reply);
+    refusal->is_lldb |= cursor_is(&packet, "QThreadSuffixSupported");
+    bool goes_on = refusal->is_lldb ? answer_lldb(refusal, packet, &reply) : answer_with_error(refusal, packet, &reply);
     buf_put_byte(out, '+');
     frame_put(out, '$', reply.data, reply.len);
     buf_free(&reply);

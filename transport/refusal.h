@@ -7,7 +7,7 @@
 struct refusal {
     char reason[512];
     unsigned packets;
-    bool is_lldb;
+    bool is_lldb, asked_for_process;
 };
 
 /* Appends the acknowledgement and the answer to a packet. False once the connection should be closed. */

@@ -463,8 +463,14 @@ void stream_watch(struct stream *stream, void (*on_closed)(void *context), void 
 
 static void send_beat(struct stream *stream)
 {
-    if (!stream->leads || unsent(stream))
+    if (unsent(stream))
         return;
+    if (!stream->leads) {
+        /* A link that is held up by its own client sees no beat, but is alive. */
+        if (!stream->reading)
+            stream_write(stream, LINK_BEAT_ANSWER, strlen(LINK_BEAT_ANSWER));
+        return;
+    }
     struct buf beat = {0};
     frame_put(&beat, '%', LINK_BEAT, strlen(LINK_BEAT));
     stream_write(stream, beat.data, beat.len);

@@ -1,0 +1,37 @@
+/* The private packet with which rspd-link gets in one round trip what a debugger would ask for in many.
+ *
+ *   vRspdFetch;ITEM;ITEM...     each item is a letter and its fields; a PACKET is its length in hex, a colon and itself
+ *   %fetched:RECORDS            any number of these come before the reply; binary, with the protocol's escapes
+ *
+ * The reply is that of the FETCH_CLIENT item, or OK if there is none. */
+#pragma once
+
+#define FETCH_PACKET "vRspdFetch"
+#define FETCH_NOTIFICATION "fetched:"
+
+/* Memory travels in aligned blocks. A block lies within one page, so all of it is readable or none. */
+#define FETCH_BLOCK 1024
+
+/* Items are carried out in order. Those after FETCH_CLIENT only read, and are hints that the server may cut short. */
+enum fetch_item {
+    FETCH_DEFERRED = 'd', /* PACKET: one that the link has already answered with OK */
+    FETCH_CLIENT = 'c',   /* PACKET: the one that the debugger waits for */
+    FETCH_QUERY = 'q',    /* PACKET: gives a RECORD_REPLY */
+    FETCH_MEMORY = 'm',   /* ADDRESS,LENGTH */
+    FETCH_TOP = 't',      /* the selected thread's innermost stack and code */
+    FETCH_STACKS = 's',   /* every thread's stack, and the code that it returns to */
+    FETCH_THREADS = 'g',  /* every thread's answers to T and g */
+    FETCH_NEAR = 'n',     /* ADDRESS,COUNT,STACKS: COUNT images if one starts there; if STACKS is 1 and it is in another
+                             thread's stack, as FETCH_STACKS */
+};
+
+/* A record is its letter and its fields. An ADDRESS is 8 bytes, little-endian; TEXT is a length of 4, and the bytes. */
+enum fetch_record {
+    RECORD_MEMORY = 'M',   /* ADDRESS, TEXT: whole blocks */
+    RECORD_HOLE = 'H',     /* ADDRESS, ADDRESS, TEXT: every read that starts in this range gets this error */
+    RECORD_SHARED = 'S',   /* ADDRESS, ADDRESS: another process may change this range */
+    RECORD_REPLY = 'R',    /* TEXT, TEXT, TEXT: the thread that was selected if not the current one, request, reply */
+    RECORD_VOLATILE = 'V', /* something runs, so no answer stays true */
+    RECORD_STACKS = 'A',   /* all the stacks have been sent */
+    RECORD_IMAGES = 'I',   /* images have been sent */
+};

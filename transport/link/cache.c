@@ -1,0 +1,416 @@
+#include "transport/link/cache.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/framer.h"
+#include "transport/fetch.h"
+#include "transport/link/forecast.h"
+#include "transport/link/sites.h"
+#include "transport/link_protocol.h"
+
+enum {
+    DEFERRED_MAX = 0x4000,
+    WRAPPED_MAX = PACKET_MAX / 2,
+    READ_MAX = PACKET_MAX / 2, /* the server may shorten a longer read */
+    FETCHES_MAX = 64,
+    THREAD_TEXT_MAX = 48,
+};
+
+/* A packet that the server has yet to answer. */
+struct flight {
+    bool for_client;
+    uint64_t generation;
+};
+
+struct cache {
+    struct buf *to_client, *to_server;
+    bool aside, marks_binary_reads;
+
+    struct store store;
+    uint64_t generation; /* counts what has been dropped, so that a fetch from before cannot bring it back */
+    struct sites sites;
+    struct forecast forecast;
+    char thread[THREAD_TEXT_MAX]; /* the selected one: its id, or a name that no other selection has had */
+    uint64_t selections;
+
+    struct buf deferred; /* items */
+    VEC(struct flight) flights;
+
+    /* The packet that the debugger waits for. */
+    enum {
+        CLIENT_IDLE,
+        CLIENT_FORWARDED,
+        CLIENT_HELD
+    } client;
+    struct buf packet;
+    struct request request;
+
+    struct buf scratch, reply;
+};
+
+static struct cursor cursor_of(const struct buf *buf)
+{
+    return buf->len ? cursor_over(buf->data, buf->len) : cursor_over_text("");
+}
+
+static void lose_track_of_thread(struct cache *cache)
+{
+    snprintf(cache->thread, sizeof cache->thread, "?%" PRIu64, cache->selections++);
+}
+
+struct cache *cache_new(struct buf *to_client, struct buf *to_server)
+{
+    struct cache *cache = xcalloc(1, sizeof *cache);
+    cache->to_client = to_client;
+    cache->to_server = to_server;
+    lose_track_of_thread(cache);
+    return cache;
+}
+
+void cache_free(struct cache *cache)
+{
+    store_clear(&cache->store);
+    sites_clear(&cache->sites);
+    VEC_FREE(&cache->flights);
+    buf_free(&cache->deferred);
+    buf_free(&cache->packet);
+    buf_free(&cache->scratch);
+    buf_free(&cache->reply);
+    free(cache);
+}
+
+void cache_mark_binary_reads(struct cache *cache, bool marked)
+{
+    cache->marks_binary_reads = marked;
+}
+
+static void forget(struct cache *cache, bool ran)
+{
+    store_clear(&cache->store);
+    forecast_restart(&cache->forecast, ran);
+    cache->generation++;
+}
+
+void cache_expire(struct cache *cache)
+{
+    if (cache->client == CLIENT_IDLE)
+        forget(cache, true);
+}
+
+/* Sends the deferred packets, then the debugger's if there is one, then `items`. */
+static void send_fetch(struct cache *cache, const struct request *request, const struct buf *items)
+{
+    struct buf fetch = {0};
+    buf_put_text(&fetch, FETCH_PACKET);
+    buf_put(&fetch, cache->deferred.data, cache->deferred.len);
+    cache->deferred.len = 0;
+    if (request)
+        fetch_put_packet(&fetch, FETCH_CLIENT, request->packet);
+    if (items)
+        buf_put(&fetch, items->data, items->len);
+    frame_put(cache->to_server, '$', fetch.data, fetch.len);
+    buf_free(&fetch);
+    VEC_PUSH(&cache->flights, (struct flight){.for_client = request != NULL, .generation = cache->generation});
+}
+
+static bool is_kept(const struct request *request)
+{
+    return request->kind == REQUEST_QUERY || request->kind == REQUEST_THREAD_QUERY;
+}
+
+static void forward(struct cache *cache)
+{
+    const struct request *request = &cache->request;
+    const struct store_range *range =
+        request->kind == REQUEST_READ ? store_range_at(&cache->store, request->address) : NULL;
+    struct buf items = {0};
+    if (request_is_immediate(request) && !cache->store.is_volatile && !range && !cache->aside)
+        forecast_put_items(&cache->forecast, request, &cache->store, &items);
+
+    /* Only a fetch learns whether its reply may be kept. */
+    bool wraps = cache->deferred.len || items.len || (is_kept(request) && !cache->store.is_volatile);
+    if (wraps && cursor_left(&request->packet) <= WRAPPED_MAX) {
+        send_fetch(cache, request, &items);
+    } else {
+        if (cache->deferred.len)
+            send_fetch(cache, NULL, NULL);
+        frame_put(cache->to_server, '$', request->packet.at, cursor_left(&request->packet));
+        bool keepable = !is_kept(request);
+        VEC_PUSH(&cache->flights, (struct flight){.for_client = true, .generation = cache->generation - !keepable});
+    }
+    buf_free(&items);
+    cache->client = CLIENT_FORWARDED;
+}
+
+void cache_step_aside(struct cache *cache)
+{
+    cache->aside = true;
+    if (cache->client == CLIENT_HELD)
+        forward(cache);
+    else if (cache->deferred.len)
+        send_fetch(cache, NULL, NULL);
+    forget(cache, false);
+}
+
+static void answer(struct cache *cache, struct cursor reply)
+{
+    frame_put_encoded(cache->to_client, '$', reply.at, cursor_left(&reply));
+    cache->client = CLIENT_IDLE;
+}
+
+/* Bare binary that looks like a status is the server's to disguise. */
+static bool looks_like_status(const struct buf *bytes)
+{
+    return bytes->len <= 3 || (bytes->data[0] == 'E' && (bytes->data[1] == '.' || bytes->data[3] == ';'));
+}
+
+static bool answer_read(struct cache *cache)
+{
+    const struct request *request = &cache->request;
+    const struct store_range *range = store_range_at(&cache->store, request->address);
+    if (range && !range->shared) {
+        answer(cache, cursor_of(&range->error));
+        return true;
+    }
+    struct buf *bytes = &cache->scratch, *reply = &cache->reply;
+    bytes->len = reply->len = 0;
+    if (request->length > READ_MAX || !store_read(&cache->store, request->address, request->length, bytes))
+        return false;
+    if (cursor_peek(&request->packet) == 'm') {
+        buf_put_hex(reply, bytes->data, bytes->len);
+    } else if (cache->marks_binary_reads || !looks_like_status(bytes)) {
+        buf_put_text(reply, cache->marks_binary_reads ? "b" : "");
+        buf_put_escaped(reply, bytes->data, bytes->len);
+    } else {
+        return false;
+    }
+    answer(cache, cursor_of(reply));
+    return true;
+}
+
+static bool answer_stored(struct cache *cache)
+{
+    const struct request *request = &cache->request;
+    const struct buf *reply = store_reply(&cache->store, cache->thread, request->packet);
+    if (!reply)
+        return false;
+    answer(cache, cursor_of(reply));
+    if (request->kind == REQUEST_FILE_READ) {
+        forecast_note_file_reply(&cache->forecast, request, cursor_of(reply));
+        store_drop_reply(&cache->store, cache->thread, request->packet);
+    }
+    return true;
+}
+
+static bool defer(struct cache *cache)
+{
+    if (cache->deferred.len > DEFERRED_MAX)
+        return false;
+    fetch_put_packet(&cache->deferred, FETCH_DEFERRED, cache->request.packet);
+    answer(cache, cursor_over_text("OK"));
+    return true;
+}
+
+/* False unless `id` names one thread: 0 and -1 stand for whichever the server likes. */
+static bool copy_thread_id(struct cursor id, char text[THREAD_TEXT_MAX])
+{
+    struct cursor parsed = id;
+    if (cursor_accept(&parsed, 'p') && (!cursor_hex(&parsed) || !cursor_accept(&parsed, '.')))
+        return false;
+    if (!cursor_hex(&parsed) || cursor_left(&parsed) || cursor_left(&id) >= THREAD_TEXT_MAX)
+        return false;
+    snprintf(text, THREAD_TEXT_MAX, "%.*s", (int)cursor_left(&id), (const char *)id.at);
+    return true;
+}
+
+static bool selected_by(const struct request *request, char thread[THREAD_TEXT_MAX])
+{
+    struct cursor id = request->packet;
+    return cursor_accept_text(&id, "Hg") && copy_thread_id(id, thread);
+}
+
+static struct cursor alive_query(struct cache *cache, const char *thread)
+{
+    cache->scratch.len = 0;
+    buf_printf(&cache->scratch, "T%s", thread);
+    return cursor_of(&cache->scratch);
+}
+
+static bool answer_select(struct cache *cache)
+{
+    char thread[THREAD_TEXT_MAX];
+    if (!selected_by(&cache->request, thread))
+        return false;
+    const struct buf *alive = store_reply(&cache->store, "", alive_query(cache, thread));
+    if (!alive || alive->len != 2 || memcmp(alive->data, "OK", 2) != 0 || !defer(cache))
+        return false;
+    copy_text(cache->thread, sizeof cache->thread, thread);
+    return true;
+}
+
+static bool answer_breakpoint(struct cache *cache)
+{
+    if (cache->store.is_volatile || !sites_will_succeed(&cache->sites, &cache->request) || !defer(cache))
+        return false;
+    sites_note(&cache->sites, &cache->request, true);
+    return true;
+}
+
+static bool answer_locally(struct cache *cache)
+{
+    switch (cache->request.kind) {
+    case REQUEST_READ:
+        return answer_read(cache);
+    case REQUEST_QUERY:
+    case REQUEST_THREAD_QUERY:
+    case REQUEST_FILE_READ:
+        return answer_stored(cache);
+    case REQUEST_SELECT:
+        return answer_select(cache);
+    case REQUEST_INSERT:
+    case REQUEST_REMOVE:
+        return answer_breakpoint(cache);
+    default:
+        return false;
+    }
+}
+
+/* Drops what the request, which is about to be forwarded, may change. */
+static void invalidate(struct cache *cache)
+{
+    switch (cache->request.kind) {
+    case REQUEST_OTHER:
+        sites_clear(&cache->sites);
+        lose_track_of_thread(cache);
+        forget(cache, true);
+        break;
+    case REQUEST_RESUME:
+        if (!cache->request.is_step)
+            sites_note_run(&cache->sites);
+        lose_track_of_thread(cache);
+        forget(cache, true);
+        break;
+    case REQUEST_SETTING:
+    case REQUEST_WRITE:
+        forget(cache, false);
+        break;
+    case REQUEST_SELECT:
+        lose_track_of_thread(cache);
+        break;
+    case REQUEST_FILE_CHANGE:
+        store_drop_file_replies(&cache->store);
+        forecast_forget_file(&cache->forecast);
+        cache->forecast.memory = (struct sweep){0};
+        cache->generation++;
+        break;
+    default:
+        break;
+    }
+}
+
+static void read_ahead(struct cache *cache)
+{
+    const struct request *request = &cache->request;
+    if (cache->store.is_volatile || (request->kind == REQUEST_READ && store_range_at(&cache->store, request->address)))
+        return;
+    struct buf items = {0};
+    for (; cache->flights.count < FETCHES_MAX && forecast_put_ahead(&cache->forecast, request, &items); items.len = 0)
+        send_fetch(cache, NULL, &items);
+    buf_free(&items);
+}
+
+void cache_request(struct cache *cache, struct cursor packet)
+{
+    if (!cache->aside && (cache->client != CLIENT_IDLE || request_parse(packet).kind == REQUEST_UNCOUNTABLE))
+        cache_step_aside(cache);
+    if (cache->aside) {
+        frame_put(cache->to_server, '$', packet.at, cursor_left(&packet));
+        return;
+    }
+    cache->packet.len = 0;
+    buf_put(&cache->packet, packet.at, cursor_left(&packet));
+    cache->request = request_parse(cursor_of(&cache->packet));
+    forecast_observe(&cache->forecast, &cache->request);
+
+    /* A fetch of memory includes what is asked for now; one of a file starts after it. */
+    if (cache->request.kind == REQUEST_READ)
+        read_ahead(cache);
+    if (!answer_locally(cache)) {
+        if (cache->flights.count && forecast_covers(&cache->forecast, &cache->request)) {
+            cache->client = CLIENT_HELD;
+        } else {
+            invalidate(cache);
+            forward(cache);
+        }
+    }
+    read_ahead(cache);
+}
+
+/* A stop reply names a thread that is alive, and selects it. */
+static void learn_from_stop(struct cache *cache, struct cursor reply)
+{
+    if (!cursor_accept(&reply, 'T') || !cursor_take(&reply, 2))
+        sites_clear(&cache->sites);
+    while (cursor_left(&reply)) {
+        struct cursor value = cursor_field(&reply, ';');
+        struct cursor key = cursor_field(&value, ':');
+        if (cursor_is(&key, "exec") || (cursor_is(&key, "reason") && cursor_is(&value, "exec")) ||
+            cursor_is(&key, "fork") || cursor_is(&key, "vfork") || cursor_is(&key, "library"))
+            sites_clear(&cache->sites);
+        if (cursor_is(&key, "thread") && copy_thread_id(value, cache->thread))
+            store_put_reply(&cache->store, "", alive_query(cache, cache->thread), cursor_over_text("OK"));
+    }
+}
+
+static void learn_from_reply(struct cache *cache, struct cursor encoded, bool is_current)
+{
+    const struct request *request = &cache->request;
+    if (request->kind == REQUEST_READ || request->kind == REQUEST_HARMLESS)
+        return;
+    cache->reply.len = 0;
+    if (!frame_expand_runs(&cache->reply, encoded.at, cursor_left(&encoded), LINK_UNPACKED_MAX))
+        return;
+    struct cursor reply = cursor_of(&cache->reply);
+    if (is_kept(request) && is_current)
+        store_put_reply(&cache->store, cache->thread, request->packet, reply);
+    else if (request->kind == REQUEST_RESUME)
+        learn_from_stop(cache, reply);
+    else if (request->kind == REQUEST_FILE_READ)
+        forecast_note_file_reply(&cache->forecast, request, reply);
+    else if (request->kind == REQUEST_INSERT || request->kind == REQUEST_REMOVE)
+        sites_note(&cache->sites, request, cursor_is(&reply, "OK"));
+    else if (request->kind == REQUEST_SELECT && cursor_is(&reply, "OK"))
+        selected_by(request, cache->thread);
+}
+
+bool cache_reply(struct cache *cache, struct cursor packet)
+{
+    if (!cache->flights.count)
+        return true;
+    struct flight flight = cache->flights.items[0];
+    if (flight.for_client && !request_is_immediate(&cache->request) && reply_is_output(packet))
+        return true;
+    VEC_REMOVE(&cache->flights, 0);
+    if (flight.for_client) {
+        cache->client = CLIENT_IDLE;
+        if (!cache->aside)
+            learn_from_reply(cache, packet, flight.generation == cache->generation);
+    } else if (cache->client == CLIENT_HELD && !answer_locally(cache) && !cache->flights.count) {
+        forward(cache);
+    }
+    return flight.for_client;
+}
+
+bool cache_fill(struct cache *cache, struct cursor encoded)
+{
+    if (!cache->flights.count || cache->flights.items[0].generation != cache->generation)
+        return true;
+    struct buf *escaped = &cache->reply, *records = &cache->scratch;
+    escaped->len = records->len = 0;
+    if (!frame_expand_runs(escaped, encoded.at, cursor_left(&encoded), LINK_UNPACKED_MAX))
+        return false;
+    struct cursor input = cursor_of(escaped);
+    cursor_unescape(&input, records);
+    return cursor_ok(&input) && store_add_records(&cache->store, cursor_of(records), cache->thread);
+}

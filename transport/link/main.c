@@ -1,0 +1,244 @@
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/version.h"
+#include "transport/gate.h"
+#include "transport/link/own_user.h"
+#include "transport/link/session.h"
+#include "transport/sockets.h"
+
+#define EXIT_USAGE 2
+#define BEAT_MS 5000
+
+static const char usage[] =
+    "Usage: rspd-link --list\n"
+    "       rspd-link [--udid UDID | --tcp HOST] [--token-file FILE] [--listen ADDRESS] DEVICE_PORT\n"
+    "\n"
+    "Connects a debugger to rspd on a device, through usbmuxd or over TCP.\n"
+    "\n"
+    "  --list               list the attached devices\n"
+    "  --udid UDID          the device, if more than one is attached\n"
+    "  --tcp HOST           reach the device over TCP\n"
+    "  --token-file FILE    the secret that rspd was given\n"
+    "  --listen ADDRESS     serve one debugger after another at HOST:PORT or unix:PATH, instead of one on stdio\n"
+    "  --no-cache           let rspd answer every packet\n"
+    "  --heartbeat MS       check the connection this often; 0 for never (default 5000)\n"
+    "  --help, --version\n"
+    "\n"
+    "  (gdb) target remote | rspd-link 1234\n"
+    "  rspd-link --listen :2345 1234 & lldb -o 'gdb-remote 2345'\n";
+
+struct command {
+    enum {
+        ACTION_LINK,
+        ACTION_LIST,
+        ACTION_HELP,
+        ACTION_VERSION
+    } action;
+    const char *token_file, *listen;
+    char host[256];
+    struct session_options session;
+};
+
+static int exit_status;
+static struct gate *gate;
+
+static bool take_host(struct command *command, const char *text, struct error *err)
+{
+    size_t len = strlen(text);
+    bool bracketed = len >= 2 && text[0] == '[' && text[len - 1] == ']';
+    const char *colon = strchr(text, ':');
+    if (!len || len >= sizeof command->host || (colon && !strchr(colon + 1, ':')))
+        return fail(err, ERROR_MALFORMED, "--tcp takes a host, not '%s'; the port is the last argument", text);
+    snprintf(command->host, sizeof command->host, "%.*s", (int)len - 2 * bracketed, text + bracketed);
+    command->session.route.tcp_host = command->host;
+    return true;
+}
+
+static bool take_option(struct command *command, int option, struct error *err)
+{
+    uint64_t number;
+    struct route *route = &command->session.route;
+    switch (option) {
+    case 'l':
+        command->action = ACTION_LIST;
+        return true;
+    case 'h':
+        command->action = ACTION_HELP;
+        return true;
+    case 'V':
+        command->action = ACTION_VERSION;
+        return true;
+    case 'u':
+        return (*optarg && copy_text(route->udid, sizeof route->udid, optarg)) ||
+               fail(err, ERROR_MALFORMED, "'%s' is not a UDID; rspd-link --list shows them", optarg);
+    case 't':
+        return take_host(command, optarg, err);
+    case 'k':
+        command->token_file = optarg;
+        return true;
+    case 'L':
+        command->listen = optarg;
+        return true;
+    case 'n':
+        command->session.may_cache = false;
+        return true;
+    default:
+        if (!parse_decimal(optarg, LINK_BEAT_MAX_MS, &number) || (number && number < LINK_BEAT_MIN_MS))
+            return fail(err, ERROR_MALFORMED, "--heartbeat takes 0, or %d to %d milliseconds, not '%s'",
+                        LINK_BEAT_MIN_MS, LINK_BEAT_MAX_MS, optarg);
+        command->session.hello.beat_ms = (unsigned)number;
+        return true;
+    }
+}
+
+static bool parse_command(int argc, char **argv, struct command *command, struct error *err)
+{
+    static const struct option options[] = {
+        {"list", no_argument, NULL, 'l'},
+        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},
+        {"udid", required_argument, NULL, 'u'},
+        {"tcp", required_argument, NULL, 't'},
+        {"token-file", required_argument, NULL, 'k'},
+        {"listen", required_argument, NULL, 'L'},
+        {"no-cache", no_argument, NULL, 'n'},
+        {"heartbeat", required_argument, NULL, 'b'},
+        {0},
+    };
+    for (int option; (option = getopt_long(argc, argv, ":hlu:", options, NULL)) != -1;) {
+        if (option == '?')
+            return fail(err, ERROR_MALFORMED, "unknown option '%s'", argv[optind - 1]);
+        if (option == ':')
+            return fail(err, ERROR_MALFORMED, "%s needs a value", argv[optind - 1]);
+        if (!take_option(command, option, err))
+            return false;
+    }
+    if (command->action != ACTION_LINK)
+        return true;
+
+    struct route *route = &command->session.route;
+    uint64_t port;
+    if (optind != argc - 1)
+        return fail(err, ERROR_MALFORMED, "give one DEVICE_PORT, the port on which rspd listens on the device");
+    if (!parse_decimal(argv[optind], UINT16_MAX, &port) || !port)
+        return fail(err, ERROR_MALFORMED, "DEVICE_PORT must be a number from 1 to 65535, not '%s'", argv[optind]);
+    route->port = (uint16_t)port;
+    return !route->tcp_host || !route->udid[0] || fail(err, ERROR_MALFORMED, "give --udid or --tcp, not both");
+}
+
+/* gdb starts a pipe's command through a shell, but an IDE may not, and then nothing has expanded the tilde. */
+static bool load_token(const char *path, struct token *token, struct error *err)
+{
+    const char *home = getenv("HOME");
+    struct buf full = {0};
+    if (home && starts_with(path, "~/"))
+        buf_printf(&full, "%s%s", home, path + 1);
+    bool ok = token_load(full.len ? buf_text(&full) : path, token, err);
+    buf_free(&full);
+    return ok;
+}
+
+static void on_session_end(bool failed)
+{
+    exit_status = failed && !gate ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+static bool serve_stdio(struct session_options *session, struct error *err)
+{
+    if (isatty(STDIN_FILENO))
+        return fail(err, ERROR_MALFORMED,
+                    "standard input is a terminal. In gdb, type: target remote | rspd-link %u. For lldb, add --listen "
+                    ":2345",
+                    session->route.port);
+    struct sockets sockets;
+    if (!sockets_open(&(struct address){.kind = ADDRESS_STDIO}, &sockets, err))
+        return false;
+    struct stream *client = stream_open(uv_default_loop(), sockets.in_fd, sockets.out_fd, "stdio", err);
+    session->on_stdio = true;
+    if (client)
+        session_start(uv_default_loop(), client, session);
+    return client;
+}
+
+static void on_client(void *context, struct stream *client)
+{
+    session_start(uv_default_loop(), client, context);
+}
+
+static void on_signal(uv_signal_t *handle UNUSED, int signal UNUSED)
+{
+    gate_close(gate);
+    exit(EXIT_SUCCESS);
+}
+
+static bool serve_listening(const struct address *address, struct session_options *session, struct error *err)
+{
+    bool has_token = session->hello.token.len;
+    struct gate_options options = {
+        .context = session, .on_client = on_client, .vet = has_token ? peer_is_own_user : NULL, .is_relay = true};
+    gate = gate_open(uv_default_loop(), address, &options, err);
+    if (!gate)
+        return false;
+    if (has_token && gate_is_exposed(gate)) {
+        gate_close(gate);
+        return fail(err, ERROR_DENIED,
+                    "a link that holds a token must not lend it to other hosts: listen on localhost:PORT or unix:PATH");
+    }
+    static const int quitting[] = {SIGTERM, SIGINT, SIGHUP};
+    static uv_signal_t handles[COUNT(quitting)];
+    for (size_t i = 0; i < COUNT(quitting); i++) {
+        struct sigaction action;
+        if (sigaction(quitting[i], NULL, &action) == 0 && action.sa_handler == SIG_IGN)
+            continue;
+        uv_signal_init(uv_default_loop(), &handles[i]);
+        uv_signal_start(&handles[i], on_signal, quitting[i]);
+    }
+    struct error absent;
+    bool present = session->route.tcp_host || device_check(&session->route, &absent);
+    gate_announce(gate);
+    if (!present)
+        log_notice("%s. Waiting for the device", absent.text);
+    return true;
+}
+
+static bool serve(struct command *command, struct error *err)
+{
+    struct address address = {.kind = ADDRESS_STDIO};
+    if (command->listen && !address_parse(command->listen, &address, err))
+        return false;
+    if (command->token_file && !load_token(command->token_file, &command->session.hello.token, err))
+        return false;
+    bool started = address.kind == ADDRESS_STDIO ? serve_stdio(&command->session, err)
+                                                 : serve_listening(&address, &command->session, err);
+    if (started)
+        uv_run(uv_default_loop(), UV_RUN_DEFAULT);
+    return started;
+}
+
+int main(int argc, char **argv)
+{
+    log_set_program("rspd-link");
+    struct command command = {
+        .session = {.hello = {.version = LINK_VERSION, .beat_ms = BEAT_MS},
+                    .may_cache = true,
+                    .on_end = on_session_end},
+    };
+    struct error err;
+    if (!parse_command(argc, argv, &command, &err)) {
+        log_notice("%s; see rspd-link --help", err.text);
+        return EXIT_USAGE;
+    }
+    if (command.action == ACTION_HELP || command.action == ACTION_VERSION) {
+        fputs(command.action == ACTION_HELP ? usage : "rspd-link " RSPD_VERSION "\n", stdout);
+        return EXIT_SUCCESS;
+    }
+    if (command.action == ACTION_LIST ? device_print_list(&err) : serve(&command, &err))
+        return exit_status;
+    log_notice("%s", err.text);
+    return EXIT_FAILURE;
+}

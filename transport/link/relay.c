@@ -1,0 +1,187 @@
+#include "transport/link/relay.h"
+
+#include <string.h>
+
+#include "transport/fetch.h"
+#include "transport/link/cache.h"
+#include "transport/link/request.h"
+#include "transport/link_protocol.h"
+
+/* rspd is the judge of a debugger's packet, so the link takes longer ones than rspd does. */
+#define CLIENT_PACKET_MAX (2 * PACKET_MAX)
+#define SERVER_PACKET_MAX (4 * LINK_UNPACKED_MAX)
+
+void relay_open(struct relay *relay, bool may_cache, bool acknowledged)
+{
+    *relay = (struct relay){.may_cache = may_cache, .skips_ack = acknowledged};
+    relay->client_framer.limit = CLIENT_PACKET_MAX;
+    relay->server_framer = relay->packed_framer =
+        (struct framer){.limit = SERVER_PACKET_MAX, .takes_notifications = true};
+}
+
+void relay_free(struct relay *relay)
+{
+    if (relay->cache)
+        cache_free(relay->cache);
+    framer_free(&relay->client_framer);
+    framer_free(&relay->server_framer);
+    framer_free(&relay->packed_framer);
+    buf_free(&relay->unpacked);
+    buf_free(&relay->to_client);
+    buf_free(&relay->to_server);
+}
+
+static struct cursor payload_of(const struct framer *framer)
+{
+    return framer->payload.len ? cursor_over(framer->payload.data, framer->payload.len) : cursor_over_text("");
+}
+
+static bool begins(struct cursor packet, const char *prefix)
+{
+    return cursor_accept_text(&packet, prefix);
+}
+
+static void take_request(struct relay *relay, struct cursor packet)
+{
+    relay->asked = begins(packet, "qSupported")            ? ASKED_FEATURES
+                   : cursor_is(&packet, "QStartNoAckMode") ? ASKED_NO_ACKS
+                                                           : ASKED_OTHER;
+    relay->running = request_parse(packet).kind == REQUEST_RESUME;
+    relay->end_expected = begins(packet, "D") || begins(packet, "k") || begins(packet, "vKill") ||
+                          begins(packet, "qRcmd,65786974"); /* monitor exit */
+    size_t answered = relay->to_client.len;
+    if (relay->cache)
+        cache_request(relay->cache, packet);
+    else
+        frame_put(&relay->to_server, '$', packet.at, cursor_left(&packet));
+    relay->unanswered += relay->to_client.len == answered;
+}
+
+void relay_from_client(struct relay *relay, struct cursor *input)
+{
+    switch (framer_next(&relay->client_framer, input)) {
+    case FRAME_PACKET:
+        take_request(relay, payload_of(&relay->client_framer));
+        break;
+    case FRAME_ACK:
+        buf_put_text(&relay->to_server, relay->cache ? "" : "+");
+        break;
+    case FRAME_NAK:
+        buf_put_text(&relay->to_server, relay->cache ? "" : "-");
+        break;
+    case FRAME_INTERRUPT:
+        buf_put_byte(&relay->to_server, 0x03);
+        break;
+    case FRAME_BAD_CHECKSUM:
+        relay_finish(relay);
+        buf_put_text(&relay->to_server, "$#ff");
+        break;
+    case FRAME_TOO_LONG:
+        relay_finish(relay);
+        buf_put_byte(&relay->to_server, '$');
+        memset(buf_extend(&relay->to_server, PACKET_MAX + 1), '0', PACKET_MAX + 1);
+        buf_put_text(&relay->to_server, "#30");
+        break;
+    default:
+        break;
+    }
+}
+
+/* The link compresses by itself, and could not read replies that were compressed for the debugger. */
+static void pass_features(struct relay *relay, struct cursor encoded)
+{
+    struct buf all = {0}, kept = {0};
+    frame_expand_runs(&all, encoded.at, cursor_left(&encoded), PACKET_MAX);
+    relay->marks_binary_reads = false;
+    for (struct cursor features = cursor_over_text(buf_text(&all)); cursor_left(&features);) {
+        struct cursor feature = cursor_field(&features, ';');
+        relay->marks_binary_reads |= cursor_is(&feature, "binary-upload+");
+        if (begins(feature, "SupportedCompressions="))
+            continue;
+        buf_put_text(&kept, kept.len ? ";" : "");
+        buf_put(&kept, feature.at, cursor_left(&feature));
+    }
+    frame_put(&relay->to_client, '$', buf_text(&kept), kept.len);
+    buf_free(&all);
+    buf_free(&kept);
+}
+
+static void take_reply(struct relay *relay, struct cursor packet)
+{
+    size_t answered = relay->to_client.len;
+    if (relay->cache && !cache_reply(relay->cache, packet)) {
+        relay->unanswered -= relay->unanswered && relay->to_client.len > answered;
+        return;
+    }
+    if (relay->asked == ASKED_FEATURES && relay->unanswered == 1)
+        pass_features(relay, packet);
+    else
+        frame_put(&relay->to_client, '$', packet.at, cursor_left(&packet));
+    if (relay->running && reply_is_output(packet))
+        return;
+
+    bool acks_stop = relay->asked == ASKED_NO_ACKS && relay->unanswered == 1 && cursor_is(&packet, "OK");
+    if (acks_stop && relay->may_cache && !relay->cache)
+        relay->cache = cache_new(&relay->to_client, &relay->to_server);
+    if (relay->cache)
+        cache_mark_binary_reads(relay->cache, relay->marks_binary_reads);
+    relay->end_expected |= begins(packet, "E.") || (relay->running && (begins(packet, "W") || begins(packet, "X")));
+    relay->unanswered -= relay->unanswered > 0;
+    relay->running = false;
+}
+
+static bool take_frame(struct relay *relay, enum frame_kind kind, struct cursor payload)
+{
+    switch (kind) {
+    case FRAME_PACKET:
+        take_reply(relay, payload);
+        return true;
+    case FRAME_NOTIFICATION:
+        if (cursor_is(&payload, LINK_BEAT))
+            buf_put_text(&relay->to_server, LINK_BEAT_ANSWER);
+        else if (relay->cache && cursor_accept_text(&payload, FETCH_NOTIFICATION))
+            return cache_fill(relay->cache, payload);
+        else
+            frame_put(&relay->to_client, '%', payload.at, cursor_left(&payload));
+        return true;
+    case FRAME_ACK:
+        buf_put_text(&relay->to_client, relay->skips_ack ? "" : "+");
+        relay->skips_ack = false;
+        return true;
+    case FRAME_NAK:
+        buf_put_byte(&relay->to_client, '-');
+        return true;
+    default:
+        return kind == FRAME_NONE || kind == FRAME_INTERRUPT;
+    }
+}
+
+bool relay_from_server(struct relay *relay, struct cursor *input)
+{
+    enum frame_kind kind = framer_next(&relay->server_framer, input);
+    struct cursor payload = payload_of(&relay->server_framer);
+    if (kind != FRAME_NOTIFICATION || !cursor_accept_text(&payload, LINK_PACKED))
+        return take_frame(relay, kind, payload);
+
+    relay->unpacked.len = 0;
+    if (!link_expand(payload, &relay->unpacked))
+        return false;
+    for (struct cursor frames = cursor_over(relay->unpacked.data, relay->unpacked.len); cursor_left(&frames);) {
+        kind = framer_next(&relay->packed_framer, &frames);
+        if (!take_frame(relay, kind, payload_of(&relay->packed_framer)))
+            return false;
+    }
+    return true;
+}
+
+void relay_expire(struct relay *relay)
+{
+    if (relay->cache)
+        cache_expire(relay->cache);
+}
+
+void relay_finish(struct relay *relay)
+{
+    if (relay->cache)
+        cache_step_aside(relay->cache);
+}

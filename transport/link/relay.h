@@ -1,0 +1,38 @@
+/* Carries frames between a debugger and rspd, undoing what only the link and rspd speak. No I/O. */
+#pragma once
+
+#include "base/framer.h"
+
+struct relay {
+    struct buf to_client, to_server; /* the owner sends and empties these after each call */
+
+    /* For the owner to read. */
+    bool running;        /* the debugger waits for a stop, and takes text meanwhile */
+    bool end_expected;   /* the last exchange was one after which rspd may close */
+    unsigned unanswered; /* packets of the debugger's */
+
+    /* The rest is private. */
+    struct framer client_framer, server_framer, packed_framer;
+    struct buf unpacked;
+    struct cache *cache; /* from when acknowledgements stop */
+    bool may_cache, skips_ack, marks_binary_reads;
+    enum {
+        ASKED_OTHER,
+        ASKED_FEATURES,
+        ASKED_NO_ACKS
+    } asked;
+};
+
+/* `acknowledged` if the debugger's first packet has been, so that the server's acknowledgement must not follow. */
+void relay_open(struct relay *relay, bool may_cache, bool acknowledged);
+void relay_free(struct relay *relay);
+
+/* Each takes one frame. The second returns false if the server has broken the protocol. */
+void relay_from_client(struct relay *relay, struct cursor *input);
+bool relay_from_server(struct relay *relay, struct cursor *input);
+
+/* The debugger has been idle for a while. */
+void relay_expire(struct relay *relay);
+
+/* The debugger has gone: puts out what was held back for the server. */
+void relay_finish(struct relay *relay);

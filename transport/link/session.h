@@ -1,0 +1,15 @@
+/* One debugger's time with the link: reaching the device, relaying, and explaining a failure. */
+#pragma once
+
+#include "transport/link/dial.h"
+
+struct session_options {
+    struct route route;
+    struct link_hello hello;
+    bool may_cache;
+    bool on_stdio; /* gdb then shows our stderr by itself */
+    void (*on_end)(bool failed);
+};
+
+/* Takes over the client's stream. `options` must outlive the session. */
+void session_start(uv_loop_t *loop, struct stream *client, struct session_options *options);
