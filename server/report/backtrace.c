@@ -215,7 +215,7 @@ bool backtrace_stack_range(struct thread *thread, size_t frames, uint64_t size_m
 {
     struct walk walk;
     struct error err;
-    if (!inspection_begin_walk(inspection_of(thread->process), thread, &walk, &err))
+    if (!inspection_begin_quick_walk(inspection_of(thread->process), thread, &walk, &err))
         return false;
     const uint64_t *sp = &walk.frame.values[walk.abi->sp];
     *range = (struct image_range){*sp, *sp};

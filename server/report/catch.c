@@ -280,7 +280,7 @@ static void on_runtime_function(struct catcher *catcher, struct thread *thread, 
 {
     struct walk walk;
     struct error err;
-    if (!inspection_begin_walk(inspection_of(catcher->process), thread, &walk, &err) ||
+    if (!inspection_begin_quick_walk(inspection_of(catcher->process), thread, &walk, &err) ||
         walk_step(&walk, &err) != WALK_CALLER)
         tell_user(catcher, "rspd: cannot find the caller of %s: %s", role_symbols[role], err.text);
     else if (role == ROLE_BEGIN_CATCH)

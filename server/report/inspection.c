@@ -240,6 +240,14 @@ void inspection_leave_process(struct inspection *inspection)
     inspection->process = NULL;
 }
 
+bool inspection_begin_quick_walk(struct inspection *inspection, struct thread *thread, struct walk *walk,
+                                 struct error *err)
+{
+    bool ok = inspection_begin_walk(inspection, thread, walk, err);
+    walk->trusts_dwarf = true;
+    return ok;
+}
+
 bool inspection_begin_walk(struct inspection *inspection, struct thread *thread, struct walk *walk, struct error *err)
 {
     const union general_regs *general = thread_general(thread, err);

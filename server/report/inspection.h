@@ -25,6 +25,10 @@ void inspection_leave_process(struct inspection *inspection);
 /* Starts a walk at a stopped thread's registers. */
 bool inspection_begin_walk(struct inspection *inspection, struct thread *thread, struct walk *walk, struct error *err);
 
+/* The same, but it takes ELF's DWARF at its word, as clients and the C++ runtime do. */
+bool inspection_begin_quick_walk(struct inspection *inspection, struct thread *thread, struct walk *walk,
+                                 struct error *err);
+
 /* The run-time address of a module's symbol, or 0. Bit 0 is set for a Thumb function. */
 uint64_t inspection_symbol_in(struct inspection *inspection, struct module *module, const char *name, uint64_t *size);
 

@@ -8,7 +8,7 @@ enum {
     PATHS_MAX = 64,
     SLOTS_MAX = 32,
     ROWS_MAX = 8,
-    GUESS_COST = 1000, /* in calls crossed */
+    STRAIGHT_MAX = 16,
 };
 
 enum term_kind {
@@ -39,10 +39,10 @@ struct path {
 
 struct search {
     struct walk *walk;
+    enum forward_reach reach;
     struct map seen;
     unsigned budget;
-    size_t count;
-    struct path paths[PATHS_MAX];
+    VEC(struct path) paths;
 };
 
 static struct term term_of(const struct path *path, unsigned reg)
@@ -119,24 +119,26 @@ static void run_operations(struct search *search, struct path *path, const struc
 
 static void postpone(struct search *search, const struct path *path)
 {
-    if (search->count < PATHS_MAX)
-        search->paths[search->count++] = *path;
+    if (search->paths.count < PATHS_MAX)
+        VEC_PUSH(&search->paths, *path);
 }
 
 /* A jump through a register is a switch or a tail call. Only in a stub is it surely the latter. */
-static void take_as_tail_call(struct search *search, struct path *path)
+static bool take_as_tail_call(struct search *search, struct path *path)
 {
     const struct unwind_abi *abi = search->walk->abi;
     struct module *module = modules_find(search->walk->unwinder->modules, path->address);
     const struct image_section *section =
         module ? image_section_at(module->image, path->address - module->slide) : NULL;
-    path->cost += section && section->is_stubs ? 0 : GUESS_COST;
+    if (search->reach != FORWARD_JUMPS && !(section && section->is_stubs))
+        return false;
     if (abi->lr != UNWIND_NONE) {
         path->registers[EFFECT_PC] = path->registers[abi->lr];
     } else {
         path->registers[EFFECT_PC] = load(search, path, path->registers[abi->sp], abi->word);
         path->registers[abi->sp].offset += abi->word;
     }
+    return true;
 }
 
 /* Decides whether a conditional instruction runs, leaving the other case for later. */
@@ -170,16 +172,17 @@ static void follow(struct search *search, struct path *path)
                                                           size, path->address, path->it, &effect))
             return;
         map_put(&search->seen, key, search);
+        if (search->reach == FORWARD_STRAIGHT &&
+            (effect.condition != WHEN_ALWAYS || (effect.control > CONTROL_JUMP && effect.control != CONTROL_RETURN)))
+            return;
         enum control control = CONTROL_NEXT;
         if (runs(search, path, &effect)) {
             run_operations(search, path, &effect);
             control = effect.control;
             path->assumed = effect.sets_flags ? WHEN_ALWAYS : path->assumed;
         }
-        if (control == CONTROL_TRAP)
+        if (control == CONTROL_TRAP || (control == CONTROL_INDIRECT_JUMP && !take_as_tail_call(search, path)))
             return;
-        if (control == CONTROL_INDIRECT_JUMP)
-            take_as_tail_call(search, path);
         path->has_returned = control == CONTROL_RETURN || control == CONTROL_INDIRECT_JUMP;
         path->address = control == CONTROL_JUMP ? effect.target : path->address + effect.size;
         path->is_thumb = control == CONTROL_JUMP ? effect.target_is_thumb : path->is_thumb;
@@ -219,40 +222,42 @@ static bool row_of(const struct unwind_abi *abi, const struct path *path, struct
 
 static struct path take_cheapest(struct search *search)
 {
+    struct path *paths = search->paths.items;
     size_t best = 0;
-    for (size_t i = 1; i < search->count; i++)
-        if (search->paths[i].cost <= search->paths[best].cost)
+    for (size_t i = 1; i < search->paths.count; i++)
+        if (paths[i].cost <= paths[best].cost)
             best = i;
-    struct path path = search->paths[best];
-    search->paths[best] = search->paths[--search->count];
+    struct path path = paths[best];
+    paths[best] = paths[--search->paths.count];
     return path;
 }
 
-bool forward_rows(struct walk *walk, bool (*accept)(void *context, const struct unwind_row *row), void *context)
+bool forward_rows(struct walk *walk, enum forward_reach reach,
+                  bool (*accept)(void *context, const struct unwind_row *row), void *context)
 {
     const struct frame *frame = &walk->frame;
-    struct search *search = xcalloc(1, sizeof *search);
+    struct search search = {
+        .walk = walk, .reach = reach, .budget = reach == FORWARD_STRAIGHT ? STRAIGHT_MAX : INSTRUCTIONS_MAX};
     struct path path = {.address = frame->values[UNWIND_PC], .is_thumb = frame->is_thumb, .assumed = WHEN_ALWAYS};
     for (unsigned column = 0; column < UNWIND_COLUMNS; column++)
         path.registers[column] = (struct term){.kind = TERM_REGISTER, .base = (uint8_t)column};
     if (frame->pc_is_return)
         forget(&path, ~(walk->abi->preserved | COLUMN_BIT(walk->abi->sp)));
-    search->walk = walk;
-    search->budget = INSTRUCTIONS_MAX;
-    postpone(search, &path);
+    postpone(&search, &path);
 
     bool accepted = false;
-    for (unsigned offered = 0; search->count && !accepted && offered < ROWS_MAX;) {
+    for (unsigned offered = 0; search.paths.count && !accepted && offered < ROWS_MAX;) {
         struct unwind_row row;
-        path = take_cheapest(search);
+        path = take_cheapest(&search);
         if (!path.has_returned) {
-            follow(search, &path);
+            follow(&search, &path);
         } else if (row_of(walk->abi, &path, &row)) {
             offered++;
             accepted = accept(context, &row);
         }
     }
-    map_free(&search->seen);
-    free(search);
+    map_free(&search.seen);
+    VEC_FREE(&search.paths);
+
     return accepted;
 }

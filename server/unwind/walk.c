@@ -41,6 +41,7 @@ void frame_from_registers(enum cpu cpu, const union general_regs *general, const
 void walk_begin(struct walk *walk, struct unwinder *unwinder, const struct frame *innermost)
 {
     walk->frame = *innermost;
+    walk->trusts_dwarf = false;
     walk->unwinder = unwinder;
     walk->abi = unwind_abi(unwinder->cpu);
     walk->preserved =
@@ -253,7 +254,8 @@ static void become_caller(struct walk *walk, const struct plan *plan, const stru
 static uint64_t plan_key(const struct walk *walk)
 {
     const struct frame *frame = &walk->frame;
-    return frame->values[UNWIND_PC] << 3 | (walk->untouched ? 4U : 0) | frame->is_thumb << 1 | frame->pc_is_return;
+    return frame->values[UNWIND_PC] << 4 | walk->trusts_dwarf << 3 | (walk->untouched ? 4U : 0) | frame->is_thumb << 1 |
+           frame->pc_is_return;
 }
 
 static void remember(struct walk *walk, const struct plan *plan)
@@ -282,7 +284,7 @@ static enum walk_result step_by(struct walk *walk, const struct plan *plan, stru
 enum walk_result walk_step(struct walk *walk, struct error *err)
 {
     struct plan fresh;
-    bool has_key = !(walk->frame.values[UNWIND_PC] >> 61);
+    bool has_key = !(walk->frame.values[UNWIND_PC] >> 60);
     const struct plan *plan = has_key ? map_get(&walk->unwinder->plans, plan_key(walk)) : NULL;
     enum walk_result result;
     if (!plan || (plan->is_guess && !plan_is_believable(walk, plan))) {

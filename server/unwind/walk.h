@@ -53,6 +53,7 @@ enum {
 
 struct walk {
     struct frame frame; /* the current one */
+    bool trusts_dwarf;  /* set it after walk_begin not to check ELF's tables against the code, which takes time */
     struct unwinder *unwinder;
     const struct unwind_abi *abi;
     uint64_t preserved; /* the ABI's, less r9 on 32-bit iOS */

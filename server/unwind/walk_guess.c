@@ -128,8 +128,9 @@ bool plan_guess(struct walk *walk, struct module *module, struct plan *plan)
     struct guess guess = {walk, plan};
     if (walk->guesses_left) {
         walk->guesses_left--;
-        if (forward_rows(walk, is_believable, &guess) ||
-            (module && walk->abi->cpu == CPU_ARMV7 && guess_from_prologue(&guess, module)))
+        if (forward_rows(walk, FORWARD_RETURNS, is_believable, &guess) ||
+            (module && walk->abi->cpu == CPU_ARMV7 && guess_from_prologue(&guess, module)) ||
+            forward_rows(walk, FORWARD_JUMPS, is_believable, &guess))
             return true;
     }
     if (guess_from_frame_pointer(&guess))

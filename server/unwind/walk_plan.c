@@ -6,26 +6,88 @@
 #include "unwind/code.h"
 #include "unwind/special.h"
 
-static bool is_same_rule(struct unwind_rule a, struct unwind_rule b)
-{
-    return a.kind == b.kind && (a.kind <= RULE_UNDEFINED || (a.base == b.base && a.offset == b.offset));
-}
+enum {
+    ENTRY_CODE_MAX = 128, /* bytes */
+};
 
-static bool rows_agree(const struct unwind_row *a, const struct unwind_row *b)
-{
-    for (unsigned column = 0; column < UNWIND_COLUMNS; column++)
-        if (!is_same_rule(a->rules[column], b->rules[column]))
-            return false;
-    return is_same_rule(a->cfa, b->cfa);
-}
-
-/* A row for the body holds at calls. The exceptions are calls from a prologue to a stack probe, and calls to
- * outlined code; neither calls further, so only an interrupted frame and its caller need the code read. */
+/* A table is most likely right at calls. The exceptions are calls from a prologue to a stack probe, and calls to
+ * outlined code; neither calls further, so only an interrupted frame and its caller need the code read. That goes
+ * for DWARF too, which should hold at every instruction, but which compilers get wrong in some epilogues. */
 static bool needs_code(const struct walk *walk, const struct unwind_row *row)
 {
+    const struct unwind_abi *abi = walk->abi;
     bool ends_walk = row->rules[UNWIND_PC].kind == RULE_UNDEFINED ||
-                     (walk->abi->lr != UNWIND_NONE && row->rules[walk->abi->lr].kind == RULE_UNDEFINED);
-    return row->body_only && !row->interrupted && !ends_walk && (!walk->frame.pc_is_return || walk->untouched);
+                     (abi->lr != UNWIND_NONE && row->rules[abi->lr].kind == RULE_UNDEFINED);
+    bool changes_stacks = row->interrupted || row->rules[abi->sp].kind != RULE_SAME;
+    if (ends_walk || changes_stacks || (walk->frame.pc_is_return && !walk->untouched))
+        return false;
+    return row->body_only || (row->method == UNWIND_BY_DWARF && !walk->trusts_dwarf);
+}
+
+static bool give_same_caller(struct walk *walk, const struct plan *a, const struct plan *b)
+{
+    struct recovered callers[2];
+    struct error ignored;
+    if (plan_apply(walk, a, &callers[0], &ignored) != WALK_CALLER ||
+        plan_apply(walk, b, &callers[1], &ignored) != WALK_CALLER)
+        return false;
+    uint64_t compared = walk->preserved | COLUMN_BIT(UNWIND_PC) | COLUMN_BIT(walk->abi->sp);
+    for (unsigned column = 0; column < UNWIND_COLUMNS; column++) {
+        uint64_t bit = COLUMN_BIT(column), values[2];
+        bool is_known = compared & bit;
+        for (size_t i = 0; i < 2; i++) {
+            is_known &= ((callers[i].named & bit ? callers[i].known : walk->frame.known) & bit) != 0;
+            values[i] = callers[i].known & bit ? callers[i].values[column] : walk->frame.values[column];
+        }
+        if (is_known && values[0] != values[1])
+            return false;
+    }
+    return true;
+}
+
+/* The code's row replaces the table's, unless it plainly leads nowhere and the table's does not. The table fills in
+ * the registers that the code lost, and keeps the credit where both agree. */
+static void correct_row(struct walk *walk, const struct module *module, struct unwind_row *derived,
+                        struct unwind_row *row)
+{
+    struct plan by_table, by_code;
+    plan_from_row(row, module->slide, &by_table);
+    plan_from_row(derived, module->slide, &by_code);
+    if (give_same_caller(walk, &by_table, &by_code)) {
+        derived->method = row->method;
+        derived->expressions = row->expressions;
+        for (unsigned column = 0; column < UNWIND_COLUMNS; column++)
+            if (derived->rules[column].kind == RULE_UNDEFINED)
+                derived->rules[column] = row->rules[column];
+    } else if (!plan_is_believable(walk, &by_code) && plan_is_believable(walk, &by_table)) {
+        return;
+    }
+    *row = *derived;
+}
+
+struct epilogue {
+    struct walk *walk;
+    struct unwind_row *row;
+};
+
+static bool accept_epilogue(void *context, const struct unwind_row *row)
+{
+    struct epilogue *epilogue = context;
+    struct plan plan;
+    *epilogue->row = *row;
+    plan_from_row(row, 0, &plan);
+    return plan_is_believable(epilogue->walk, &plan);
+}
+
+/* Where the code runs straight to a return, that is the surest guide: outlined code may return for the function that
+ * jumped to it. Not in Thumb, where pc may be inside an IT block. */
+static bool derive_row(struct walk *walk, struct module *module, struct unwind_row *row, struct error *err)
+{
+    const struct frame *frame = &walk->frame;
+    struct epilogue epilogue = {walk, row};
+    return (!frame->pc_is_return && !frame->is_thumb &&
+            forward_rows(walk, FORWARD_STRAIGHT, accept_epilogue, &epilogue)) ||
+           code_row_at(module->code, frame_lookup_pc(frame) - module->slide, frame->is_thumb, row, err);
 }
 
 enum source {
@@ -52,15 +114,17 @@ static enum source module_row(struct walk *walk, struct module *module, struct u
     }
     struct unwind_row derived;
     struct error why;
-    if (code_row_at(module->code, address, frame->is_thumb, &derived, &why)) {
-        if (found != TABLE_FOUND || !rows_agree(row, &derived))
+    if (derive_row(walk, module, &derived, &why)) {
+        if (found == TABLE_FOUND)
+            correct_row(walk, module, &derived, row);
+        else
             *row = derived;
         return SOURCE_SURE;
     }
     if (found == TABLE_NONE)
         error_set(err, ERROR_NOT_FOUND, "no unwind table covers 0x%" PRIx64 ", and %s", frame->values[UNWIND_PC],
                   why.text);
-    return found != TABLE_FOUND ? SOURCE_NONE : frame->pc_is_return ? SOURCE_SURE : SOURCE_DOUBTFUL;
+    return found != TABLE_FOUND ? SOURCE_NONE : frame->pc_is_return || !row->body_only ? SOURCE_SURE : SOURCE_DOUBTFUL;
 }
 
 static bool is_executable(const struct unwinder *unwinder, const struct module *module, uint64_t address)
@@ -87,11 +151,18 @@ bool symbol_is_outermost(const char *name)
     return false;
 }
 
+/* A library's entry point may be any function, so this alone proves nothing. */
+static bool is_near_entry(const struct walk *walk, const struct module *module)
+{
+    return module && module->image->entry &&
+           frame_lookup_pc(&walk->frame) - module->slide - (module->image->entry & ~UINT64_C(1)) < ENTRY_CODE_MAX;
+}
+
 /* A process or thread starts in code that has no caller, and on some systems no table to say so. */
 static bool is_outermost(const struct walk *walk, struct module *module)
 {
     const struct image_symbol *symbol = module ? module_symbol_at(module, frame_lookup_pc(&walk->frame)) : NULL;
-    if (symbol && symbol_is_outermost(symbol->name))
+    if (symbol ? symbol_is_outermost(symbol->name) : is_near_entry(walk, module))
         return true;
     const struct frame *frame = &walk->frame;
     return (frame->known & COLUMN_BIT(walk->abi->fp)) && !frame->values[walk->abi->fp] &&
@@ -138,11 +209,13 @@ enum walk_result plan_find(struct walk *walk, struct plan *plan, struct error *e
         return WALK_CALLER;
     if (source != SOURCE_NONE) {
         plan_from_row(&row, module->slide, plan);
-
-        return WALK_CALLER;
-    }
-    if (!is_outermost(walk, module))
+        /* Read as code, an entry point looks like any function, and would return to argc. */
+        plan->is_guess = row.method == UNWIND_BY_CODE && is_outermost(walk, module);
+        if (!plan->is_guess || plan_is_believable(walk, plan))
+            return WALK_CALLER;
+    } else if (!is_outermost(walk, module)) {
         return WALK_FAILED;
+    }
     error_set(err, ERROR_NONE, "outermost frame");
     return WALK_END;
 }

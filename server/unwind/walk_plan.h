@@ -56,5 +56,12 @@ bool linux_trampoline_row(struct unwinder *unwinder, uint64_t pc, bool is_thumb,
 /* The row for the current frame, which is Darwin's _sigtramp. */
 bool darwin_sigtramp_row(struct walk *walk, struct unwind_row *row, struct error *err);
 
+enum forward_reach {
+    FORWARD_STRAIGHT, /* a few instructions, with no branch or call */
+    FORWARD_RETURNS,
+    FORWARD_JUMPS, /* also takes a jump through a register for a tail call, though it may be a switch */
+};
+
 /* Follows the code from the current frame's pc to its returns, nearest first, until `accept` takes a row. */
-bool forward_rows(struct walk *walk, bool (*accept)(void *context, const struct unwind_row *row), void *context);
+bool forward_rows(struct walk *walk, enum forward_reach reach,
+                  bool (*accept)(void *context, const struct unwind_row *row), void *context);
