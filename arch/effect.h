@@ -28,9 +28,10 @@ struct operation {
     uint8_t kind;
     uint8_t reg, a, b;
     uint8_t shift;
-    uint8_t size;   /* bytes loaded or stored; for arithmetic, bytes of the result kept, or 0 for all */
-    bool is_signed; /* how a narrow result is extended */
-    bool narrow_b;  /* only the low bits of b are used, so the result is exact only if b is small and not negative */
+    uint8_t size;     /* bytes loaded or stored; for arithmetic, bytes of the result kept, or 0 for all */
+    bool is_signed;   /* how a narrow result is extended */
+    bool narrow_b;    /* only the low bits of b are used, so the result is exact only if b is small and not negative */
+    bool b_is_signed; /* how those bits are extended */
     int64_t constant;
 };
 

@@ -87,6 +87,7 @@ static void add_registers(uint32_t word, struct effect *effect)
     operation->b = rm;
     operation->shift = is_extended ? bits(word, 12, 10) : bits(word, 15, 10);
     operation->narrow_b = is_extended && bits(word, 14, 13) != 3;
+    operation->b_is_signed = is_extended && bit(word, 15);
     operation->size = bit(word, 31) ? 0 : 4;
 }
 

@@ -66,6 +66,8 @@ static void single(uint32_t word, struct effect *effect)
         if (mode & 1)
             emit(effect, OP_ADD, base, base, offset);
     }
+    if (!is_vector && opcode == 3) /* the sign is extended to 32 bits only */
+        emit(effect, OP_ADD, reg, reg, 0)->size = 4;
 }
 
 /* Exclusive, acquiring and releasing accesses, and compare-and-swap. */

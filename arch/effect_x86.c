@@ -170,7 +170,7 @@ static bool control_effect(const cs_insn *instruction, struct effect *effect)
     switch (instruction->id) {
     case X86_INS_CALL:
         transfer_control(instruction, true, effect);
-        
+
         return true;
     case X86_INS_JMP:
         transfer_control(instruction, false, effect);
@@ -314,7 +314,8 @@ static void other_effect(const cs_insn *instruction, struct effect *effect)
         clobber(effect, general(detail->regs_write[i]));
     for (unsigned i = 0; i < detail->x86.op_count; i++) {
         const cs_x86_op *operand = &detail->x86.operands[i];
-        bool is_destination = (i == 0 && detail->x86.op_count > 1) || id == X86_INS_XCHG || id == X86_INS_XADD;
+        bool is_destination =
+            (i == 0 && detail->x86.op_count > 1) || id == X86_INS_XCHG || id == X86_INS_XADD || id == X86_INS_BSWAP;
         if (operand->type == X86_OP_REG && (is_destination || operand->access & CS_AC_WRITE))
             clobber(effect, general(operand->reg));
     }
@@ -336,7 +337,8 @@ static bool effect_of_opcode(const struct x86_layout *layout, const uint8_t *byt
         branch(effect, CONTROL_JUMP,
                next + (layout->map ? (int32_t)instruction_word(offset) : sign_extend(*offset, 8)));
         effect->condition = opcode % 16 == 4 ? WHEN_EQUAL : opcode % 16 == 5 ? WHEN_NOT_EQUAL : WHEN_OTHER;
-    } else if ((opcode == 0x90 && layout->rm == 0 && layout->prefix != 0xf3) || opcode == 0x11f || (bytes[0] == 0 && bytes[1] == 0)) {
+    } else if ((opcode == 0x90 && layout->rm == 0 && layout->prefix != 0xf3) || opcode == 0x11f ||
+               (bytes[0] == 0 && bytes[1] == 0)) {
         effect->is_padding = true;
     } else if (opcode == 0x10b || opcode == 0x1b9 || opcode == 0x1ff) { /* ud2, ud1, ud0 */
         effect->control = CONTROL_TRAP;

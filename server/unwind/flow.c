@@ -122,7 +122,8 @@ static void show(struct run *run, uint32_t index, const struct state *state, con
                                  .control = step->control,
                                  .is_padding = step->is_padding,
                                  .is_plain_call = step->is_plain_call,
-.borrows_lr = step->borrows_lr || (run->last_call && run->flow->steps.items[run->last_call].borrows_lr),
+                                 .borrows_lr = step->borrows_lr ||
+                                               (run->last_call && run->flow->steps.items[run->last_call].borrows_lr),
                                  .is_assumed = run->flow->blocks.items[run->block].is_assumed,
                                  .is_arrival = is_arrival,
                                  .state = state,
@@ -136,7 +137,8 @@ static void show_departure(struct run *run, const struct step *step, uint64_t ta
         run->visit(run->context, &(struct flow_point){
                                      .address = step->address,
                                      .target = target,
-                                     .control = step->target == target ? step->control : CONTROL_NEXT,
+                                     .control = step->control,
+                                     .is_padding = step->is_padding,
                                      .is_assumed = run->flow->blocks.items[run->block].is_assumed,
                                      .is_departure = true,
                                      .state = state,
@@ -170,6 +172,9 @@ static void run_operations(struct flow *flow, const struct step *step, struct st
     for (uint32_t i = 0; i < step->operation_count; i++) {
         const struct operation *operation = &flow->operations.items[step->first_operation + i];
         machine_run(&flow->machine, operation, state);
+        if (operation->kind == OP_STORE && operation->reg == flow->abi->lr && operation->reg != EFFECT_NONE &&
+            flow->wave == 1)
+            flow->summary.saves_lr |= value_restores(flow->abi, state->registers[operation->reg], operation->reg);
         if (operation->kind != OP_LOAD)
             continue;
         struct value read = flow->machine.last_read;
@@ -306,7 +311,8 @@ static bool rules_out_return(struct run *run, uint64_t address, uint32_t next)
            !advisor->contradicts(advisor->context, call->address, &run->state);
 }
 
-/* Without a sure end, which armv7 seldom has, a path may run on past a call that never returns, into the next function's prologue. */
+/* Without a sure end, which armv7 seldom has, a path may run on past a call that never returns, into the next
+ * function's prologue. */
 static bool is_foreign_prologue(const struct run *run, const struct step *step)
 {
     const struct flow *flow = run->flow;
@@ -487,7 +493,7 @@ static bool prepare(struct flow *flow, const struct flow_request *request)
     flow->unit = flow->isa == ISA_X86_64 ? 0 : flow->isa == ISA_THUMB ? 1 : 2;
     flow->wave = 0;
     flow->cells.count = flow->operations.count = flow->pads.count = 0;
-flow->switches.count = flow->indirect_jumps.count = 0;
+    flow->switches.count = flow->indirect_jumps.count = 0;
     flow->unsettled.keys.count = flow->waiting_returns.keys.count = 0;
     flow->steps.count = flow->blocks.count = 1;
 
@@ -530,6 +536,14 @@ void flow_visit(struct flow *flow, void (*visit)(void *context, const struct flo
         run_block(&run, NO_STEP);
 }
 
+bool flow_is_system_call(struct flow *flow, uint64_t address)
+{
+    struct effect effect;
+    const uint8_t *bytes = image_bytes(flow->image, address, 4);
+    return bytes && effect_decode(&flow->decoder, flow->isa, bytes, 4, address, 0, &effect) &&
+           effect.control == CONTROL_SYSTEM_CALL;
+}
+
 const char *flow_text(struct flow *flow, uint64_t address, bool thumb, char text[INSTRUCTION_TEXT_MAX])
 {
     for (size_t size = flow->image->cpu == CPU_X86_64 ? INSTRUCTION_MAX : 4; size > 0; size--) {
@@ -563,7 +577,7 @@ void flow_close(struct flow *flow)
     VEC_FREE(&flow->operations);
     VEC_FREE(&flow->blocks);
     VEC_FREE(&flow->pads);
-VEC_FREE(&flow->switches);
+    VEC_FREE(&flow->switches);
     VEC_FREE(&flow->indirect_jumps);
     VEC_FREE(&flow->undecoded.keys);
     VEC_FREE(&flow->unsettled.keys);

@@ -37,6 +37,7 @@ struct flow_summary {
     bool returns_elsewhere; /* somewhere, to an address that is not its caller's */
     bool moves_sp;          /* it returns somewhere with another sp than it was given */
     bool switches_stack;    /* it leaves somewhere with an sp that is no known place in its stack */
+    bool saves_lr;          /* somewhere it stores the return address that it was entered with */
     uint64_t restored;      /* the columns that hold their entry values at every return */
 };
 
@@ -45,7 +46,7 @@ struct flow_point {
     uint8_t size, control;
     bool is_padding;
     bool is_plain_call; /* not to a stack probe or an outlined fragment, which may come before the frame is built */
-    bool borrows_lr; /* a call to an outlined fragment with lr set aside just for it, or what then restores lr */
+    bool borrows_lr;    /* a call to an outlined fragment with lr set aside just for it, or what then restores lr */
     bool is_assumed;    /* the state goes back to an advisor's word, or to a guess */
     bool is_arrival;    /* a further path into an instruction that is also visited with its main state */
     bool is_departure;  /* a further visit, with the state in which it jumps or runs out of the function to `target` */
@@ -64,6 +65,8 @@ const struct flow_summary *flow_follow(struct flow *flow, const struct flow_requ
 
 /* Visits the instructions in no particular order. */
 void flow_visit(struct flow *flow, void (*visit)(void *context, const struct flow_point *point), void *context);
+
+bool flow_is_system_call(struct flow *flow, uint64_t address);
 
 /* The assembly of the instruction at an address. */
 const char *flow_text(struct flow *flow, uint64_t address, bool thumb, char text[INSTRUCTION_TEXT_MAX]);

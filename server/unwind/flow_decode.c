@@ -133,7 +133,7 @@ static bool add_helper(struct flow *flow, const struct effect *call)
     if (flow->isa == ISA_X86_64 || call->control != CONTROL_CALL)
         return false;
     const struct image_symbol *symbol = image_symbol_at(flow->image, call->target);
-    if (symbol && symbol->address == call->target && symbol->is_global )
+    if (symbol && symbol->address == call->target && symbol->is_global)
         return false;
     enum isa isa = isa_of(flow->image->cpu, call->target_is_thumb);
     size_t start = flow->operations.count;
@@ -191,7 +191,8 @@ static bool restores_only_lr(struct flow *flow, uint64_t address)
     unsigned restored = 0;
     if (!flow_effect_at(flow, address, &effect) || effect.control != CONTROL_NEXT)
         return false;
-    for (const struct operation *operation = effect.operations; operation < effect.operations + effect.count; operation++) {
+    for (const struct operation *operation = effect.operations; operation < effect.operations + effect.count;
+         operation++) {
         if (operation->reg == flow->abi->lr && operation->kind != OP_STORE)
             restored++;
         else if (operation->reg != flow->abi->sp && operation->reg != EFFECT_TEMP)

@@ -8,7 +8,7 @@
 enum {
     TABLE_ENTRIES_MAX = 4096,
     TABLE_MISSES_MAX = 16, /* in a row; real entries can lead out of the function, to its cold part */
-DONORS_MAX = 16,
+    DONORS_MAX = 16,
 };
 
 static bool is_reached(const struct flow *flow, uint32_t step)
@@ -86,7 +86,8 @@ static void add_switch(struct flow *flow, const struct jump_table *table, uint32
 {
     flow->budget -= (int64_t)flow->switches.count / 8;
     VEC_EACH (known, &flow->switches)
-        if (known->table.address == table->address && known->table.origin == table->origin && is_reached(flow, known->jump))
+        if (known->table.address == table->address && known->table.origin == table->origin &&
+            is_reached(flow, known->jump))
             return;
     VEC_PUSH(&flow->switches, (struct pending_switch){.table = *table, .jump = jump});
 }
@@ -263,7 +264,8 @@ static bool enter_next_case(struct flow *flow)
         lowest->misses = flow_contains(flow, target) ? 0 : lowest->misses + 1;
         const struct cell *cell = lowest->misses ? NULL : flow_cell(flow, target);
         bool is_in_table = target >= table->address && flow_contains(flow, align_down(table->address, 4));
-        if (cell && !cell->is_covered && !cell->is_data && !cell->is_landing_pad && !is_in_table && !filler_size(flow, target)) {
+        if (cell && !cell->is_covered && !cell->is_data && !cell->is_landing_pad && !is_in_table &&
+            !filler_size(flow, target)) {
             enter_from(flow, lowest->jump, target);
             return true;
         }

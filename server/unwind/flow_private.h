@@ -45,7 +45,7 @@ struct block {
 /* One for each address at which an instruction could start. */
 struct cell {
     uint32_t step;
-    
+
     bool is_covered, is_data, is_table, is_landing_pad;
 };
 
@@ -89,7 +89,7 @@ struct flow {
     VEC(struct block) blocks;
     VEC(struct landing_pad) pads;
     VEC(struct pending_switch) switches;
-VEC(uint32_t) indirect_jumps;
+    VEC(uint32_t) indirect_jumps;
     struct queue undecoded, unsettled, waiting_returns;
 };
 

@@ -250,8 +250,8 @@ static void store(const struct unwind_abi *abi, const struct operation *operatio
     struct value value = operation->reg == EFFECT_NONE ? other : state->registers[operation->reg];
     bool is_direct = operation->a == abi->sp || operation->a == abi->fp || operation->a == EFFECT_TEMP;
     if (operation->b != EFFECT_NONE || operation->size < abi->word)
- return;
- if (value_is_fixed(abi, address) && (is_direct || belongs_to_caller(abi, value)))
+        return;
+    if (value_is_fixed(abi, address) && (is_direct || belongs_to_caller(abi, value)))
         state_store(abi, state, address, operation->size, value);
 }
 
@@ -279,6 +279,16 @@ static void call(const struct unwind_abi *abi, unsigned kept, struct state *stat
     }
 }
 
+static struct value with_signed_entries(struct machine *machine, struct value value)
+{
+    const struct jump_table *table = machine_table(machine, value);
+    if (!table)
+        return value;
+    struct jump_table extended = *table;
+    extended.is_signed = true;
+    return remember_table(machine, extended);
+}
+
 static struct value narrow(struct machine *machine, const struct operation *operation, struct value value)
 {
     bool wraps = machine->abi->word == 4;
@@ -287,14 +297,8 @@ static struct value narrow(struct machine *machine, const struct operation *oper
     int64_t offset = value_offset(value);
     if (is_constant(value) || value_base(value) == BASE_INDEXED)
         return value_of(value_base(value), operation->is_signed ? (int32_t)offset : (int64_t)(uint32_t)offset);
-    const struct jump_table *table = machine_table(machine, value);
-    if (table && operation->is_signed) {
-        struct jump_table extended = *table;
-        extended.is_signed = true;
-        return remember_table(machine, extended);
-    }
-    if (table)
-        return value;
+    if (machine_table(machine, value))
+        return operation->is_signed ? with_signed_entries(machine, value) : value;
     return wraps ? value_of(value_base(value), (int32_t)offset) : other;
 }
 
@@ -304,6 +308,8 @@ static struct value compute(struct machine *machine, const struct operation *ope
     struct value a = read_register(state, operation->a), b = read_register(state, operation->b);
     if (operation->narrow_b && !machine_table(machine, b) && !(is_constant(b) && (uint64_t)value_offset(b) < 128))
         b = other;
+    if (operation->narrow_b && operation->b_is_signed)
+        b = with_signed_entries(machine, b);
     switch (operation->kind) {
     case OP_ADD: {
         bool origin_is_constant = operation->a == EFFECT_NONE;

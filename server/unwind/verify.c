@@ -1,5 +1,6 @@
 /* Goes through an image's entries: first each on its own, then again those that another hands its frame to. */
 #include "image/search.h"
+#include "unwind/decoders.h"
 #include "unwind/verify_private.h"
 
 enum {
@@ -45,7 +46,8 @@ bool entry_is_thumb(struct image *image, const struct unwind_entry *entry)
         return true;
     if (words > 1 && (first & 0xffffe000) == 0xe92d4000 && bytes[7] >> 4 == 0xe) /* ARM's, and one more */
         return false;
-    for (size_t i = 0; i < words; i++) unconditional += bytes[4 * i + 3] >> 4 == 0xe;
+    for (size_t i = 0; i < words; i++)
+        unconditional += bytes[4 * i + 3] >> 4 == 0xe;
     return 5 * unconditional < 2 * words;
 }
 
@@ -148,8 +150,11 @@ static void run_task(struct verifier *verifier, struct tasks *tasks, struct task
         check_overlap(verifier, next, &entry, &task->verdict);
         entry.end = next->start;
     }
-    if (entry.end > entry.start && check_lookup(verifier, &entry, &task->verdict))
+    if (entry.end > entry.start && check_start(verifier, &entry, &task->verdict) &&
+        check_lookup(verifier, &entry, &task->verdict))
         verify_entry(verifier, &entry, &task->verdict);
+    else
+        leave_unchecked(&task->verdict, UNCHECKED_BAD_ENTRY, entry.start);
 }
 
 static void reopen_fragments(struct verifier *verifier, struct tasks *tasks)
@@ -196,6 +201,24 @@ static void find_missing_entries(struct verifier *verifier, const struct verify_
         if (verdict.findings.count)
             VEC_PUSH(&verification->verdicts, verdict);
     }
+}
+
+struct link_search {
+    struct verifier *verifier;
+    const struct verify_options *options;
+    struct verification *verification;
+};
+
+/* A compact word that only points to an FDE is no entry of its own, unless the FDE is missing. */
+static void check_link(void *context, const struct unwind_entry *entry)
+{
+    struct link_search *search = context;
+    struct verdict verdict = {
+        .start = entry->start, .has_table = true, .reason = UNCHECKED_BAD_ENTRY, .reason_address = entry->start};
+    uint32_t offset;
+    if (compact_defers_to_dwarf(search->verifier->image->cpu, entry->word, &offset) &&
+        is_wanted(search->options, entry->start, entry->end) && !check_compact_link(search->verifier, entry, &verdict))
+        VEC_PUSH(&search->verification->verdicts, verdict);
 }
 
 /* A function that two tables describe gets one verdict. */
@@ -268,6 +291,10 @@ bool verify_image(struct image *image, const struct verify_options *options, str
         gather_verdicts(&tasks, verification);
         if (image->format == IMAGE_PE)
             find_missing_entries(&verifier, options, verification);
+        if (image->format == IMAGE_MACHO)
+            compact_each_entry(
+                image, (struct entry_visitor){check_link, &(struct link_search){&verifier, options, verification}},
+                err);
         sort_and_name(image, verification);
     }
     VEC_FREE(&tasks.all);

@@ -22,8 +22,8 @@ struct review {
     struct verifier *verifier;
     const struct unwind_abi *abi;
     const struct unwind_entry *entry;
-struct verdict *verdict;
- struct flow_advisor advisor;
+    struct verdict *verdict;
+    struct flow_advisor advisor;
     const struct flow_summary *summary;
     const struct unwind_row *last_row;
     uint64_t previous_address, next_address; /* of the point visited last, and after it */
@@ -32,12 +32,13 @@ struct verdict *verdict;
     unsigned shape_count;
     bool has_calls;
 
+    bool restores_context; /* as a signal trampoline's table does */
+
     const struct unwind_row *machine_frame; /* the first row that has one */
     struct value frame_pc_slot, frame_sp;
 
-    
-    uint64_t loose_end, loose_end_target; /* where control leaves the entry's range for code that has no entry */
-    uint64_t found;                       /* a bit for each mismatch in use */
+    bool has_loose_end;
+    uint64_t found; /* a bit for each mismatch in use */
     struct mismatch *mismatches;
 };
 
@@ -116,13 +117,15 @@ static bool is_in_body(const struct review *review, struct shape shape)
 /* The compiler wraps a call to an outlined fragment in a save of lr that it never describes. */
 static bool is_outlining_artifact(struct review *review, const struct flow_point *point)
 {
-    return point->borrows_lr && review->entry->method != UNWIND_BY_PDATA && row_return_rule(review->abi, row_at(review, point->address)).kind == RULE_SAME;
+    return point->borrows_lr && review->entry->method != UNWIND_BY_PDATA &&
+           row_return_rule(review->abi, row_at(review, point->address)).kind == RULE_SAME;
 }
 
 /* The body is found from the code alone. Were it "where the table agrees", a wrong size would pass. */
 static void find_body(void *context, const struct flow_point *point)
 {
     struct review *review = context;
+
     if (point->is_departure || is_outlining_artifact(review, point) || (review->has_calls && !point->is_plain_call))
         return;
     struct shape shape = shape_of(review, point);
@@ -261,42 +264,78 @@ static void check_state(struct review *review, const struct flow_point *point, c
     check_registers(review, point, state, row, cfa, saved_columns(abi));
 }
 
+static bool is_other_functions_part(struct image *image, uint64_t function, uint64_t part)
+{
+    const struct image_symbol *parent = image_symbol_at(image, function), *child = image_symbol_at(image, part);
+    return parent && child && strstr(child->name, ".cold") && !starts_with(child->name, parent->name);
+}
+
+/* gcc gives an impossible case an empty cold part, whose address is that of some other function's. So of several
+ * functions that jump to one place, the one that the table there agrees with is taken for the parent. */
+static void record_handover(struct verifier *verifier, uint64_t from, const struct flow_point *point)
+{
+    struct unwind_row row;
+    bool agrees = table_row_at(verifier->table, point->target, &row, &(struct error){0}) == TABLE_FOUND &&
+                  !row_contradicts(verifier->abi, &row, point->target, point->state);
+    if (!agrees && is_other_functions_part(verifier->image, from, point->target))
+        return;
+    struct handover *handover = map_get(&verifier->handovers, point->target);
+    bool is_shared = handover && (handover->is_shared || handover->from != from);
+    if (!handover || (agrees && !handover->agrees)) {
+        if (!handover)
+            map_put(&verifier->handovers, point->target, handover = xcalloc(1, sizeof *handover));
+        *handover = (struct handover){.state = *point->state, .from = from, .agrees = agrees};
+        VEC_PUSH(&verifier->handed_over, point->target);
+    }
+    handover->is_shared = is_shared;
+}
+
+/* Whether control goes on, within the same function, to code that no entry covers. */
+static bool is_loose_end(struct review *review, const struct flow_point *point, bool has_frame)
+{
+    struct image *image = review->verifier->image;
+    const struct image_function *function = image_function_at(image, point->address);
+    bool is_in_function = function && point->target > function->start && point->target < function->end;
+    bool has_true_size = is_in_function && image->format == IMAGE_ELF && function->start == review->entry->start;
+    /* Around a system call that makes a thread, glibc leaves a hole on purpose. */
+    if (point->control == CONTROL_SYSTEM_CALL || flow_is_system_call(review->verifier->flow, point->target))
+        return false;
+    if (point->control == CONTROL_JUMP)
+        return is_in_function && (has_frame || has_true_size);
+    return has_frame || has_true_size || !point->is_padding;
+}
+
 static void note_departure(struct review *review, const struct flow_point *point)
 {
     struct verifier *verifier = review->verifier;
     const struct unwind_abi *abi = review->abi;
-    struct value sp = point->state->registers[abi->sp];
     bool is_signed = abi->lr != UNWIND_NONE && value_base(point->state->registers[abi->lr]) == BASE_SIGNED;
-    if ((value_is_entry(sp, abi->sp) && !is_signed) || point->is_assumed || review->entry->body_only ||
-        review->machine_frame)
-        return;
+    bool has_frame = is_signed || !value_is_entry(point->state->registers[abi->sp], abi->sp);
     struct unwind_entry entry;
-    if (table_entry_at(verifier->table, point->target, &entry, &(struct error){0}) == TABLE_NONE) {
-        const struct image_function *function = image_function_at(verifier->image, point->address);
-        if (point->control != CONTROL_JUMP ||
-            (function && point->target > function->start && point->target < function->end)) {
-            review->loose_end = point->address;
-            review->loose_end_target = point->target;
-        }
+    if (point->is_assumed || review->machine_frame || review->entry->method == UNWIND_BY_COMPACT ||
+        review->entry->method == UNWIND_BY_EHABI)
         return;
+    if (table_entry_at(verifier->table, point->target, &entry, &(struct error){0}) != TABLE_NONE) {
+        if (has_frame && !review->entry->body_only)
+            record_handover(verifier, review->entry->start, point);
+    } else if (!review->has_loose_end && (has_frame || review->entry->method == UNWIND_BY_DWARF) &&
+               is_loose_end(review, point, has_frame)) {
+        review->has_loose_end = true;
+        report_loose_end(verifier, review->entry, point->address, point->target, review->verdict);
     }
-    struct handover *handover = map_get(&verifier->handovers, point->target);
-    if (!handover) {
-        handover = xcalloc(1, sizeof *handover);
-        *handover = (struct handover){.state = *point->state, .from = review->entry->start};
-        map_put(&verifier->handovers, point->target, handover);
-        VEC_PUSH(&verifier->handed_over, point->target);
-    }
-    handover->is_shared |= handover->from != review->entry->start;
 }
 
 /* Whether the format says anything of an instruction that is not a call. */
 static bool has_claim(struct review *review, const struct flow_point *point)
 {
     unsigned sp = review->abi->sp;
-    if (is_outlining_artifact(review, point) || (point->skipped && !value_equal(point->skipped->registers[sp], point->state->registers[sp])))
+    if (is_outlining_artifact(review, point) ||
+        (point->skipped && !value_equal(point->skipped->registers[sp], point->state->registers[sp])))
         return false;
     if (!review->entry->body_only)
+        return true;
+    /* Wherever an FDE changes its row, it speaks of that very instruction. */
+    if (point->address != review->entry->start && point->address == row_at(review, point->address)->start)
         return true;
     /* An FDE of this kind may put off its second row until the whole prologue, probes included, has run. */
     bool awaits_row = review->verifier->rows.count > 1 && point->address < review->verifier->rows.items[0].end;
@@ -346,8 +385,6 @@ static void report_mismatches(struct review *review)
             finding->previous = xstrdup(flow_text(review->verifier->flow, mismatch->previous, thumb, text));
         word_mismatch(review->verifier, review->entry, mismatch, finding);
     }
-    if (review->loose_end)
-        report_loose_end(review->verifier, review->entry, review->loose_end, review->loose_end_target, verdict);
 }
 
 static bool behaves_as_called(const struct flow_summary *summary)
@@ -388,9 +425,9 @@ static enum unchecked_reason follow(struct review *review)
         request.start = NULL;
     }
     review->summary = flow_follow(verifier->flow, &request);
-    if (looks_called || review->machine_frame ||
-        (!entry->is_fragment && (is_exported || behaves_as_called(review->summary))) ||
-        row_return_rule(review->abi, first).kind == RULE_UNDEFINED)
+    bool saves_lr_twice = review->summary->saves_lr && row_return_rule(review->abi, first).kind == RULE_AT;
+    if (looks_called || review->machine_frame || saves_lr_twice || (is_exported && !entry->is_fragment) ||
+        behaves_as_called(review->summary) || row_return_rule(review->abi, first).kind == RULE_UNDEFINED)
         return CHECKED;
     struct state start;
     if (!state_of_row(review->abi, first, entry->start, &start))
@@ -435,20 +472,17 @@ static bool read_rows(struct review *review)
         leave_unchecked(verdict, UNCHECKED_BAD_ENTRY, entry->start);
         return false;
     }
-    bool restores_context = entry->is_signal_frame;
+    review->restores_context = entry->is_signal_frame;
     VEC_EACH (row, &verifier->rows) {
         bool loads_pc = row->interrupted && row->rules[UNWIND_PC].kind == RULE_AT;
         if (loads_pc && entry->method == UNWIND_BY_PDATA && !review->machine_frame)
             review->machine_frame = row;
-        restores_context |=
-            entry->method == UNWIND_BY_EHABI && row->cfa.kind == RULE_AT && row->rules[UNWIND_PC].kind == RULE_AT;
+        review->restores_context |=
+            entry->method == UNWIND_BY_EHABI && row->cfa.kind == RULE_AT && row->rules[0].kind == RULE_AT;
     }
-    if (restores_context)
-        leave_unchecked(verdict, UNCHECKED_TRAMPOLINE, entry->start);
-    else if (verifier->rows.count > ROWS_MAX || !verifier->rows.count)
-        leave_unchecked(verdict, verifier->rows.count ? UNCHECKED_TOO_LARGE : UNCHECKED_BAD_ENTRY, entry->start);
-    else
+    if (verifier->rows.count && verifier->rows.count <= ROWS_MAX)
         return true;
+    leave_unchecked(verdict, verifier->rows.count ? UNCHECKED_TOO_LARGE : UNCHECKED_BAD_ENTRY, entry->start);
     return false;
 }
 
@@ -464,6 +498,8 @@ static void review_code(struct review *review)
     };
     struct flow *flow = review->verifier->flow;
     enum unchecked_reason reason = follow(review);
+    if (review->restores_context && !behaves_as_called(review->summary))
+        reason = UNCHECKED_TRAMPOLINE;
     if (reason == CHECKED)
         reason = reason_to_abstain(review);
     if (reason != CHECKED) {
@@ -477,7 +513,7 @@ static void review_code(struct review *review)
     flow_visit(flow, check_point, review);
     report_mismatches(review);
     leave_unchecked(verdict, gap_reasons[review->summary->gap], review->summary->gap_address);
-    
+
     free(review->mismatches);
 }
 
@@ -487,12 +523,12 @@ void verify_entry(struct verifier *verifier, const struct unwind_entry *entry, s
         .verifier = verifier,
         .abi = verifier->abi,
         .entry = entry,
-.verdict = verdict,
-.frame_pc_slot = value_of(BASE_UNKNOWN, 0),
+        .verdict = verdict,
+        .frame_pc_slot = value_of(BASE_UNKNOWN, 0),
         .frame_sp = value_of(BASE_UNKNOWN, 0),
     };
     if (check_machine_frame_rule(verifier, entry, verdict) && read_rows(&review))
- review_code(&review);
+        review_code(&review);
 }
 
 void verify_missing_entry(struct verifier *verifier, const struct image_function *function, struct verdict *verdict)

@@ -10,6 +10,7 @@
 struct handover {
     struct state state;
     uint64_t from;  /* the function's start */
+    bool agrees;    /* with the table at the address that is entered */
     bool is_shared; /* another function does the same */
 };
 
@@ -83,4 +84,6 @@ void report_loose_end(struct verifier *verifier, const struct unwind_entry *entr
 bool check_machine_frame_rule(struct verifier *verifier, const struct unwind_entry *entry, struct verdict *verdict);
 bool check_overlap(struct verifier *verifier, const struct unwind_entry *entry, const struct unwind_entry *earlier,
                    struct verdict *verdict);
+bool check_start(struct verifier *verifier, const struct unwind_entry *entry, struct verdict *verdict);
+bool check_compact_link(struct verifier *verifier, const struct unwind_entry *entry, struct verdict *verdict);
 bool check_lookup(struct verifier *verifier, const struct unwind_entry *entry, struct verdict *verdict);

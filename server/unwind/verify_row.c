@@ -9,6 +9,7 @@ struct stand_ins {
     const struct unwind_abi *abi;
     const struct state *state;
     unsigned shift;
+    bool met_unknown;
 };
 
 static uint64_t number_of(const struct stand_ins *stand_ins, struct value value)
@@ -27,8 +28,9 @@ static struct value value_of_number(const struct stand_ins *stand_ins, uint64_t 
 
 static size_t read_slot(void *context, uint64_t address, void *out, size_t len)
 {
-    const struct stand_ins *stand_ins = context;
+    struct stand_ins *stand_ins = context;
     struct value value = state_load(stand_ins->abi, stand_ins->state, value_of_number(stand_ins, address));
+    stand_ins->met_unknown |= value_equal(value, unknown);
     if (len > 8 || value_equal(value, unknown))
         return 0;
     store_le(out, len, number_of(stand_ins, value));
@@ -38,7 +40,7 @@ static size_t read_slot(void *context, uint64_t address, void *out, size_t len)
 static struct value evaluate(const struct unwind_abi *abi, const struct unwind_row *row, struct unwind_rule rule,
                              uint64_t pc, const struct state *state, const struct value *cfa)
 {
-    struct stand_ins stand_ins = {abi, state, abi->word == 4 ? 24 : 48};
+    struct stand_ins stand_ins = {.abi = abi, .state = state, .shift = abi->word == 4 ? 24 : 48};
     struct memory memory = {read_slot, &stand_ins};
     uint64_t values[UNWIND_COLUMNS], result, cfa_number = cfa ? number_of(&stand_ins, *cfa) : 0;
     struct dwarf_inputs inputs = {.cpu = abi->cpu, .values = values, .known = COLUMN_BIT(UNWIND_PC), .memory = &memory};
@@ -47,8 +49,9 @@ static struct value evaluate(const struct unwind_abi *abi, const struct unwind_r
         if (!value_equal(state->registers[column], unknown))
             inputs.known |= COLUMN_BIT(column) & abi->columns;
     }
-    if (!dwarf_evaluate(&inputs, row->expressions, rule, cfa ? &cfa_number : NULL, &result, &(struct error){0}))
-        return unknown;
+    struct error err;
+    if (!dwarf_evaluate(&inputs, row->expressions, rule, cfa ? &cfa_number : NULL, &result, &err))
+        return err.kind == ERROR_MALFORMED && !stand_ins.met_unknown ? value_of(BASE_OTHER, 0) : unknown;
     return value_of_number(&stand_ins, result);
 }
 

@@ -5,6 +5,10 @@
 #include "unwind/pdata.h"
 #include "unwind/verify_private.h"
 
+enum {
+    STRAY_START_MAX = 256
+};
+
 static void put_code(struct buf *out, const struct pdata_code *code)
 {
     buf_printf(out, "%s", code->name);
@@ -128,12 +132,55 @@ bool check_lookup(struct verifier *verifier, const struct unwind_entry *entry, s
     return false;
 }
 
+bool check_start(struct verifier *verifier, const struct unwind_entry *entry, struct verdict *verdict)
+{
+    struct image *image = verifier->image;
+    const struct image_segment *segment = image_segment_at(image, entry->start);
+    const struct image_function *function = image_function_at(image, entry->start);
+    struct unwind_entry earlier;
+    unsigned alignment = image->cpu == CPU_ARM64 ? 4 : image->cpu == CPU_ARMV7 ? 2 : 1;
+    struct buf table = {0}, code = {0};
+    if (entry->is_signal_frame) /* it starts early, to be found from the address before it */
+        return true;
+    if (!segment || !(segment->protection & IMAGE_EXECUTE) || entry->start % alignment)
+        buf_printf(&code, "no instruction starts there");
+    else if (entry->method == UNWIND_BY_DWARF && function && function->start < entry->start &&
+             entry->start - function->start <= STRAY_START_MAX && entry->end >= function->end &&
+             table_entry_at(verifier->table, function->start, &earlier, &(struct error){0}) == TABLE_NONE) {
+        buf_printf(&code, "the function starts at 0x%" PRIx64, function->start);
+        verdict->start = function->start;
+    }
+    bool passes = !code.len;
+    buf_printf(&table, "the entry starts at 0x%" PRIx64, entry->start);
+    if (!passes)
+        add_finding(verifier, entry, verdict, FAULT_RANGE, verdict->start, buf_text(&table), buf_text(&code),
+                    "part of the function has no entry, and any later rows are out of step with the code");
+    buf_free(&table);
+    buf_free(&code);
+    return passes;
+}
+
+bool check_compact_link(struct verifier *verifier, const struct unwind_entry *entry, struct verdict *verdict)
+{
+    struct unwind_entry found;
+    if (table_entry_at(verifier->table, entry->start, &found, &(struct error){0}) == TABLE_FOUND)
+        return true;
+    struct buf table = {0};
+    buf_printf(&table, "encoding 0x%08" PRIx32 " defers to __eh_frame, which has no entry for this function",
+               entry->word);
+    add_finding(verifier, entry, verdict, FAULT_ENCODING, entry->start, buf_text(&table),
+                "there is nothing to compare it with",
+                "an unwinder finds nothing here, so a backtrace stops or guesses");
+    buf_free(&table);
+    return false;
+}
+
 void report_loose_end(struct verifier *verifier, const struct unwind_entry *entry, uint64_t address, uint64_t target,
                       struct verdict *verdict)
 {
     struct buf table = {0}, code = {0};
     buf_printf(&table, "the entry ends at 0x%" PRIx64, entry->end);
-    buf_printf(&code, "it goes on at 0x%" PRIx64 " with its frame still built, and no entry covers that", target);
+    buf_printf(&code, "it goes on at 0x%" PRIx64 ", which no entry covers", target);
     add_finding(verifier, entry, verdict, FAULT_RANGE, address, buf_text(&table), buf_text(&code),
                 "a backtrace from the rest of the function stops, or takes it for a leaf");
     buf_free(&table);

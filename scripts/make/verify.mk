@@ -1,0 +1,16 @@
+# What the tests of `rspd check-unwind` need: Unicorn, as the judge of instruction effects and of mutated tables.
+$(BUILD)/unit/test_effect $(BUILD)/capstone5/unit/test_effect: $(BUILD)/sanitized/tests/verify/emulator.o
+$(BUILD)/unit/test_effect $(BUILD)/capstone5/unit/test_effect: UNIT_LIBS += -lunicorn
+
+$(BUILD)/verify/parts.a: $(call objects,host,$(BASE_SOURCES) $(wildcard arch/*.c server/image/*.c server/unwind/*.c))
+	@mkdir -p $(@D)
+	rm -f $@
+	$(AR) qcs $@ $^
+
+VERIFY_JUDGES := $(BUILD)/verify/mutate $(BUILD)/verify/derive
+
+$(VERIFY_JUDGES): $(BUILD)/verify/%: $(BUILD)/host/tests/verify/%.o \
+	$(call objects,host,tests/verify/trace.c tests/verify/emulator.c) $(BUILD)/verify/parts.a
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(CAPSTONE_LIBS) -lz -lunicorn -o $@
+
+test-programs: $(VERIFY_JUDGES)
