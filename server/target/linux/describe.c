@@ -1,0 +1,170 @@
+/* What the machine, its processes and their threads are. */
+#include <stdio.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "target/linux/cpu.h"
+#include "target/linux/proc.h"
+
+/* In /proc/PID/stat the name is field 2 and the CPU is field 39. */
+#define STAT_FIELDS_TO_CORE 37
+
+/* The kernel cuts a process's name to this many bytes. */
+#define COMM_LENGTH 15
+
+const struct host_info *target_host(void)
+{
+    static struct host_info host;
+    if (host.os_type)
+        return &host;
+    host = (struct host_info){.os = OS_LINUX,
+                              .cpu = HOST_CPU,
+                              .os_type = "linux",
+                              .page_size = (uint32_t)sysconf(_SC_PAGESIZE),
+                              .address_bits = cpu_address_bits(),
+                              .has_fork_events = true,
+                              .has_syscall_events = true,
+                              .has_siginfo = true,
+                              .announces_threads = true};
+    struct utsname system;
+    if (uname(&system) == 0) {
+        copy_text(host.os_build, sizeof host.os_build, system.release);
+        system.release[strspn(system.release, "0123456789.")] = '\0';
+        copy_text(host.os_version, sizeof host.os_version, system.release);
+    }
+    return &host;
+}
+
+/* The kernel marks a file that has been replaced or removed since the exec. */
+static bool cut_deleted_mark(char *path)
+{
+    static const char mark[] = " (deleted)";
+    size_t len = strlen(path), mark_len = strlen(mark);
+    if (len <= mark_len || strcmp(path + len - mark_len, mark) != 0 || access(path, F_OK) == 0)
+        return false;
+    path[len - mark_len] = '\0';
+    return true;
+}
+
+bool target_describe_process(int pid, struct process_info *info, struct error *err)
+{
+    if (!process_held(pid, err))
+        return false;
+    int tid = process_spokesman(pid);
+    *info = (struct process_info){.cpu = HOST_CPU, .os_type = "linux", .page_size = target_host()->page_size};
+    cpu_describe(tid, info);
+    proc_read_link(tid, "exe", info->path);
+
+    /* The link still opens the file that is running, which its old name does not. */
+    if (cut_deleted_mark(info->path))
+        snprintf(info->path, sizeof info->path, "/proc/%d/exe", tid);
+    struct error mismatch;
+    if (!attach_check_cpu(tid, "the new image", &mismatch))
+        copy_text(info->warning, sizeof info->warning, mismatch.text);
+    return true;
+}
+
+uint64_t target_image_list_address(int pid UNUSED)
+{
+    return 0;
+}
+
+bool target_read_auxv(int pid, struct buf *out)
+{
+    struct buf auxv = {0};
+    bool found = proc_read(process_spokesman(pid), "auxv", &auxv) && auxv.len > 0;
+    if (found)
+        buf_put(out, auxv.data, auxv.len);
+    buf_free(&auxv);
+    return found;
+}
+
+/* A chroot needs no prefix: the paths that /proc gives are as we see them. */
+void target_filesystem_root(int pid, char root[TARGET_NAME_MAX])
+{
+    char ours[TARGET_PATH_MAX], theirs[TARGET_PATH_MAX];
+    int tid = process_spokesman(pid);
+    root[0] = '\0';
+    if (proc_read_link(getpid(), "ns/mnt", ours) && proc_read_link(tid, "ns/mnt", theirs) && strcmp(ours, theirs) != 0)
+        snprintf(root, TARGET_NAME_MAX, "/proc/%d/root", tid);
+}
+
+bool target_describe_thread(int pid, uint64_t tid, struct thread_info *info)
+{
+    *info = (struct thread_info){.core = -1};
+    if (!tracee_find(pid, tid))
+        return false;
+
+    /* Under task/, since /proc/TID/stat adds up the times of all the threads. */
+    char name[TARGET_NAME_MAX];
+    snprintf(name, sizeof name, "task/%d/stat", (int)tid);
+    struct buf file = {0};
+    proc_read(pid, name, &file);
+    const char *text = buf_text(&file), *open = strchr(text, '('), *at = strrchr(text, ')');
+    bool found = open && at && open < at;
+    if (found) {
+        snprintf(info->name, sizeof info->name, "%.*s", (int)(at - open - 1), open + 1);
+        for (int i = 0; at && i < STAT_FIELDS_TO_CORE; i++)
+            at = strchr(at + 1, ' ');
+        if (at)
+            info->core = (int)strtol(at, NULL, 10);
+    }
+    buf_free(&file);
+    return found;
+}
+
+bool target_survives_signal(int pid, int signal)
+{
+    struct proc_status status;
+    return signal > 0 && signal <= SIGNAL_MAX && proc_status(process_spokesman(pid), &status) &&
+           (((status.caught | status.ignored) >> (signal - 1)) & 1);
+}
+
+struct listing {
+    bool (*visit)(const struct process_entry *entry, void *context);
+    void *context;
+};
+
+static void find_name(int pid, const char *comm, struct process_entry *entry)
+{
+    char path[TARGET_PATH_MAX];
+    const char *name = comm;
+    if (proc_read_link(pid, "exe", path)) {
+        cut_deleted_mark(path);
+        name = path_basename(path);
+    } else if (strlen(comm) == COMM_LENGTH && starts_with(path_basename(buf_text(&entry->args)), comm)) {
+        name = path_basename(buf_text(&entry->args));
+    }
+    copy_text(entry->name, sizeof entry->name, name);
+}
+
+static bool list_process(int pid, void *context)
+{
+    const struct listing *listing = context;
+    struct proc_status status;
+    if (!proc_status(pid, &status) || status.process != pid)
+        return true;
+    struct process_entry entry = {.pid = pid,
+                                  .parent = status.parent,
+                                  .uid = status.uid,
+                                  .gid = status.gid,
+                                  .euid = status.euid,
+                                  .egid = status.egid,
+                                  .is_zombie = status.state == 'Z' && status.thread_count <= 1};
+    proc_read(pid, "cmdline", &entry.args);
+    if (entry.args.len > 0 && entry.args.data[entry.args.len - 1] != '\0')
+        buf_put_byte(&entry.args, '\0'); /* the program has rewritten them */
+    find_name(pid, status.name, &entry);
+    bool goes_on = listing->visit(&entry, listing->context);
+    buf_free(&entry.args);
+    return goes_on;
+}
+
+void target_list_processes(int pid, bool (*visit)(const struct process_entry *entry, void *context), void *context)
+{
+    struct listing listing = {visit, context};
+    if (pid)
+        list_process(pid, &listing);
+    else
+        proc_each(0, list_process, &listing);
+}

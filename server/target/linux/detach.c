@@ -1,0 +1,159 @@
+/* Letting go of threads, with nothing of ours left in them. */
+#include <time.h>
+
+#include "target/linux/cpu.h"
+
+#define ABANDON_POLLS 1000 /* of a millisecond each */
+
+/* x86 reports a trap with pc past it. If it was a breakpoint that has gone, the real instruction is still to run. */
+static void rewind_removed_trap(struct tracee *tracee)
+{
+    const struct arch *arch = arch_of(HOST_CPU);
+    if (!tracee->is_past_trap || !tracee_regs(tracee))
+        return;
+    union general_regs regs = tracee->regs;
+    uint64_t address = arch_pc(arch, &regs) - arch->trap_pc_advance;
+    unsigned long word;
+    if (trace(PTRACE_PEEKTEXT, tracee->tid, align_down(address, sizeof word), (uintptr_t)&word) != 0)
+        return;
+    const uint8_t int3 = 0xcc;
+    if (((const uint8_t *)&word)[address % sizeof word] != int3) {
+        arch_set_pc(arch, &regs, address);
+        tracee_set_regs(tracee, &regs);
+    }
+}
+
+/* False if the thread has been killed, and has yet to be reaped. */
+static bool release(struct tracee *tracee, int signal)
+{
+    rewind_removed_trap(tracee);
+    if (tracee->slots && tracee->slots->count > 0)
+        cpu_set_debug(tracee->tid, tracee->slots, &(struct debug_slots){0});
+    return trace(PTRACE_DETACH, tracee->tid, 0, signal) == 0;
+}
+
+/* The signal that a stopped thread has in hand, unless debugging caused it. */
+static int own_signal(struct tracee *tracee)
+{
+    if (tracee->place != PLACE_SIGNAL)
+        return 0;
+    struct target_event event = {.kind = EVENT_SIGNAL};
+    bool was_past_trap = tracee->is_past_trap;
+    if (tracee->siginfo.si_signo == SIGTRAP)
+        cpu_explain_trap(tracee, &event);
+    tracee->is_past_trap = was_past_trap;
+    return event.kind == EVENT_SIGNAL ? tracee->siginfo.si_signo : 0;
+}
+
+/* For a stop that nobody has looked at. False if the thread has been sent on to another one. */
+static bool release_at(struct tracee *tracee, int status)
+{
+    int event = status_event(status);
+    tracee_set_place(tracee, PLACE_HALTED);
+    if (event == PTRACE_EVENT_STOP && tracee_fetch_pending_trap(tracee))
+        return false;
+    if (event == PTRACE_EVENT_CLONE || event == PTRACE_EVENT_FORK || event == PTRACE_EVENT_VFORK) {
+        int child = family_await_child(tracee);
+        if (child)
+            trace(PTRACE_DETACH, child, 0, 0);
+    }
+    if (!event && WSTOPSIG(status) <= SIGNAL_MAX &&
+        trace(PTRACE_GETSIGINFO, tracee->tid, 0, (uintptr_t)&tracee->siginfo) == 0) {
+        tracee_set_place(tracee, PLACE_SIGNAL);
+        struct target_event trap = {.kind = EVENT_SIGNAL};
+        if (WSTOPSIG(status) == SIGTRAP)
+            cpu_explain_trap(tracee, &trap);
+    }
+    if (event == PTRACE_EVENT_STOP || tracee->place == PLACE_SIGNAL)
+        blocking_mend(tracee);
+    release(tracee, own_signal(tracee));
+    return true;
+}
+
+void detach_on_stop(struct tracee *tracee, int status)
+{
+    if (release_at(tracee, status))
+        tracee_forget(tracee);
+}
+
+void detach_process(struct traced_process *process)
+{
+    size_t position = 0;
+    for (struct tracee *tracee; (tracee = map_next(&process->tracees, &position));) {
+        /* One that waits in vfork cannot be stopped, and so cannot be detached, until its child lets it go. */
+        if (tracee->place != PLACE_RUNNING && release(tracee, tracee->parting_signal))
+            continue;
+        tracee_halt(tracee);
+        tracee->process = NULL;
+    }
+    process_forget(process);
+}
+
+static void give_parting_signal(struct tracee *tracee, int signal)
+{
+    if (!tracee || signal <= 0 || signal > SIGNAL_MAX)
+        return;
+    if (tracee->place == PLACE_SIGNAL && !tracee->parting_signal) {
+        tracee_exchange_signal(tracee, signal);
+        tracee->parting_signal = signal;
+    } else {
+        tracee_send_parting(tracee, signal);
+    }
+}
+
+void target_detach(int pid, const struct parting_signal *signals, size_t count)
+{
+    struct traced_process *process = process_held(pid, NULL);
+    if (!process)
+        return;
+    VEC(int) children = {0};
+    EVENT_QUEUE_EACH(event, &backend.events)
+    {
+        if (event->pid == pid && event->kind == EVENT_SIGNAL)
+            give_parting_signal(tracee_find(pid, event->tid), event->signal);
+        if (event->pid == pid && event->kind == EVENT_FORKED)
+            VEC_PUSH(&children, event->child);
+    }
+    for (size_t i = 0; i < count; i++)
+        give_parting_signal(tracee_find(pid, signals[i].tid), signals[i].signal);
+    detach_process(process);
+    event_queue_drop(&backend.events, pid, 0);
+    VEC_EACH (child, &children) {
+        struct traced_process *unannounced = process_held(*child, NULL);
+        if (unannounced)
+            detach_process(unannounced);
+    }
+    VEC_FREE(&children);
+    event_queue_push(&backend.events, (struct target_event){.kind = EVENT_DETACHED, .pid = pid, .tid = pid});
+}
+
+/* Returns whether any thread is still to be released. Marks the others as dying, since nothing may be freed. */
+static bool abandon_stopped(void)
+{
+    bool any_left = false;
+    size_t position = 0;
+    for (struct tracee *tracee; (tracee = map_next(&backend.tracees, &position));) {
+        int status = 0;
+        if (tracee->is_dying)
+            continue;
+        if (tracee->place != PLACE_RUNNING) {
+            release(tracee, own_signal(tracee));
+            tracee->is_dying = true;
+        } else if (trace_wait(tracee->tid, WNOHANG, &status) != 0) {
+            tracee->is_dying = !WIFSTOPPED(status) || release_at(tracee, status);
+        }
+        any_left |= !tracee->is_dying;
+    }
+    return any_left;
+}
+
+void target_abandon_all(void)
+{
+    size_t position = 0;
+    for (struct tracee *tracee; (tracee = map_next(&backend.tracees, &position));) {
+        if (tracee->place == PLACE_RUNNING)
+            trace(PTRACE_INTERRUPT, tracee->tid, 0, 0);
+    }
+    for (int i = 0; i < ABANDON_POLLS && abandon_stopped(); i++)
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+}

@@ -1,0 +1,202 @@
+/* Births, execs and deaths, put into the order that target.h promises. */
+#include <errno.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "target/linux/cpu.h"
+#include "target/linux/proc.h"
+
+struct newborn {
+    int tid;
+};
+
+void family_note_newborn(int tid, int status)
+{
+    if (status_event(status) == PTRACE_EVENT_EXIT) {
+        free(map_remove(&backend.newborns, tid));
+        trace(PTRACE_CONT, tid, 0, 0);
+        return;
+    }
+    struct newborn *newborn = xcalloc(1, sizeof *newborn);
+    newborn->tid = tid;
+    free(map_remove(&backend.newborns, tid));
+    map_put(&backend.newborns, tid, newborn);
+}
+
+/* A child is never announced if its parent is killed in the middle of the fork. */
+static void release_orphans(void)
+{
+    VEC(int) orphans = {0};
+    size_t position = 0;
+    for (struct newborn *newborn; (newborn = map_next(&backend.newborns, &position));) {
+        struct proc_status status;
+        if (proc_status(newborn->tid, &status) && status.process == newborn->tid && !process_held(status.parent, NULL))
+            VEC_PUSH(&orphans, newborn->tid);
+    }
+    VEC_EACH (tid, &orphans) {
+        free(map_remove(&backend.newborns, *tid));
+        trace(PTRACE_DETACH, *tid, 0, 0);
+    }
+    VEC_FREE(&orphans);
+}
+
+int family_await_child(const struct tracee *parent)
+{
+    unsigned long child = 0;
+    if (trace(PTRACE_GETEVENTMSG, parent->tid, 0, (uintptr_t)&child) != 0)
+        return 0;
+    struct newborn *newborn = map_remove(&backend.newborns, child);
+    if (newborn) {
+        free(newborn);
+        return (int)child;
+    }
+
+    /* This is brief: the child stops before its first instruction. */
+    int status;
+    if (trace_wait((int)child, 0, &status) <= 0 || !WIFSTOPPED(status))
+        return 0;
+    if (status_event(status) != PTRACE_EVENT_EXIT)
+        return (int)child;
+    trace(PTRACE_CONT, (int)child, 0, 0);
+    return 0;
+}
+
+static uint64_t clone_flags(struct tracee *parent, bool is_vfork)
+{
+    const union general_regs *regs = tracee_regs(parent);
+    struct system_call call = regs ? cpu_system_call(regs) : (struct system_call){.number = -1};
+    uint64_t flags = is_vfork ? CLONE_VM : 0;
+    if (call.number == SYS_clone)
+        flags = call.args[0];
+    else if (call.number == SYS_clone3)
+        target_read(parent->process->pid, call.args[0], &flags, sizeof flags);
+    return flags;
+}
+
+/* The kind of ptrace event follows from the child's exit signal, and does not say whether it is a thread. */
+void family_on_child(struct tracee *parent, bool is_vfork)
+{
+    tracee_set_place(parent, is_vfork ? PLACE_IN_VFORK : PLACE_IN_CALL);
+    int tid = family_await_child(parent);
+    if (!tid) {
+        tracee_proceed(parent, 0);
+        return;
+    }
+    if (syscall(SYS_tgkill, parent->process->pid, tid, 0) == 0 || errno == EPERM) {
+        struct tracee *thread = tracee_add(parent->process, tid);
+        tracee_set_place(thread, PLACE_HALTED);
+        tracee_report(thread, (struct target_event){.kind = EVENT_THREAD_BORN});
+        tracee_proceed(parent, 0);
+        return;
+    }
+
+    struct traced_process *child = process_add(tid);
+    child->was_launched = parent->process->was_launched;
+    tracee_set_place(tracee_add(child, tid), PLACE_HALTED);
+    process_open_memory(child);
+    tracee_report(parent, (struct target_event){.kind = EVENT_FORKED,
+                                                .child = tid,
+                                                .is_vfork = is_vfork,
+                                                .shares_memory = clone_flags(parent, is_vfork) & CLONE_VM});
+}
+
+/* The threads that made these stops are dead, and nothing more can be learnt of them. */
+static void drop_queued_stops(int pid)
+{
+    struct event_queue kept = {0};
+    for (struct target_event event; event_queue_pop(&backend.events, &event);) {
+        enum event_kind kind = event.kind;
+        if (event.pid != pid || kind == EVENT_STARTED || kind == EVENT_THREAD_BORN || kind == EVENT_THREAD_GONE ||
+            kind == EVENT_FORKED || kind == EVENT_VFORK_DONE || kind == EVENT_EXECED)
+            event_queue_push(&kept, event);
+    }
+    event_queue_free(&backend.events);
+    backend.events = kept;
+}
+
+void family_on_exec(struct traced_process *process)
+{
+    unsigned long former_tid = 0;
+    trace(PTRACE_GETEVENTMSG, process->pid, 0, (uintptr_t)&former_tid);
+    const struct tracee *former = tracee_find(process->pid, former_tid);
+    long traced_call = former ? former->traced_call : -1;
+
+    process_forget_threads(process);
+    process->traces_leader = true;
+    struct tracee *tracee = tracee_add(process, process->pid);
+    tracee->traced_call = traced_call;
+    tracee_set_place(tracee, PLACE_IN_CALL);
+    if (process->is_starting) {
+        tracee->halt_wanted = true;
+        tracee_proceed(tracee, 0);
+        return;
+    }
+    process_open_memory(process);
+    drop_queued_stops(process->pid);
+    release_orphans();
+    process->exec_is_queued = true;
+    tracee_report(tracee, (struct target_event){.kind = EVENT_EXECED, .former_tid = former_tid});
+}
+
+/* Otherwise the process is ending, or another thread is in exec, and one event will tell of all the deaths. */
+static bool exits_alone(struct tracee *tracee, int status)
+{
+    if (WIFSIGNALED(status))
+        return WTERMSIG(status) == SIGSYS; /* a seccomp filter can kill one thread */
+    const union general_regs *regs = tracee_regs(tracee);
+    return regs && cpu_system_call(regs).number == SYS_exit;
+}
+
+/* This stop is the only news of a leader that leaves first: it cannot be reaped until the others have been. */
+void family_on_exiting(struct tracee *tracee)
+{
+    tracee_set_place(tracee, PLACE_IN_CALL);
+    unsigned long message = 0;
+    trace(PTRACE_GETEVENTMSG, tracee->tid, 0, (uintptr_t)&message);
+    int status = (int)message;
+    struct traced_process *process = tracee->process;
+    bool leaves_others = exits_alone(tracee, status) && (process->tracees.count > 1 || process->is_starting);
+
+    trace(PTRACE_CONT, tracee->tid, 0, 0);
+    tracee_set_place(tracee, PLACE_RUNNING);
+    tracee->is_dying = true;
+    if (!leaves_others)
+        return;
+    if (!process->is_starting)
+        tracee_report(tracee, (struct target_event){.kind = EVENT_THREAD_GONE, .status = WEXITSTATUS(status)});
+    tracee_forget(tracee);
+}
+
+static void end_process(struct traced_process *process, int status)
+{
+    struct target_event event = {.kind = EVENT_EXITED, .pid = process->pid, .tid = process->pid};
+    if (WIFSIGNALED(status))
+        event.signal = WTERMSIG(status);
+    else
+        event.status = WEXITSTATUS(status);
+    drop_queued_stops(process->pid);
+    event_queue_push(&backend.events, event);
+    process_forget(process);
+    release_orphans();
+}
+
+void family_on_reaped(int tid, int status)
+{
+    free(map_remove(&backend.newborns, tid));
+    struct traced_process *process = process_held(tid, NULL);
+    if (process) {
+        end_process(process, status);
+        return;
+    }
+    struct tracee *tracee = map_get(&backend.tracees, tid);
+    if (!tracee)
+        return;
+    process = tracee->process;
+    tracee_forget(tracee);
+
+    /* Without a leader to wait for, the last thread's death is the process's, unless it is making way for an exec,
+     * in which case the thread that called it would still be here. */
+    if (process && !process->traces_leader && !process->is_starting && process->tracees.count == 0)
+        end_process(process, status);
+}

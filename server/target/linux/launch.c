@@ -1,0 +1,184 @@
+/* Starting a program. It is seized between fork and exec, so it never gets a signal of ours. */
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/personality.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "target/linux/tracee.h"
+#include "target/program.h"
+
+#define LAUNCH_FAILED 127
+
+enum stage {
+    STAGE_STDIO,
+    STAGE_DIRECTORY,
+    STAGE_EXEC,
+};
+
+struct failure {
+    enum stage stage;
+    int number;
+};
+
+static _Noreturn void give_up(int channel, enum stage stage)
+{
+    struct failure failure = {stage, errno};
+    send(channel, &failure, sizeof failure, MSG_NOSIGNAL);
+    _exit(LAUNCH_FAILED);
+}
+
+static void reset_signals(void)
+{
+    for (int number = 1; number < NSIG; number++)
+        signal(number, SIG_DFL);
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+/* By way of copies, since one of the three may be another's destination. */
+static bool install_stdio(const int stdio[3])
+{
+    int copies[3];
+    for (int i = 0; i < 3; i++) {
+        copies[i] = fcntl(stdio[i], F_DUPFD_CLOEXEC, 3);
+        if (copies[i] < 0 && errno != EBADF)
+            return false;
+    }
+    for (int i = 0; i < 3; i++) {
+        if (copies[i] < 0)
+            close(i);
+        else if (dup2(copies[i], i) < 0)
+            return false;
+    }
+    return true;
+}
+
+static void close_others_at_exec(void)
+{
+    const unsigned close_range_cloexec = 1U << 2; /* Linux 5.11 */
+    if (syscall(SYS_close_range, 3, ~0U, close_range_cloexec) == 0)
+        return;
+    long limit = sysconf(_SC_OPEN_MAX);
+    for (int fd = 3; fd < limit; fd++)
+        fcntl(fd, F_SETFD, FD_CLOEXEC);
+}
+
+static _Noreturn void become_program(const struct launch *launch, const char *path, int channel)
+{
+    reset_signals();
+    if (!install_stdio(launch->stdio))
+        give_up(channel, STAGE_STDIO);
+    close_others_at_exec();
+
+    /* A background group of our session would be stopped when it reads the terminal; another session is not. */
+    if (launch->own_group && isatty(STDIN_FILENO))
+        setsid();
+    else if (launch->own_group)
+        setpgid(0, 0);
+    if (launch->directory && *launch->directory && chdir(launch->directory) != 0)
+        give_up(channel, STAGE_DIRECTORY);
+    if (!launch->keep_aslr)
+        personality((unsigned)personality(0xffffffff) | ADDR_NO_RANDOMIZE);
+
+    char go;
+    if (recv(channel, &go, 1, 0) != 1)
+        _exit(LAUNCH_FAILED);
+    execve(path, launch->argv, launch->envp ? launch->envp : environ);
+    give_up(channel, STAGE_EXEC);
+}
+
+static bool explain_failure(const struct launch *launch, int channel, struct error *err)
+{
+    const char *name = launch->argv[0];
+    struct failure failure;
+    if (recv(channel, &failure, sizeof failure, MSG_DONTWAIT) != sizeof failure)
+        return fail(err, ERROR_SYSTEM, "cannot run %s: it was killed as it started", name);
+    errno = failure.number;
+    if (failure.stage == STAGE_STDIO)
+        return fail_errno(err, "cannot give %s its input and output", name);
+    if (failure.stage == STAGE_DIRECTORY)
+        return fail_errno(err, "cannot use %s as the working directory", launch->directory);
+    if (errno == ENOEXEC)
+        return fail(err, ERROR_UNSUPPORTED,
+                    "cannot run %s: Exec format error. It must be an ELF program for this CPU, or start with #!", name);
+    if (errno == ENOENT)
+        return fail(err, ERROR_NOT_FOUND,
+                    "cannot run %s: the interpreter that it names does not exist. Install that, or link it statically",
+                    name);
+    return fail_errno(err, "cannot run %s", name);
+}
+
+/* True at the exec stop, false once the child has been reaped. */
+static bool run_to_exec(int pid)
+{
+    int status;
+    while (trace_wait(pid, 0, &status) == pid && WIFSTOPPED(status)) {
+        if (status_event(status) == PTRACE_EVENT_EXEC)
+            return true;
+        trace(PTRACE_CONT, pid, 0, status_event(status) ? 0 : WSTOPSIG(status));
+    }
+    return false;
+}
+
+static void destroy(int pid)
+{
+    kill(pid, SIGKILL);
+    run_to_exec(pid);
+}
+
+static bool take_over(const struct launch *launch, struct traced_process *process, int channel, struct error *err)
+{
+    if (trace(PTRACE_SEIZE, process->pid, 0, trace_options(process)) != 0) {
+        error_set(err, ERROR_DENIED,
+                  "cannot debug %s: ptrace: %s. Check that rspd is not itself being traced, that "
+                  "kernel.yama.ptrace_scope is below 2, and that a container allows ptrace (--cap-add SYS_PTRACE)",
+                  launch->argv[0], strerror(errno));
+        destroy(process->pid);
+        return false;
+    }
+    send(channel, "", 1, MSG_NOSIGNAL);
+    if (!run_to_exec(process->pid))
+        return explain_failure(launch, channel, err);
+    if (!attach_check_cpu(process->pid, launch->argv[0], err)) {
+        destroy(process->pid);
+        return false;
+    }
+    family_on_exec(process);
+    return true;
+}
+
+bool target_launch(const struct launch *launch, int *pid, struct error *err)
+{
+    char path[TARGET_PATH_MAX];
+    if (!program_find(launch, path, err))
+        return false;
+    int channel[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, channel) != 0)
+        return fail_errno(err, "cannot run %s", launch->argv[0]);
+
+    /* Our handlers must not run in the child. */
+    sigset_t all, before;
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, &before);
+    *pid = fork();
+    if (*pid == 0) {
+        close(channel[0]);
+        become_program(launch, path, fcntl(channel[1], F_DUPFD_CLOEXEC, 3));
+    }
+    bool started = *pid > 0 || fail_errno(err, "cannot run %s", launch->argv[0]);
+    sigprocmask(SIG_SETMASK, &before, NULL);
+    close(channel[1]);
+
+    if (started) {
+        struct traced_process *process = process_add(*pid);
+        process->was_launched = process->is_starting = true;
+        started = take_over(launch, process, channel[0], err);
+        if (!started)
+            process_forget(process);
+    }
+    close(channel[0]);
+    return started;
+}

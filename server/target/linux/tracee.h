@@ -1,0 +1,211 @@
+/* What the Linux backend knows of the threads that it traces, and the ptrace requests that all its files make. */
+#pragma once
+
+#include <signal.h>
+#include <sys/ptrace.h>
+#include <sys/wait.h>
+
+#include "base/map.h"
+#include "target/queue.h"
+
+/* Where in the kernel a thread is, which decides how a signal can be given to it and whether it can be borrowed. */
+enum place {
+    PLACE_RUNNING,
+    PLACE_SIGNAL,     /* about to get a signal, which the tracer may replace or drop */
+    PLACE_HALTED,     /* on its way to user mode, with no signal in hand */
+    PLACE_GROUP_STOP, /* the same, in a process that job control has stopped */
+    PLACE_CALL_ENTRY,
+    PLACE_IN_CALL, /* at a fork, an exec or a return: the call has done its work and will not block */
+    PLACE_IN_VFORK,
+};
+
+struct system_call {
+    long number; /* negative if the thread is in none */
+    uint64_t args[6];
+    long result;
+};
+
+struct call_site {
+    struct system_call call;
+    uint64_t pc, sp; /* pc is 0 if there is no such call */
+};
+
+/* A call that a halt broke into, and that the kernel would not have restarted. See blocking.c. */
+struct broken_call {
+    struct call_site site;
+    struct call_site noted;     /* ARM: what the thread was blocked in just before the halt */
+    uint64_t first_ms, last_ms; /* when it was first broken into, and when it last went back to waiting */
+    bool is_restarting;
+};
+
+struct tracee {
+    int tid;
+    struct traced_process *process; /* null once that is detached: the thread is released when it next stops */
+    enum place place;
+    struct resume how; /* as it was last resumed, without the signal */
+    bool halt_wanted;  /* it owes control an event */
+    bool is_dying;     /* with its whole process, or for another thread's exec */
+    bool is_past_trap; /* x86: pc is where a trap instruction left it */
+
+    siginfo_t siginfo;       /* at PLACE_SIGNAL */
+    int parting_signal;      /* what is to take its place at a detach */
+    VEC(siginfo_t) dropped;  /* the last of each number that was withheld, in case it is given later */
+    VEC(siginfo_t) injected; /* sent by us, to be passed on in silence with these contents */
+
+    long traced_call;   /* the call whose entry was seen, or -1 */
+    bool hides_reentry; /* a halt is making that call start again */
+    struct broken_call broken;
+
+    bool has_regs;
+    union general_regs regs;
+    struct debug_slots *slots; /* null until first set */
+};
+
+struct mapping {
+    uint64_t start, end, file_offset;
+    unsigned protection;
+    bool shared;
+    size_t name_offset; /* in the text that it was parsed from */
+};
+
+struct mappings {
+    VEC(struct mapping) list;
+    struct buf text;
+    uint64_t epoch;    /* backend.epoch when they were read; 0 if never */
+    bool were_moving;  /* threads ran meanwhile */
+    uint64_t walk_end; /* of the mapping last asked for */
+};
+
+struct traced_process {
+    int pid;
+    struct map tracees;   /* by tid, without a leader that has left */
+    size_t running_count; /* of those */
+    int memory_fd;
+    bool was_launched;
+    bool is_starting;       /* control has yet to hear of its threads */
+    bool traces_leader;     /* false if the leader had exited before the attach */
+    bool exec_is_queued;    /* control still means the old threads when it names one */
+    bool obeys_job_control; /* a group stop is left to last */
+    struct mappings mappings;
+    bool knows_slack;
+    uint64_t slack_start, slack_end, entry; /* see scratch.c */
+};
+
+struct backend {
+    int signal_fd;
+    struct map processes; /* by pid */
+    struct map tracees;   /* by tid */
+    struct map newborns;  /* by tid: those that stopped before their parent told of them */
+    struct event_queue events;
+    VEC(int) awaited; /* interrupted threads, in the order in which they should stop */
+    size_t awaited_head;
+    uint64_t epoch; /* changes whenever a thread runs */
+};
+
+extern struct backend backend;
+
+/* ptrace, with the integer arguments that most requests take. */
+long trace(int request, int tid, uintptr_t address, uintptr_t data);
+
+/* waitpid for any kind of child. Returns the tid, 0 if WNOHANG found nothing, or -1. */
+int trace_wait(int tid, int flags, int *status);
+
+static inline int status_event(int status)
+{
+    return status >> 16;
+}
+
+/* The PTRACE_O_ flags for its threads. */
+unsigned trace_options(const struct traced_process *process);
+
+struct traced_process *process_add(int pid);
+struct traced_process *process_held(int pid, struct error *err);
+void process_forget(struct traced_process *process);
+
+/* Spares those that have been disowned: see `process` in struct tracee. */
+void process_forget_threads(struct traced_process *process);
+
+/* To be called when the address space is new. */
+void process_open_memory(struct traced_process *process);
+
+/* The thread under whose name /proc describes the process: a leader that has exited has no memory or files. */
+int process_spokesman(int pid);
+
+/* A new thread counts as running. */
+struct tracee *tracee_add(struct traced_process *process, int tid);
+struct tracee *tracee_find(int pid, uint64_t tid);
+struct tracee *tracee_stopped(int pid, uint64_t tid, struct error *err);
+void tracee_forget(struct tracee *tracee);
+void tracee_set_place(struct tracee *tracee, enum place place);
+
+/* The general registers, read once for each stop. Null if the thread has died. */
+const union general_regs *tracee_regs(struct tracee *tracee);
+bool tracee_set_regs(struct tracee *tracee, const union general_regs *regs);
+
+/* Queues an event of this thread, which answers a halt. */
+void tracee_report(struct tracee *tracee, struct target_event event);
+
+/* ---- run.c ---- */
+
+void tracee_halt(struct tracee *tracee);
+
+/* Lets a thread go on as it was last resumed, from a stop that control does not hear of. A halt stays wanted. */
+void tracee_proceed(struct tracee *tracee, int signal);
+
+/* If a trap or fault of a halted thread has yet to be delivered, lets it stop for that instead and returns true. */
+bool tracee_fetch_pending_trap(struct tracee *tracee);
+
+/* At PLACE_SIGNAL. If the signal is one that we sent, gives it the contents that it should have and returns true. */
+bool tracee_claim_injected(struct tracee *tracee);
+
+/* Sends a signal that the thread is not stopped at, as it is about to be detached. */
+void tracee_send_parting(struct tracee *tracee, int signal);
+
+/* At PLACE_SIGNAL: prepares to replace the signal in hand with `signal`, or with none. */
+void tracee_exchange_signal(struct tracee *tracee, int signal);
+
+/* ---- events.c ---- */
+
+void events_handle_status(int tid, int status);
+
+/* ---- family.c: births, execs and deaths ---- */
+
+void family_note_newborn(int tid, int status);
+
+/* The tid of the child that a thread at a fork or clone event has made, now stopped; 0 if it is dead already. */
+int family_await_child(const struct tracee *parent);
+
+void family_on_child(struct tracee *parent, bool is_vfork);
+void family_on_exec(struct traced_process *process);
+void family_on_exiting(struct tracee *tracee);
+void family_on_reaped(int tid, int status);
+
+/* ---- attach.c ---- */
+
+/* Completes the launches and attaches whose threads have all stopped. */
+void attach_advance(void);
+
+/* Fails with the reason if the thread does not run this build's instruction set. */
+bool attach_check_cpu(int tid, const char *subject, struct error *err);
+
+/* ---- detach.c ---- */
+
+/* Forgets the process. Its stopped threads are released now, and the others when they stop. */
+void detach_process(struct traced_process *process);
+void detach_on_stop(struct tracee *tracee, int status);
+
+/* ---- blocking.c ---- */
+
+void blocking_before_halt(struct tracee *tracee);
+void blocking_before_resume(struct tracee *tracee);
+
+/* At a halt or a signal: undoes an EINTR that the program would not have seen without a debugger. */
+void blocking_mend(struct tracee *tracee);
+
+/* Whether a call's result says that it was broken off, for good or to be restarted. */
+bool blocking_was_broken(long result);
+
+/* ---- scratch.c ---- */
+
+/* Where cpu_call_code can be put for a moment, apart from control's scratch area. 0 if nowhere. */
+uint64_t scratch_call_site(struct traced_process *process);
