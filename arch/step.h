@@ -46,7 +46,11 @@ struct displaced {
     uint8_t done_offset; /* pc is at to + done_offset when the instruction has run: at the jump or the trap */
     uint8_t length;      /* of the original */
     bool ends_in_trap;
-    uint8_t borrowed; /* private: a register that stands in for pc, plus one; 0 for none */
+
+    /* Private. */
+    uint64_t next;     /* where the program goes on once the instruction has run */
+    uint8_t borrowed;  /* a register that stands in for pc, plus one; 0 for none */
+    uint64_t stand_in; /* the value that it is given */
 };
 
 /* `to` is aligned to DISPLACED_SIZE; `regs` only selects the instruction set. False if the instruction has to be
