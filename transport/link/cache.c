@@ -32,7 +32,7 @@ struct cache {
     struct sites sites;
     struct forecast forecast;
     char thread[THREAD_TEXT_MAX]; /* the selected one: its id, or a name that no other selection has had */
-    uint64_t selections;
+    uint64_t selections, pid;
 
     struct buf deferred; /* items */
     VEC(struct flight) flights;
@@ -224,6 +224,15 @@ static bool copy_thread_id(struct cursor id, char text[THREAD_TEXT_MAX])
     return true;
 }
 
+/* Breakpoint packets go to the selected thread's process, so what is known of one's sites says nothing of another's. */
+static void note_process(struct cache *cache, struct cursor thread_id)
+{
+    uint64_t pid = cursor_accept(&thread_id, 'p') ? cursor_hex(&thread_id) : 0;
+    if (pid != cache->pid)
+        sites_clear(&cache->sites);
+    cache->pid = pid;
+}
+
 static bool selected_by(const struct request *request, char thread[THREAD_TEXT_MAX])
 {
     struct cursor id = request->packet;
@@ -245,6 +254,7 @@ static bool answer_select(struct cache *cache)
     const struct buf *alive = store_reply(&cache->store, "", alive_query(cache, thread));
     if (!alive || alive->len != 2 || memcmp(alive->data, "OK", 2) != 0 || !defer(cache))
         return false;
+    note_process(cache, cursor_over_text(thread));
     copy_text(cache->thread, sizeof cache->thread, thread);
     return true;
 }
@@ -296,6 +306,7 @@ static void invalidate(struct cache *cache)
         forget(cache, false);
         break;
     case REQUEST_SELECT:
+        note_process(cache, cursor_over(cache->packet.data + strlen("Hg"), cache->packet.len - strlen("Hg")));
         lose_track_of_thread(cache);
         break;
     case REQUEST_FILE_CHANGE:
@@ -358,8 +369,10 @@ static void learn_from_stop(struct cache *cache, struct cursor reply)
         if (cursor_is(&key, "exec") || (cursor_is(&key, "reason") && cursor_is(&value, "exec")) ||
             cursor_is(&key, "fork") || cursor_is(&key, "vfork") || cursor_is(&key, "library"))
             sites_clear(&cache->sites);
-        if (cursor_is(&key, "thread") && copy_thread_id(value, cache->thread))
+        if (cursor_is(&key, "thread") && copy_thread_id(value, cache->thread)) {
+            note_process(cache, value);
             store_put_reply(&cache->store, "", alive_query(cache, cache->thread), cursor_over_text("OK"));
+        }
     }
 }
 
