@@ -147,10 +147,34 @@ void cursor_expect(struct cursor *cursor, char byte)
     cursor_fail(cursor, expected);
 }
 
+static bool is_space(int byte)
+{
+    return byte == ' ' || byte == '\t' || byte == '\r' || byte == '\n';
+}
+
 void cursor_skip_spaces(struct cursor *cursor)
 {
-    while (cursor_peek(cursor) > 0 && strchr(" \t\r\n", cursor_peek(cursor)))
+    while (is_space(cursor_peek(cursor)))
         cursor->at++;
+}
+
+void cursor_trim(struct cursor *cursor)
+{
+    cursor_skip_spaces(cursor);
+    cursor_accept_text(cursor, "\xef\xbb\xbf");
+    cursor_skip_spaces(cursor);
+    while (cursor->end > cursor->at && is_space(cursor->end[-1]))
+        cursor->end--;
+}
+
+struct cursor cursor_word(struct cursor *cursor)
+{
+    size_t len = 0;
+    while (len < cursor_left(cursor) && !is_space(cursor->at[len]))
+        len++;
+    struct cursor word = cursor_slice(cursor, len);
+    cursor_skip_spaces(cursor);
+    return word;
 }
 
 bool cursor_is(const struct cursor *cursor, const char *text)

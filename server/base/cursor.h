@@ -86,6 +86,12 @@ bool cursor_accept_text(struct cursor *cursor, const char *text);
 void cursor_expect(struct cursor *cursor, char byte);
 void cursor_skip_spaces(struct cursor *cursor);
 
+/* For text that people type: drops a byte order mark and the white space at both ends. */
+void cursor_trim(struct cursor *cursor);
+
+/* Takes the bytes up to the next white space, and skips that. */
+struct cursor cursor_word(struct cursor *cursor);
+
 /* Whether what is left is exactly `text`. */
 bool cursor_is(const struct cursor *cursor, const char *text);
 

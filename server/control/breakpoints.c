@@ -69,6 +69,11 @@ bool breakpoint_clear(struct process *process, uint64_t address, bool hardware, 
     return true;
 }
 
+bool breakpoint_is_set(const struct process *process, uint64_t address)
+{
+    return site_is_clients(site_find(process, address));
+}
+
 static uint64_t without_thumb_bit(const struct process *process, uint64_t address)
 {
     return process->arch->cpu == CPU_ARMV7 ? address & ~(uint64_t)1 : address;
@@ -85,7 +90,6 @@ bool filter_set(struct process *process, uint64_t address, const char *text, str
         free(code.bytes);
         return false;
     }
-    /* gdb takes its breakpoints out at each stop, so one that has only just gone still counts. */
     bool stands_alone = site->filter ? site->filter->stands_alone : !site_is_clients(site);
     site_drop_filter(site);
     site->filter = xcalloc(1, sizeof *site->filter);

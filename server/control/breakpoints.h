@@ -17,6 +17,7 @@ struct breakpoint {
 /* Takes over the bytecode, also on failure. Setting a breakpoint again replaces its conditions and commands. */
 bool breakpoint_set(struct process *process, struct breakpoint *breakpoint, struct error *err);
 bool breakpoint_clear(struct process *process, uint64_t address, bool hardware, struct error *err);
+bool breakpoint_is_set(const struct process *process, uint64_t address);
 
 /* For all threads, present and future. Fails with ERROR_UNSUPPORTED for a kind that the CPU lacks. */
 bool watchpoint_set(struct process *process, struct debug_slot watch, struct error *err);

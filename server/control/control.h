@@ -72,6 +72,9 @@ struct run_request {
 void control_run(struct thread *thread, struct run_request request);
 void control_await(struct control *control);
 
+/* Whether the client believes that any thread runs. */
+bool control_is_running(const struct control *control);
+
 /* ^C. */
 void control_interrupt(struct control *control);
 
@@ -79,8 +82,8 @@ void control_interrupt(struct control *control);
  * stop has then had its effect. */
 void control_stop_shown(struct control *control);
 
-/* Takes the report of a process that ended while the client was not waiting. */
-bool control_take_exit(struct control *control, struct stop *stop);
+/* Takes the report of a process that ended while the client was not waiting: `pid`, or any if that is 0. */
+bool control_take_exit(struct control *control, int pid, struct stop *stop);
 
 /* Brings the thread lists up to date where the kernel announces no births and deaths. Any process or thread may be
  * gone afterwards. */

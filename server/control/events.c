@@ -250,7 +250,7 @@ static void on_thread_gone(struct thread *thread, int status)
         return;
     if (control->policy.hears_thread_events)
         VEC_PUSH(&control->departures, stop);
-    if (control->policy.non_stop && control->policy.hears_no_resumed && was_resumed && !any_thread_resumed(control))
+    if (control->policy.non_stop && control->policy.hears_no_resumed && was_resumed && !control_is_running(control))
         VEC_PUSH(&control->departures, (struct stop){.kind = STOP_NO_RESUMED});
 }
 

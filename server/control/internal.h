@@ -282,7 +282,6 @@ void drop_stale_stops(struct thread *thread);
 bool report_is_due(struct control *control);
 void report_all_stop(struct control *control);
 void report_non_stop(struct control *control);
-bool any_thread_resumed(const struct control *control);
 bool thread_waits_for_vfork(const struct thread *thread);
 
 /* Hides a child from the client for good. It runs on, and is detached once it has its own memory. */

@@ -130,17 +130,21 @@ bool thread_put_registers(struct thread *thread, const struct register_copy *cop
     return put_general(thread, &copy->general, err) && (!copy->has_vector || put_vector(thread, &copy->vector, err));
 }
 
-bool thread_save_registers(struct thread *thread, uint32_t *number, struct error *err)
+bool thread_leave_syscall(struct thread *thread, struct error *err)
 {
-    struct thread_state *state = thread->state;
     if (!check_stopped(thread, err))
         return false;
     thread_flush(thread);
     target_leave_syscall(thread->process->pid, thread->tid);
     thread_forget_registers(thread);
+    return true;
+}
 
+bool thread_save_registers(struct thread *thread, uint32_t *number, struct error *err)
+{
+    struct thread_state *state = thread->state;
     struct saved_registers saved = {.number = ++state->last_saved_number};
-    if (!thread_copy_registers(thread, &saved.regs, err))
+    if (!thread_leave_syscall(thread, err) || !thread_copy_registers(thread, &saved.regs, err))
         return false;
     /* A client need not restore what it saved, so the oldest copy makes way. */
     if (state->saved.count == SAVED_REGISTERS_MAX)

@@ -159,7 +159,7 @@ static bool hold(struct thread *thread)
     return false;
 }
 
-bool any_thread_resumed(const struct control *control)
+bool control_is_running(const struct control *control)
 {
     return find_thread(control, is_resumed) != NULL;
 }
@@ -171,7 +171,7 @@ bool report_is_due(struct control *control)
     if (control->departures.count || find_thread(control, has_report))
         return true;
     /* A process with no thread alive is about to report its exit, and that is the better answer. */
-    return (control->interrupted || !any_thread_resumed(control)) && find_thread(control, is_alive);
+    return (control->interrupted || !control_is_running(control)) && find_thread(control, is_alive);
 }
 
 /* Lower goes first. A stepping thread does, so that the others cannot starve it. */

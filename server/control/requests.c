@@ -23,8 +23,10 @@ void control_close(struct control *control)
     VEC_FREE(&control->departures);
 }
 
-static bool check_room(const struct control *control, struct error *err)
+static bool make_room(struct control *control, struct error *err)
 {
+    /* A wait for a process that the client has since killed or detached must not apply to the new one. */
+    control->awaiting = control->awaiting && control_is_running(control);
     if (control->processes.count >= PROCESSES_MAX)
         return fail(err, ERROR_LIMIT, "rspd already holds %d processes", PROCESSES_MAX);
     return true;
@@ -32,7 +34,7 @@ static bool check_room(const struct control *control, struct error *err)
 
 bool control_launch(struct control *control, const struct launch *launch, int *pid, struct error *err)
 {
-    if (!check_room(control, err) || !target_launch(launch, pid, err))
+    if (!make_room(control, err) || !target_launch(launch, pid, err))
         return false;
     process_new(control, *pid, NULL)->launched = true;
     return true;
@@ -42,7 +44,7 @@ bool control_attach(struct control *control, int pid, struct error *err)
 {
     if (process_with_pid(control, pid))
         return fail(err, ERROR_BUSY, "rspd is already attached to process %d", pid);
-    if (!check_room(control, err) || !target_attach(pid, err))
+    if (!make_room(control, err) || !target_attach(pid, err))
         return false;
     process_new(control, pid, NULL);
     return true;
@@ -94,10 +96,10 @@ void control_stop_shown(struct control *control)
     control->stop_shown = true;
 }
 
-bool control_take_exit(struct control *control, struct stop *stop)
+bool control_take_exit(struct control *control, int pid, struct stop *stop)
 {
     for (size_t i = 0; i < control->departures.count; i++) {
-        if (control->departures.items[i].kind == STOP_EXITED) {
+        if (control->departures.items[i].kind == STOP_EXITED && (pid <= 0 || control->departures.items[i].pid == pid)) {
             *stop = control->departures.items[i];
             VEC_REMOVE(&control->departures, i);
             return true;
@@ -119,7 +121,7 @@ void control_scan_threads(struct control *control)
 
 bool control_needs_scans(const struct control *control)
 {
-    if (target_host()->announces_threads || control->unattended || !any_thread_resumed(control))
+    if (target_host()->announces_threads || control->unattended || !control_is_running(control))
         return false;
     VEC_EACH (process, &control->processes) {
         VEC_EACH (thread, &(*process)->threads) {

@@ -4,14 +4,8 @@
 
 #include "base/framer.h"
 #include "control/control.h"
+#include "control/search.h"
 #include "rsp/dialect.h"
-
-/* Which process to attach to, by the base name of its executable. */
-enum attach_mode {
-    ATTACH_EXISTING,
-    ATTACH_NEXT, /* wait for one that is not running yet */
-    ATTACH_EXISTING_OR_NEXT,
-};
 
 /* What a client needs of the server around it. */
 struct client_host {
@@ -30,6 +24,8 @@ struct client_host {
     void (*quit)(void *context);
     void *context;
     char *const *default_argv; /* the program on rspd's command line, or null */
+    bool keep_aslr; /* unless the client says otherwise */
+    bool link_is_slow;         /* so compression is worth offering */
 };
 
 /* The reply that is still owed to the last packet. */
@@ -38,7 +34,6 @@ enum owed {
     OWED_STOP,       /* to a resume, in all-stop */
     OWED_START,      /* to vRun or vAttach: a stop reply */
     OWED_START_OK,   /* to A, or to vAttach in non-stop */
-    OWED_RESTART,    /* R has no reply, but the next packet must wait */
     OWED_END_OK,     /* to D or vKill */
     OWED_END_STATUS, /* to k, from a client that expects one */
     OWED_END_SILENT,
@@ -58,7 +53,8 @@ struct client {
 
     struct buf reply; /* the payload that a handler is building */
     enum owed owed;
-    int owed_pid;
+    int owed_pid; /* 0 while the host waits for a name */
+    struct error last_error; /* for a client that was sent only its number */
 
     struct thread_id selected; /* for registers and memory: Hg, and each all-stop report */
     struct thread_id resumed;  /* for c and s: Hc */
@@ -89,6 +85,9 @@ void client_receive(struct client *client, struct cursor *input);
 /* Whether the last packet must be answered before another is read. */
 bool client_is_busy(const struct client *client);
 
+/* Whether the client has yet to be told of a stop or an exit. */
+bool client_has_unread_stops(struct client *client);
+
 /* From control's listener, and from the program's terminal. client_print returns false if the client cannot take
  * text now, which is whenever it does not wait for a stop. */
 void client_report(struct client *client, const struct stop *stop);
@@ -100,4 +99,5 @@ void client_send(struct client *client, const void *payload, size_t len);
 void client_notify(struct client *client, const void *payload, size_t len);
 void client_send_text(struct client *client, const void *text, size_t len); /* as O packets */
 void client_stop_acks(struct client *client);                               /* after this reply */
-void client_compress(struct client *client, size_t smallest);               /* after this reply */
+void client_compress(struct client *client); /* after this reply */
+void client_send_error(struct client *client, const struct error *err);

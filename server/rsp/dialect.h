@@ -17,6 +17,7 @@ struct dialect {
     bool marks_binary_reads; /* the reply to `x` starts with `b` */
     bool takes_swbreak, takes_hwbreak;
     bool takes_reasons;              /* stop replies carry `reason`, `description`, names and Mach exceptions */
+    bool takes_register_roles; /* target.xml says which register is pc, sp and so on */
     bool takes_thread_lists;         /* stop replies list every thread and its pc */
     bool takes_stack_bytes;          /* stop replies and thread lists carry memory */
     bool reads_x86_descriptions;     /* false: it knows only the registers that are built into it */
@@ -25,7 +26,7 @@ struct dialect {
     bool answers_kill;               /* it expects a reply to `k` */
     bool forwards_terminal;          /* a program that it launches talks through O and I packets */
     bool sends_whole_environment;    /* and not just changes to ours */
-    bool takes_text_errors_to_start; /* E.<text> is understood in answer to vRun and vAttach, whatever `errors` is */
+    bool shows_attach_errors; /* it prints the reply to a failed vAttach, so that can be E.<text> in any case */
     int interrupt_signal;            /* what a ^C is reported as, in gdb's numbers */
     bool recognised;                 /* private: the kind of client is settled */
 };
@@ -43,5 +44,8 @@ void dialect_negotiate(struct dialect *dialect, struct control_policy *policy, s
 /* Between the target's signal numbers and the client's. An unknown one from the client gives -1. */
 int dialect_signal_out(const struct dialect *dialect, int signal);
 int dialect_signal_in(const struct dialect *dialect, uint64_t signal);
+
+/* The same for one of gdb's numbers, such as SIGNAL_TRAP. */
+int dialect_common_signal(const struct dialect *dialect, int gdb_signal);
 
 void dialect_put_error(const struct dialect *dialect, const struct error *err, struct buf *reply);

@@ -1,0 +1,34 @@
+/* The command line of the serving forms. */
+#pragma once
+
+#include "transport/address.h"
+
+struct options {
+    struct address address;
+    struct allow_list allow;
+    const char *token_file;
+
+    /* At most one of these three is set. */
+    char *const *program;
+    const char *attach; /* a pid or a name */
+    const char *wait_for;
+
+    bool once, multi;
+    uint64_t linger_seconds;
+    bool keep_aslr, compress;
+
+    const char *log_file;
+    bool logs, logs_packets;
+
+    /* For lldb, when it starts the server itself. */
+    bool new_session;
+    const char *port_pipe_path;
+    int port_pipe_fd; /* or -1 */
+
+    bool shows_help, shows_version;
+};
+
+/* The options point into argv. */
+bool options_parse(int argc, char **argv, struct options *options, struct error *err);
+
+extern const char options_help[];
