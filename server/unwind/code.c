@@ -93,9 +93,9 @@ static struct value derive_rule(const struct unwind_abi *abi, const struct state
     const struct slot *slot = state_slot_of(abi, state, column);
     unsigned reg = state_register_of(abi, state, column);
     struct value sp = state->registers[abi->sp];
-    bool is_popped = slot && reg != UNWIND_NONE &&
-                     (value_base(slot->address) == value_base(sp) ? value_offset(slot->address) < value_offset(sp)
-                                                                  : value_base(slot->address) == BASE_ALIGNED);
+    bool is_below_sp =
+        slot && value_base(slot->address) == value_base(sp) && value_offset(slot->address) < value_offset(sp);
+    bool is_popped = (reg == column && state->reloaded & COLUMN_BIT(column)) || (reg != UNWIND_NONE && is_below_sp);
     if (slot && !is_popped) {
         int64_t offset = value_offset(slot->address) - value_offset(caller_sp(abi));
         *rule = rule_at(UNWIND_CFA, (int32_t)offset);

@@ -1,5 +1,5 @@
 /* Rows derived from a function's instructions, for where a table says nothing or describes only the body.
- * Addresses are link-time ones. A saved register is given by its stack slot, even while it is still live. */
+ * Addresses are link-time ones. A register is given by its stack slot from its save to its reload. */
 #pragma once
 
 #include "base/error.h"

@@ -59,6 +59,8 @@ struct value state_load(const struct unwind_abi *abi, const struct state *state,
 bool state_join(const struct unwind_abi *abi, struct state *into, const struct state *from)
 {
     bool changed = from->slots_are_lost && !into->slots_are_lost;
+    changed |= (from->reloaded & ~into->reloaded) != 0;
+    into->reloaded |= from->reloaded;
     into->slots_are_lost |= from->slots_are_lost;
     for (unsigned reg = 0; reg < EFFECT_REGISTERS; reg++) {
         if (!value_equal(into->registers[reg], from->registers[reg])) {
@@ -356,6 +358,8 @@ void machine_run(struct machine *machine, const struct operation *operation, str
         struct value value = load(machine, operation, state);
         if (operation->reg != EFFECT_NONE)
             state->registers[operation->reg] = value;
+        if (operation->reg < UNWIND_COLUMNS && value_restores(abi, value, operation->reg))
+            state->reloaded |= COLUMN_BIT(operation->reg);
         break;
     }
     default:

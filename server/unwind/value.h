@@ -93,6 +93,7 @@ enum {
 /* Slots hold only what an unwinder could want: the caller's registers, and addresses in the stack. */
 struct state {
     struct value registers[EFFECT_REGISTERS];
+    uint64_t reloaded; /* columns that some path has loaded back, so that others may never have filled their slots */
     uint8_t slot_count;
     bool slots_are_lost; /* a slot that is not listed may yet hold a saved register */
     struct slot slots[SLOTS_MAX];

@@ -1,8 +1,8 @@
 /* Usage: derive FILE COUNT SEED
  *
  * Judges the rows that are derived from code, by emulating COUNT functions. Steering can take a function down a path
- * that no real run would, so a state counts only while the file's own table, where it describes that instruction,
- * has been right all along. Prints each function's first wrong or missing row, then the totals. */
+ * that no real run would, so a run counts only if it ends in a proper return. Prints each function's first wrong or
+ * missing row, then the totals. */
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -13,30 +13,18 @@ struct subject {
     struct image *image;
     struct unwind_table *table;
     struct code_cache *code;
-    VEC(struct unwind_entry) entries;
+
     struct tracer tracer;
     unsigned states, right, wrong;
 };
 
-static void collect_entry(void *context, const struct unwind_entry *entry)
+static void judge_function(struct subject *subject, struct image_function function)
 {
-    struct subject *subject = context;
-    const struct image_function *function = image_function_at(subject->image, entry->start);
-    if (function && function->start == entry->start && entry->end > entry->start)
-        VEC_PUSH(&subject->entries, *entry);
-}
-
-static void judge_function(struct subject *subject, const struct unwind_entry *entry)
-{
-    struct image_function function = {entry->start, entry->end,
-                                      image_function_at(subject->image, entry->start)->is_thumb};
     bool is_reported = false;
     tracer_run(&subject->tracer, &function);
     VEC_EACH (snapshot, &subject->tracer.snapshots) {
         uint64_t pc = snapshot->registers[UNWIND_PC];
-        bool is_described = !entry->body_only || snapshot->is_call;
-        if (is_described && !unwinds_correctly(&subject->tracer, subject->table, snapshot))
-            return;
+
         struct unwind_row row;
         struct error err;
         bool has_row = code_row_at(subject->code, pc, function.is_thumb, &row, &err);
@@ -46,7 +34,7 @@ static void judge_function(struct subject *subject, const struct unwind_entry *e
         subject->wrong += has_row && !is_right;
         char text[ROW_TEXT_MAX];
         if (!is_right && !is_reported)
-            printf("%s 0x%" PRIx64 " at 0x%" PRIx64 ": %s\n", has_row ? "wrong" : "missing", entry->start, pc,
+            printf("%s 0x%" PRIx64 " at 0x%" PRIx64 ": %s\n", has_row ? "wrong" : "missing", function.start, pc,
                    has_row ? row_text(subject->image->cpu, &row, text) : err.text);
         is_reported |= !is_right;
     }
@@ -62,15 +50,18 @@ int main(int argc, char **argv)
         return 2;
     }
     subject.image = image_open_file(argv[1], IMAGE_ANY_CPU, &err);
-    subject.table = subject.image ? table_open(subject.image) : NULL;
-    if (!subject.image || !table_each_entry(subject.table, collect_entry, &subject, &err)) {
+    if (!subject.image) {
         fprintf(stderr, "%s\n", err.text);
         return 2;
     }
+    subject.table = table_open(subject.image);
     subject.code = code_open(subject.image, subject.table);
     tracer_open(&subject.tracer, subject.image, random);
-    for (uint64_t i = 0; i < count && subject.entries.count; i++)
-        judge_function(&subject, &subject.entries.items[next_random(&random) % subject.entries.count]);
+    subject.tracer.keeps_only_returns = true;
+    size_t function_count;
+    const struct image_function *functions = image_functions(subject.image, &function_count);
+    for (uint64_t i = 0; i < count && function_count; i++)
+        judge_function(&subject, functions[next_random(&random) % function_count]);
     printf("states %u right %u wrong %u\n", subject.states, subject.right, subject.wrong);
     tracer_close(&subject.tracer);
     return 0;

@@ -130,7 +130,7 @@ static void before_instruction(uc_engine *engine, uint64_t address, uint32_t siz
     if (calls)
         act_as_callee(tracer);
     uintptr_t visits = visits_of(tracer, address);
-    if (visits < 2)
+    if (visits < 2 || tracer->keeps_only_returns)
         take_snapshot(tracer, address, calls);
     map_put(&tracer->visits, address, (void *)(visits + 1)); // NOLINT(performance-no-int-to-ptr)
     if (calls || target) {
@@ -203,6 +203,17 @@ static void enter_function(struct tracer *tracer, bool small_arguments)
         emulator_set(&tracer->emulator, abi->lr, return_address);
 }
 
+static bool has_returned(const struct tracer *tracer)
+{
+    const struct unwind_abi *abi = tracer->emulator.abi;
+    uint64_t values[UNWIND_COLUMNS], columns = abi->preserved | COLUMN_BIT(abi->sp) | COLUMN_BIT(UNWIND_PC);
+    emulator_get_all(&tracer->emulator, values);
+    for (unsigned column = 0; column < UNWIND_COLUMNS; column++)
+        if (columns & COLUMN_BIT(column) && values[column] != tracer->caller[column])
+            return false;
+    return true;
+}
+
 /* An instruction that faults, or that Unicorn lacks, is passed over. */
 void tracer_run(struct tracer *tracer, const struct image_function *function)
 {
@@ -212,6 +223,7 @@ void tracer_run(struct tracer *tracer, const struct image_function *function)
     for (unsigned run = 0; run < RUNS; run++) {
         enter_function(tracer, run % 3 == 2);
         tracer->steps_left = STEPS_PER_RUN;
+        size_t kept = tracer->snapshots.count;
         for (uint64_t pc = function->start; is_inside(tracer, pc) && tracer->steps_left;) {
             tracer->resume_address = tracer->next_address = 0;
             uc_err status = uc_emu_start(tracer->emulator.engine, pc | function->is_thumb, 0, 0, 0);
@@ -219,6 +231,10 @@ void tracer_run(struct tracer *tracer, const struct image_function *function)
                                 status != UC_ERR_EXCEPTION;
             pc = tracer->resume_address ? tracer->resume_address : is_skippable ? tracer->next_address : 0;
         }
+        if (!tracer->keeps_only_returns || has_returned(tracer))
+            continue;
+        while (tracer->snapshots.count > kept)
+            free(tracer->snapshots.items[--tracer->snapshots.count].stack);
     }
 }
 
@@ -257,7 +273,8 @@ bool row_is_correct(const struct tracer *tracer, const struct unwind_row *row, c
     if (!apply(&inputs, row, row->cfa, NULL, abi->word, &cfa))
         return false;
     for (unsigned column = 0; column < UNWIND_COLUMNS; column++) {
-        if (column != UNWIND_PC && column != abi->sp && !(abi->preserved & COLUMN_BIT(column)))
+        bool is_darwin_scratch = column == 9 && abi->cpu == CPU_ARMV7 && tracer->image->format == IMAGE_MACHO;
+        if (is_darwin_scratch || (column != UNWIND_PC && column != abi->sp && !(abi->preserved & COLUMN_BIT(column))))
             continue;
         bool is_in_lr = column == UNWIND_PC && row->rules[column].kind == RULE_SAME && abi->lr != UNWIND_NONE;
         unsigned source = is_in_lr ? abi->lr : column;

@@ -25,7 +25,8 @@ struct tracer {
     uint64_t caller[UNWIND_COLUMNS]; /* what a correct unwinder recovers */
     VEC(struct snapshot) snapshots;
     bool has_calls;
-    struct map visits; /* how often each instruction has run */
+    bool keeps_only_returns; /* drop each run that does not end by giving the caller its registers back */
+    struct map visits;       /* how often each instruction has run */
     uint64_t lowest_sp, next_address, resume_address;
     unsigned steps_left;
 };
