@@ -204,7 +204,9 @@ static bool wide_can_move(uint32_t bits)
     bool is_adr = (bits & 0xfb5f0000) == 0xf20f0000;
     bool is_transfer = (bits & 0xee000000) == 0xe8000000 || (bits & 0xee000000) == 0xec000000;
     bool is_table_branch = (bits & 0xfff000e0) == 0xe8d00000;
-    return !is_adr && !is_table_branch && !(is_transfer && rn_is_pc);
+    bool is_arithmetic = (bits & 0xfa000000) == 0xf0000000 || (bits & 0xfe000000) == 0xea000000;
+    bool is_move = field_of(bits, 24, 22) == 1; /* orr and orn, with 15 for no register */
+    return !is_adr && !is_table_branch && !(rn_is_pc && (is_transfer || (is_arithmetic && !is_move)));
 }
 
 /* The usual load from a literal pool becomes one through a borrowed register. */

@@ -1,0 +1,2 @@
+# Unicorn judges emulated and displaced instructions.
+$(BUILD)/unit/test_step $(BUILD)/capstone5/unit/test_step: UNIT_LIBS += -lunicorn

@@ -1,0 +1,400 @@
+/* Emulation, displacement and software stepping, judged by Unicorn on seeded random instructions. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unicorn/unicorn.h>
+
+#include "arch/step.h"
+#include "check.h"
+
+enum {
+    ARENA = 0x10000000,
+    ARENA_SIZE = 0x4000,
+    CODE = ARENA + 0x2000,
+    NEAR_SCRATCH = ARENA + 0x10000,
+    SCRATCH_SIZE = 0x1000,
+};
+
+/* Instructions that have the bits of `value` wherever `random` is clear; on x86, as bytes in memory order. */
+struct family {
+    uint64_t value, random;
+};
+
+struct machine {
+    const struct arch *arch;
+    bool thumb;
+    uc_engine *engine;
+    uint64_t far_scratch;
+    uint8_t arena[ARENA_SIZE], initial[ARENA_SIZE];
+    struct memory memory;
+    uint64_t seed;
+    char label[64];
+};
+
+/* Unicorn 2.0.1 leaks when a program writes to a page that it has run. */
+const char *__lsan_default_suppressions(void); // NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+const char *__lsan_default_suppressions(void)  // NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+{
+    return "leak:libunicorn";
+}
+
+static size_t read_arena(void *context, uint64_t address, void *out, size_t len)
+{
+    const struct machine *m = context;
+    if (address < ARENA || address >= ARENA + ARENA_SIZE)
+        return 0;
+    len = min_u64(len, ARENA + ARENA_SIZE - address);
+    memcpy(out, m->initial + (address - ARENA), len);
+    return len;
+}
+
+static uint64_t random_value(struct machine *m)
+{
+    uint64_t choice = check_random(&m->seed), pointer = ARENA + 0x1000 + (choice >> 8) % 0x2000;
+    if (choice % 8 == 0)
+        return (choice >> 8) % 3 * 4;
+    return m->arch->cpu == CPU_ARMV7 && choice % 8 == 1 ? pointer | 1 : pointer & ~UINT64_C(7);
+}
+
+static struct machine *machine_open(enum cpu cpu, bool thumb)
+{
+    struct machine *m = xcalloc(1, sizeof *m);
+    m->arch = arch_of(cpu);
+    m->thumb = thumb;
+    m->seed = 1;
+    m->memory = (struct memory){read_arena, m};
+    m->far_scratch = cpu == CPU_ARMV7 ? 0x70000000 : UINT64_C(0x700000000);
+    if (cpu == CPU_X86_64)
+        uc_open(UC_ARCH_X86, UC_MODE_64, &m->engine);
+    else
+        uc_open(cpu == CPU_ARM64 ? UC_ARCH_ARM64 : UC_ARCH_ARM, UC_MODE_ARM, &m->engine);
+    uc_mem_map_ptr(m->engine, ARENA, ARENA_SIZE, UC_PROT_ALL, m->arena);
+    uc_mem_map(m->engine, NEAR_SCRATCH, SCRATCH_SIZE, UC_PROT_ALL);
+    uc_mem_map(m->engine, m->far_scratch, SCRATCH_SIZE, UC_PROT_ALL);
+    for (size_t at = 0; at < ARENA_SIZE; at += m->arch->pointer_size)
+        store_le(m->initial + at, m->arch->pointer_size, random_value(m));
+    return m;
+}
+
+static void machine_close(struct machine *m)
+{
+    uc_close(m->engine);
+    free(m);
+}
+
+static void move_register(struct machine *m, bool to_engine, int id, void *value, size_t size)
+{
+    uint64_t wide = load_le(value, size);
+    if (to_engine)
+        uc_reg_write(m->engine, id, &wide);
+    else if (uc_reg_read(m->engine, id, &wide) == UC_ERR_OK)
+        store_le(value, size, wide);
+}
+
+static void move_registers(struct machine *m, bool to_engine, union general_regs *regs)
+{
+    static const int x86[] = {UC_X86_REG_RAX, UC_X86_REG_RBX, UC_X86_REG_RCX, UC_X86_REG_RDX, UC_X86_REG_RSI,
+                              UC_X86_REG_RDI, UC_X86_REG_RBP, UC_X86_REG_RSP, UC_X86_REG_R8,  UC_X86_REG_R9,
+                              UC_X86_REG_R10, UC_X86_REG_R11, UC_X86_REG_R12, UC_X86_REG_R13, UC_X86_REG_R14,
+                              UC_X86_REG_R15, UC_X86_REG_RIP};
+    if (m->arch->cpu == CPU_X86_64) {
+        for (size_t i = 0; i < COUNT(x86); i++)
+            move_register(m, to_engine, x86[i], (uint8_t *)regs + 8 * i, 8);
+        move_register(m, to_engine, UC_X86_REG_EFLAGS, &regs->x86_64.eflags, 4);
+    } else if (m->arch->cpu == CPU_ARM64) {
+        for (int i = 0; i < 31; i++)
+            move_register(m, to_engine, i < 29 ? UC_ARM64_REG_X0 + i : UC_ARM64_REG_X29 + i - 29, &regs->arm64.x[i], 8);
+        move_register(m, to_engine, UC_ARM64_REG_SP, &regs->arm64.sp, 8);
+        move_register(m, to_engine, UC_ARM64_REG_PC, &regs->arm64.pc, 8);
+        move_register(m, to_engine, UC_ARM64_REG_NZCV, &regs->arm64.cpsr, 4);
+    } else {
+        move_register(m, to_engine, UC_ARM_REG_CPSR, &regs->armv7.cpsr, 4);
+        for (int i = 0; i < 13; i++)
+            move_register(m, to_engine, UC_ARM_REG_R0 + i, &regs->armv7.r[i], 4);
+        move_register(m, to_engine, UC_ARM_REG_SP, &regs->armv7.r[13], 4);
+        move_register(m, to_engine, UC_ARM_REG_LR, &regs->armv7.r[14], 4);
+        if (!to_engine)
+            move_register(m, false, UC_ARM_REG_PC, &regs->armv7.r[15], 4);
+    }
+}
+
+/* Runs one instruction. False if it faults; where it jumps to need not exist. */
+static bool execute(struct machine *m, union general_regs *regs)
+{
+    uint64_t pc = arch_pc(m->arch, regs);
+    uc_ctl_remove_cache(m->engine, align_down(pc, 64), pc + 64);
+    move_registers(m, true, regs);
+    uc_err outcome = uc_emu_start(m->engine, pc | arch_in_thumb(m->arch, regs), UINT32_MAX - 15, 0, 1);
+    move_registers(m, false, regs);
+    return outcome == UC_ERR_OK || outcome == UC_ERR_FETCH_UNMAPPED;
+}
+
+static union general_regs random_case(struct machine *m, struct family family)
+{
+    union general_regs regs;
+    memset(&regs, 0, sizeof regs);
+    uint32_t flags = (uint32_t)check_random(&m->seed);
+    uint64_t bits = (family.value & ~family.random) | (check_random(&m->seed) & family.random);
+    uint64_t pc = CODE + (m->thumb ? flags & 2 : 0);
+    if (m->arch->cpu == CPU_X86_64) {
+        for (size_t i = 0; i < 16; i++)
+            store_le((uint8_t *)&regs + 8 * i, 8, random_value(m));
+        regs.x86_64.eflags = (flags & 0x8d5) | 2;
+    } else if (m->arch->cpu == CPU_ARM64) {
+        for (size_t i = 0; i < 31; i++)
+            regs.arm64.x[i] = random_value(m);
+        regs.arm64.sp = ARENA + 0x3000;
+        regs.arm64.cpsr = flags & 0xf0000000;
+    } else {
+        for (size_t i = 0; i < 15; i++)
+            regs.armv7.r[i] = i == 13 ? ARENA + 0x3000 : (uint32_t)random_value(m);
+        regs.armv7.cpsr = (flags & 0xf0000000) | 0x10 | (m->thumb ? ARMV7_CPSR_THUMB : 0);
+    }
+    arch_set_pc(m->arch, &regs, pc);
+    snprintf(m->label, sizeof m->label, "%s%s %llx", m->arch->name, m->thumb ? " Thumb" : "", (unsigned long long)bits);
+
+    /* What follows is harmless, since Unicorn translates beyond the instruction that it runs. */
+    memset(m->initial + (CODE - ARENA), m->arch->cpu == CPU_X86_64 ? 0xc3 : 0, 32);
+    store_le(m->initial + (pc - ARENA), 8, m->thumb && bits >> 16 ? (bits & 0xffff) << 16 | bits >> 16 : bits);
+    memcpy(m->arena, m->initial, ARENA_SIZE);
+    return regs;
+}
+
+static bool same_state(struct machine *m, const char *how, const union general_regs *a, const union general_regs *b)
+{
+    char what[128];
+    snprintf(what, sizeof what, "%s, %s", m->label, how);
+    return CHECK_EQUAL(what, arch_pc(m->arch, a), arch_pc(m->arch, b)) &&
+           CHECK_EQUAL(what, memcmp(a, b, sizeof *a) != 0, false);
+}
+
+/* Returns whether the instruction could be displaced. */
+static bool check_displaced(struct machine *m, uint64_t to, const union general_regs *before,
+                            const union general_regs *expected, const uint8_t *expected_arena)
+{
+    struct displaced copy;
+    if (!arch_displace(m->arch, OS_LINUX, before, &m->memory, to, &copy))
+        return false;
+    union general_regs regs = *before;
+    uint64_t borrowed = arch_displaced_enter(m->arch, &copy, &regs);
+    union general_regs undone = regs;
+    CHECK(!arch_displaced_leave(m->arch, &copy, borrowed, &undone));
+    same_state(m, "entered and left", &undone, before);
+
+    memcpy(m->arena, m->initial, ARENA_SIZE);
+    uc_mem_write(m->engine, to, copy.code, sizeof copy.code);
+    CHECK_EQUAL(m->label, execute(m, &regs), true);
+    if (arch_pc(m->arch, &regs) == to + copy.done_offset) {
+        union general_regs jumped = regs;
+        if (!copy.ends_in_trap && CHECK_EQUAL(m->label, execute(m, &jumped), true))
+            same_state(m, "after the jump back", &jumped, expected);
+        CHECK(arch_displaced_leave(m->arch, &copy, borrowed, &regs));
+    }
+    same_state(m, "displaced", &regs, expected);
+    CHECK_EQUAL(m->label, memcmp(m->arena, expected_arena, ARENA_SIZE) != 0, false);
+    return true;
+}
+
+static void check_targets(struct machine *m, const union general_regs *before, const union general_regs *expected)
+{
+    struct step_target targets[STEP_TARGETS_MAX];
+    size_t count = arch_step_targets(m->arch, OS_DARWIN, before, &m->memory, false, targets);
+    bool thumb = arch_in_thumb(m->arch, expected);
+    uint64_t pc = arch_pc(m->arch, expected) & (thumb ? ~1U : ~3U);
+    bool found = false;
+    for (size_t i = 0; i < count; i++)
+        found |= targets[i].address == pc && (targets[i].kind != 4) == thumb;
+    CHECK_EQUAL(m->label, found, true);
+}
+
+/* Most instructions of each family that run at all must be emulated or displaced, unless `stays`. */
+static void check_families(enum cpu cpu, bool thumb, const struct family *families, size_t count, bool stays)
+{
+    static uint8_t expected_arena[ARENA_SIZE];
+    const char *scale = getenv("RSPD_FULL");
+    struct machine *m = machine_open(cpu, thumb);
+    for (size_t i = 0; i < count; i++) {
+        size_t ran = 0, moved = 0;
+        for (int round = 0; round < (scale ? 3000 : 100); round++) {
+            union general_regs before = random_case(m, families[i]), expected = before, emulated = before;
+            if (!execute(m, &expected))
+                continue;
+            memcpy(expected_arena, m->arena, ARENA_SIZE);
+            bool was_emulated = arch_emulate(m->arch, &emulated, &m->memory);
+            same_state(m, "emulated", &emulated, was_emulated ? &expected : &before);
+            bool was_displaced = check_displaced(m, NEAR_SCRATCH, &before, &expected, expected_arena);
+            check_displaced(m, m->far_scratch, &before, &expected, expected_arena);
+            if (cpu == CPU_ARMV7)
+                check_targets(m, &before, &expected);
+            ran++;
+            moved += was_emulated || was_displaced;
+        }
+        CHECK_EQUAL(m->label, ran >= 5 && (stays || moved > ran / 2), true);
+    }
+    machine_close(m);
+}
+
+TEST(x86_agrees_with_the_emulator)
+{
+    static const struct family families[] = {
+        {0x0070, 0xff0f},                         /* jcc short */
+        {0x00000000800f, 0x000fffff0f00},         /* jcc */
+        {0x00e0, 0xff03},                         /* loop, jrcxz */
+        {0x00eb, 0xff00},                         /* jmp short */
+        {0x00000000e8, 0x00ffffff01},             /* call, jmp */
+        {0xe0ff40, 0x070001},                     /* jmp register */
+        {0x0000000025ff, 0x00000ff80000},         /* jmp *rip-relative */
+        {0x0000000035ff, 0x00000ff80000},         /* push rip-relative */
+        {0x00000000058d40, 0xffffffff38000f},     /* lea rip-relative */
+        {0x00000000050040, 0x00000fff383b0f},     /* arithmetic, rip-relative */
+        {0x00000100058840, 0x00000eff38030f},     /* mov, rip-relative */
+        {0x0000000100058348, 0xff00000eff380001}, /* arithmetic with an immediate after the displacement */
+        {0x0000000005b60f40, 0x00000fff3809000d}, /* movzx, movsx */
+        {0x5040, 0x0f01},                         /* push, pop */
+        {0xc3, 0},                                /* ret */
+        {0xc00148, 0x3f3a05},                     /* arithmetic on registers */
+        {0x0000441f0f, 0xffff000000},             /* nop */
+    };
+    static const struct family staying[] = {{0xd0ff40, 0x070001}, {0x0000000015ff, 0x00000ff80000}}; /* call * */
+    check_families(CPU_X86_64, false, families, COUNT(families), false);
+    check_families(CPU_X86_64, false, staying, COUNT(staying), true);
+}
+
+TEST(arm64_agrees_with_the_emulator)
+{
+    static const struct family families[] = {
+        {0x14000000, 0x83ffffff}, /* b, bl */
+        {0x54000000, 0x00ffffef}, /* b.cond */
+        {0x34000000, 0x83ffffff}, /* cbz, cbnz, tbz, tbnz */
+        {0xd61f0000, 0x006003e0}, /* br, blr, ret */
+        {0x10000000, 0xe0ffffff}, /* adr, adrp */
+        {0x18000000, 0xc0007fff}, /* ldr literal */
+        {0x18ff8000, 0xc0007fff}, /* the same, backwards */
+        {0x11000000, 0xe07fffff}, /* add, sub */
+        {0xa8800000, 0x014783ff}, /* ldp, stp with writeback */
+        {0x39000000, 0xc0c0ffff}, /* ldr, str */
+        {0xd503201f, 0},          /* nop */
+    };
+    check_families(CPU_ARM64, false, families, COUNT(families), false);
+}
+
+TEST(arm_agrees_with_the_emulator)
+{
+    static const struct family families[] = {
+        {0x0a000000, 0xf1ffffff}, /* b, bl, blx */
+        {0x012fff10, 0xe000002e}, /* bx, blx */
+        {0xe08f0000, 0x0000700f}, /* add rd, pc, rm */
+        {0xe51f0000, 0x00807ffc}, /* ldr literal */
+        {0x02000000, 0xe0ffefff}, /* arithmetic with an immediate */
+        {0x00000000, 0xe0ffefef}, /* and with a register */
+        {0xe5000000, 0x00df70ff}, /* ldr, str */
+        {0xe8bd8000, 0x00001fff}, /* pop with pc */
+        {0xe92d0001, 0x00005ffe}, /* push */
+    };
+    static const struct family staying[] = {
+        {0x0000f000, 0xe2ef0fef}, /* arithmetic into pc */
+        {0xe180f000, 0x026f0fef}, /* orr, mov, bic, mvn */
+        {0x0510f000, 0xe08f00fc}, /* ldr pc */
+        {0xe49df004, 0},          /* pop pc */
+        {0xe790f000, 0x000f018f}, /* ldr pc, indexed */
+        {0x08108000, 0xe1871f00}, /* ldm in each direction */
+        {0xe92d8000, 0x00005fff}, /* push pc */
+    };
+    check_families(CPU_ARMV7, false, families, COUNT(families), false);
+    check_families(CPU_ARMV7, false, staying, COUNT(staying), true);
+}
+
+TEST(thumb_agrees_with_the_emulator)
+{
+    static const struct family families[] = {
+        {0x0001, 0x3ffe},         /* arithmetic */
+        {0x4400, 0x03ff},         /* high registers, bx, blx */
+        {0x4800, 0x07ff},         /* ldr literal */
+        {0x6000, 0x0fff},         /* ldr, str */
+        {0xa000, 0x0fff},         /* adr, add from sp */
+        {0xb100, 0x0aff},         /* cbz, cbnz */
+        {0xb401, 0x09fe},         /* push, pop */
+        {0xd000, 0x0dff},         /* b<cond> */
+        {0xe000, 0x07ff},         /* b */
+        {0xf0008000, 0x05ff2fff}, /* b<cond>.w */
+        {0xf0009000, 0x07ff6fff}, /* b.w, bl */
+        {0xf000c000, 0x07ff2ffe}, /* blx */
+        {0xf0000000, 0x07ff77ff}, /* arithmetic with an immediate */
+        {0xf8d0f000, 0x000f00fc}, /* ldr.w pc */
+        {0xf850f800, 0x000707fc}, /* the same, with writeback or a negative offset */
+        {0xf850f000, 0x00070037}, /* the same, indexed */
+        {0xe8bd8001, 0x00001ffe}, /* pop.w with pc */
+    };
+    static const struct family staying[] = {
+        {0x4487, 0x0278},         /* add pc, mov pc */
+        {0xe8d0f000, 0x000f0017}, /* tbb, tbh */
+        {0xf85f0000, 0x0080f0fc}, /* ldr.w literal */
+        {0xe95f0100, 0x0080003f}, /* ldrd literal */
+        {0xf20f0000, 0x000077ff}, /* adr.w */
+        {0xe9108100, 0x00071e00}, /* ldmdb */
+    };
+    check_families(CPU_ARMV7, true, families, COUNT(families), false);
+    check_families(CPU_ARMV7, true, staying, COUNT(staying), true);
+}
+
+/* The targets as "+offset:kind", from the start of the code. */
+static const char *targets_text(enum cpu cpu, enum os os, union general_regs regs, const char *hex)
+{
+    static char text[128];
+    static struct machine m;
+    m.memory = (struct memory){read_arena, &m};
+    memset(m.initial, 0, sizeof m.initial);
+    uint8_t *code = m.initial + (CODE - ARENA);
+    for (char *end; *hex; hex = end) {
+        hex += *hex == ' ';
+        uint64_t unit = strtoull(hex, &end, 16);
+        store_le(code, (size_t)(end - hex) / 2, unit);
+        code += (end - hex) / 2;
+    }
+    /* A signal frame at the arena's start, which returns to Thumb code. */
+    store_le(m.initial + 128 + 92, 4, CODE + 0x40);
+    store_le(m.initial + 128 + 96, 4, ARMV7_CPSR_THUMB);
+
+    arch_set_pc(arch_of(cpu), &regs, CODE);
+    struct step_target targets[STEP_TARGETS_MAX];
+    size_t count = arch_step_targets(arch_of(cpu), os, &regs, &m.memory, cpu != CPU_ARMV7, targets), len = 0;
+    text[0] = '\0';
+    for (size_t i = 0; i < count; i++)
+        len += snprintf(text + len, sizeof text - len, "%s%+d:%u", i ? " " : "", (int)(targets[i].address - CODE),
+                        targets[i].kind);
+    return text;
+}
+
+TEST(exclusive_sequences_are_one_step)
+{
+    const union general_regs arm = {0}, thumb = {.armv7.cpsr = ARMV7_CPSR_THUMB};
+    CHECK_TEXT("ldaxr; add; stlxr", targets_text(CPU_ARM64, OS_LINUX, arm, "885ffc01 11000421 8802fc01"), "+12:4");
+    CHECK_TEXT("ldaxr; cmp; b.ne +32; stlxr",
+               targets_text(CPU_ARM64, OS_LINUX, arm, "885ffc01 6b03003f 540000c1 8802fc01"), "+16:4 +32:4");
+    CHECK_TEXT("ldaxr; ret", targets_text(CPU_ARM64, OS_LINUX, arm, "885ffc01 d65f03c0 8802fc01"), "");
+    CHECK_TEXT("caspa is no sequence", targets_text(CPU_ARM64, OS_LINUX, arm, "48607c82 8802fc01"), "");
+    CHECK_TEXT("ldrex; cmp; bne +32; strex",
+               targets_text(CPU_ARMV7, OS_LINUX, arm, "e1901f9f e1510003 1a000004 e1802f91"), "+16:4 +32:4");
+    CHECK_TEXT("ldrex; adds; strex", targets_text(CPU_ARMV7, OS_LINUX, thumb, "e850 1f00 3101 e840 1200"), "+10:2");
+    CHECK_TEXT("ldrex; itt eq; strexeq; cmpeq",
+               targets_text(CPU_ARMV7, OS_LINUX, thumb, "e850 1f00 bf04 e840 1200 2a00"), "+10:2 +12:2");
+}
+
+TEST(it_blocks_get_a_trap_on_every_way_out)
+{
+    union general_regs regs = {.armv7 = {.cpsr = ARMV7_CPSR_THUMB, .r[14] = CODE + 0x21}};
+    CHECK_TEXT("ite eq; mov; mov.w", targets_text(CPU_ARMV7, OS_LINUX, regs, "bf0c 2001 f04f 0002"), "+2:2 +4:3 +8:2");
+    regs.armv7.cpsr |= 0x800; /* the last of a block on eq */
+    CHECK_TEXT("bxeq lr, not taken", targets_text(CPU_ARMV7, OS_LINUX, regs, "4770"), "+2:2");
+    regs.armv7.cpsr |= 0x40000000;
+    CHECK_TEXT("bxeq lr, taken", targets_text(CPU_ARMV7, OS_LINUX, regs, "4770"), "+32:2");
+}
+
+TEST(steps_follow_linux_out_of_handlers_and_over_its_helpers)
+{
+    union general_regs regs = {.armv7.r = {[3] = 0xffff0fc0, [7] = 173, [13] = ARENA, [14] = CODE + 0x20}};
+    CHECK_TEXT("rt_sigreturn", targets_text(CPU_ARMV7, OS_LINUX, regs, "ef000000"), "+64:2");
+    CHECK_TEXT("the same number on Darwin", targets_text(CPU_ARMV7, OS_DARWIN, regs, "ef000000"), "+4:4");
+    CHECK_TEXT("blx to a helper", targets_text(CPU_ARMV7, OS_LINUX, regs, "e12fff33"), "+4:4");
+    CHECK_TEXT("bx to a helper", targets_text(CPU_ARMV7, OS_LINUX, regs, "e12fff13"), "+32:4");
+}
