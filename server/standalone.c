@@ -7,8 +7,9 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "rescue.h"
+
 static const int quit_signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
-static const int fatal_signals[] = {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV};
 
 static struct standalone *current;
 static int quit_pipe[2];
@@ -22,18 +23,12 @@ static void on_quit_signal(int number, siginfo_t *info, UNUSED void *context)
         errno = saved;
 }
 
-static void on_fatal_signal(int number)
+static void set_handlers(struct sigaction action)
 {
-    control_rescue(&current->control);
-    raise(number);
-}
-
-static void set_handlers(const int *signals, size_t count, struct sigaction action)
-{
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < COUNT(quit_signals); i++) {
         struct sigaction old;
-        if (sigaction(signals[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN) /* as under nohup */
-            sigaction(signals[i], &action, NULL);
+        if (sigaction(quit_signals[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN) /* as under nohup */
+            sigaction(quit_signals[i], &action, NULL);
     }
 }
 
@@ -49,10 +44,8 @@ bool standalone_open(struct standalone *standalone, struct control_listener list
         return false;
     control_open(&standalone->control, listener);
     current = standalone;
-    set_handlers(quit_signals, COUNT(quit_signals),
-                 (struct sigaction){.sa_sigaction = on_quit_signal, .sa_flags = SA_SIGINFO | SA_RESTART});
-    set_handlers(fatal_signals, COUNT(fatal_signals),
-                 (struct sigaction){.sa_handler = on_fatal_signal, .sa_flags = SA_RESETHAND});
+    set_handlers((struct sigaction){.sa_sigaction = on_quit_signal, .sa_flags = SA_SIGINFO | SA_RESTART});
+    rescue_on_crash(&standalone->control);
     return true;
 }
 
@@ -78,8 +71,8 @@ void standalone_run(struct standalone *standalone)
 
 void standalone_close(struct standalone *standalone)
 {
-    set_handlers(quit_signals, COUNT(quit_signals), (struct sigaction){.sa_handler = SIG_DFL});
-    set_handlers(fatal_signals, COUNT(fatal_signals), (struct sigaction){.sa_handler = SIG_DFL});
+    set_handlers((struct sigaction){.sa_handler = SIG_DFL});
+    rescue_on_crash(NULL);
     control_close(&standalone->control);
     target_close();
     close(quit_pipe[0]);

@@ -244,7 +244,7 @@ bool inspection_begin_quick_walk(struct inspection *inspection, struct thread *t
                                  struct error *err)
 {
     bool ok = inspection_begin_walk(inspection, thread, walk, err);
-    walk->trusts_dwarf = true;
+    walk->trusts_tables = true;
     return ok;
 }
 

@@ -138,7 +138,7 @@ static enum table_result read_entry(const struct index *index, const struct page
     uint32_t lsda = word & HAS_LSDA ? count_keys(page->lsdas, page->lsda_count, 8, UINT32_MAX, start) : 0;
     if (lsda && load_u32(page->lsdas + (lsda - 1) * (size_t)8) == start)
         entry->lsda = base + load_u32(page->lsdas + lsda * (size_t)8 - 4);
-    return mode_of(word) && start < end ? TABLE_FOUND : TABLE_NONE;
+    return (word & 0x0fffffff) && start < end ? TABLE_FOUND : TABLE_NONE;
 }
 
 enum table_result compact_entry_at(struct image *image, uint64_t address, struct unwind_entry *entry, struct error *err)

@@ -29,7 +29,7 @@ struct path {
     bool has_returned;
     uint8_t it;
     uint8_t assumed; /* the ARM condition that is taken to hold until the flags change */
-    unsigned cost;   /* any call may be one that never returns, so paths with fewer calls are followed first */
+    unsigned cost;   /* calls crossed; the path with the fewest is followed first */
     struct term registers[EFFECT_REGISTERS];
     size_t slot_count;
     struct slot {
@@ -188,6 +188,8 @@ static void follow(struct search *search, struct path *path)
         path->is_thumb = control == CONTROL_JUMP ? effect.target_is_thumb : path->is_thumb;
         path->it = effect.next_it;
         bool calls = control == CONTROL_CALL || control == CONTROL_INDIRECT_CALL;
+        if (calls && search->reach < FORWARD_CALLS)
+            return;
         if (calls) {
             forget(path, ~(abi->preserved | COLUMN_BIT(abi->sp)));
             path->assumed = WHEN_ALWAYS;

@@ -184,8 +184,11 @@ bool pdata_decode_codes(const uint8_t *bytes, size_t size, size_t index, struct 
             return fail(err, ERROR_MALFORMED, "unwind code 0x%02x at byte %zu is cut short", at[0], index);
         struct pdata_code *code = &codes->codes[codes->count++];
         *code = decode_code(at);
+        if (at[0] == 0xdf || at[0] == 0xeb || (at[0] == 0xe7 && at[2] >> 6 == 3))
+            return fail(err, ERROR_UNSUPPORTED, "unwind code 0x%02x is for %s, which is not supported", at[0],
+                        at[0] == 0xeb ? "ARM64EC" : "SVE");
         if (!code->name)
-            return fail(err, ERROR_MALFORMED, "unwind code 0x%02x at byte %zu is reserved, or for SVE", at[0], index);
+            return fail(err, ERROR_MALFORMED, "unwind code 0x%02x at byte %zu is reserved", at[0], index);
         code->index = (uint16_t)index;
         code->size = (uint8_t)length;
         memcpy(code->bytes, at, length);

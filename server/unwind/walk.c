@@ -15,6 +15,7 @@ void unwinder_forget(struct unwinder *unwinder)
     for (struct plan *plan; (plan = map_next(&unwinder->plans, &position));)
         free(plan);
     map_free(&unwinder->plans);
+    map_free(&unwinder->returns);
 }
 
 void unwinder_free(struct unwinder *unwinder)
@@ -41,7 +42,7 @@ void frame_from_registers(enum cpu cpu, const union general_regs *general, const
 void walk_begin(struct walk *walk, struct unwinder *unwinder, const struct frame *innermost)
 {
     walk->frame = *innermost;
-    walk->trusts_dwarf = false;
+    walk->trusts_tables = false;
     walk->unwinder = unwinder;
     walk->abi = unwind_abi(unwinder->cpu);
     walk->preserved =
@@ -254,8 +255,8 @@ static void become_caller(struct walk *walk, const struct plan *plan, const stru
 static uint64_t plan_key(const struct walk *walk)
 {
     const struct frame *frame = &walk->frame;
-    return frame->values[UNWIND_PC] << 4 | walk->trusts_dwarf << 3 | (walk->untouched ? 4U : 0) | frame->is_thumb << 1 |
-           frame->pc_is_return;
+    return frame->values[UNWIND_PC] << 4 | walk->trusts_tables << 3 | (walk->untouched ? 4U : 0) |
+           frame->is_thumb << 1 | frame->pc_is_return;
 }
 
 static void remember(struct walk *walk, const struct plan *plan)

@@ -17,7 +17,8 @@ struct unwinder {
     /* For addresses outside every module; it gets the memory's context. If NULL, none of them is. */
     bool (*is_executable)(void *context, uint64_t address);
 
-    struct map plans; /* how to step from each pc seen so far */
+    struct map plans;   /* how to step from each pc seen so far */
+    struct map returns; /* the addresses found to follow a call */
     struct decoder decoder;
 };
 
@@ -53,7 +54,8 @@ enum {
 
 struct walk {
     struct frame frame; /* the current one */
-    bool trusts_dwarf;  /* set it after walk_begin not to check ELF's tables against the code, which takes time */
+    bool trusts_tables; /* set it after walk_begin not to check tables for every instruction against the code, which
+                           takes time */
     struct unwinder *unwinder;
     const struct unwind_abi *abi;
     uint64_t preserved; /* the ABI's, less r9 on 32-bit iOS */

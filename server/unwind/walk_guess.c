@@ -6,6 +6,7 @@
 
 enum {
     PROLOGUE_DISTANCE_MAX = 16384, /* bytes to look back */
+    SPILL_DISTANCE_MAX = 12,
     PROLOGUES_MAX = 4,
     ARM_FP = 11,
 };
@@ -21,7 +22,7 @@ size_t unwinder_read_code(struct unwinder *unwinder, uint64_t address, uint8_t *
     return code.size;
 }
 
-bool unwinder_is_return_address(struct unwinder *unwinder, uint64_t address, bool is_thumb)
+static bool follows_call(struct unwinder *unwinder, uint64_t address, bool is_thumb)
 {
     enum isa isa = isa_of(unwinder->cpu, is_thumb);
     unsigned step = isa == ISA_X86_64 ? 1 : isa == ISA_THUMB ? 2 : 4, longest = isa == ISA_X86_64 ? 7 : 4;
@@ -39,6 +40,16 @@ bool unwinder_is_return_address(struct unwinder *unwinder, uint64_t address, boo
     }
     struct unwind_row row;
     return unwinder->os == OS_LINUX && linux_trampoline_row(unwinder, address, is_thumb, true, &row);
+}
+
+bool unwinder_is_return_address(struct unwinder *unwinder, uint64_t address, bool is_thumb)
+{
+    if (map_get(&unwinder->returns, address | is_thumb))
+        return true;
+    if (!follows_call(unwinder, address, is_thumb))
+        return false;
+    map_put(&unwinder->returns, address | is_thumb, unwinder);
+    return true;
 }
 
 struct guess {
@@ -80,26 +91,45 @@ static bool spills_arguments(const uint8_t *code, bool is_thumb)
     return (load_u32(code) & 0xfffffff0) == 0xe92d0000 || (load_u32(code) & 0xffffffe3) == 0xe24dd000;
 }
 
+/* The compiler may have scheduled an instruction or two between the spill and the push. */
+static uint64_t find_start(struct image *image, uint64_t push, bool is_thumb)
+{
+    for (uint64_t step = is_thumb ? 2 : 4, back = step; back <= SPILL_DISTANCE_MAX; back += step) {
+        const uint8_t *code = image_bytes(image, push - back, 4);
+        if (code && spills_arguments(code, is_thumb))
+            return push - back;
+    }
+    return push;
+}
+
+static bool guess_from_start(struct guess *guess, struct module *module, uint64_t start)
+{
+    const struct frame *frame = &guess->walk->frame;
+    struct image_function function = {start, start + 2 * PROLOGUE_DISTANCE_MAX, frame->is_thumb};
+    const struct image_segment *segment = image_segment_at(module->image, start);
+    function.end = min_u64(function.end, segment->address + segment->size);
+    struct unwind_row row;
+    struct error ignored;
+    return code_row_within(module->code, &function, true, frame_lookup_pc(frame) - module->slide, &row, &ignored) &&
+           is_believable(guess, &row);
+}
+
 /* Stripped armv7 code often has no table. Any function of it that makes a call starts by pushing lr. */
 static bool guess_from_prologue(struct guess *guess, struct module *module)
 {
     const struct frame *frame = &guess->walk->frame;
     uint64_t address = frame_lookup_pc(frame) - module->slide, step = frame->is_thumb ? 2 : 4;
-    const struct image_segment *segment = image_segment_at(module->image, address);
-    uint64_t end = min_u64(segment->address + segment->size, address + PROLOGUE_DISTANCE_MAX);
+
     unsigned tried = 0;
     for (uint64_t start = align_down(address, step); address - start < PROLOGUE_DISTANCE_MAX; start -= step) {
-        const uint8_t *before = image_bytes(module->image, start - step, step + 4);
-        if (!before || tried == PROLOGUES_MAX)
+        const uint8_t *code = image_bytes(module->image, start, 4);
+        if (!code || tried == PROLOGUES_MAX)
             break;
-        if (!pushes_lr(before + step, frame->is_thumb))
+        if (!pushes_lr(code, frame->is_thumb))
             continue;
         tried++;
-        struct image_function function = {spills_arguments(before, frame->is_thumb) ? start - step : start, end,
-                                          frame->is_thumb};
-        struct unwind_row row;
-        struct error ignored;
-        if (code_row_within(module->code, &function, true, address, &row, &ignored) && is_believable(guess, &row))
+        uint64_t spill = find_start(module->image, start, frame->is_thumb);
+        if (guess_from_start(guess, module, spill) || (spill != start && guess_from_start(guess, module, start)))
             return true;
     }
     return false;
@@ -128,8 +158,9 @@ bool plan_guess(struct walk *walk, struct module *module, struct plan *plan)
     struct guess guess = {walk, plan};
     if (walk->guesses_left) {
         walk->guesses_left--;
-        if (forward_rows(walk, FORWARD_RETURNS, is_believable, &guess) ||
+        if (forward_rows(walk, FORWARD_NO_CALLS, is_believable, &guess) ||
             (module && walk->abi->cpu == CPU_ARMV7 && guess_from_prologue(&guess, module)) ||
+            forward_rows(walk, FORWARD_CALLS, is_believable, &guess) ||
             forward_rows(walk, FORWARD_JUMPS, is_believable, &guess))
             return true;
     }

@@ -12,7 +12,7 @@ enum {
 
 /* A table is most likely right at calls. The exceptions are calls from a prologue to a stack probe, and calls to
  * outlined code; neither calls further, so only an interrupted frame and its caller need the code read. That goes
- * for DWARF too, which should hold at every instruction, but which compilers get wrong in some epilogues. */
+ * for DWARF and PE too, which should hold at every instruction, but which compilers get wrong in some epilogues. */
 static bool needs_code(const struct walk *walk, const struct unwind_row *row)
 {
     const struct unwind_abi *abi = walk->abi;
@@ -21,7 +21,7 @@ static bool needs_code(const struct walk *walk, const struct unwind_row *row)
     bool changes_stacks = row->interrupted || row->rules[abi->sp].kind != RULE_SAME;
     if (ends_walk || changes_stacks || (walk->frame.pc_is_return && !walk->untouched))
         return false;
-    return row->body_only || (row->method == UNWIND_BY_DWARF && !walk->trusts_dwarf);
+    return row->body_only || !walk->trusts_tables;
 }
 
 static bool give_same_caller(struct walk *walk, const struct plan *a, const struct plan *b)
@@ -80,14 +80,32 @@ static bool accept_epilogue(void *context, const struct unwind_row *row)
 }
 
 /* Where the code runs straight to a return, that is the surest guide: outlined code may return for the function that
- * jumped to it. Not in Thumb, where pc may be inside an IT block. */
+ * jumped to it. Not in Thumb, where pc may be inside an IT block, nor in PE, whose cookie helpers return with sp moved.
+ */
 static bool derive_row(struct walk *walk, struct module *module, struct unwind_row *row, struct error *err)
 {
     const struct frame *frame = &walk->frame;
+    uint64_t address = frame_lookup_pc(frame) - module->slide;
     struct epilogue epilogue = {walk, row};
-    return (!frame->pc_is_return && !frame->is_thumb &&
-            forward_rows(walk, FORWARD_STRAIGHT, accept_epilogue, &epilogue)) ||
-           code_row_at(module->code, frame_lookup_pc(frame) - module->slide, frame->is_thumb, row, err);
+    if (!frame->pc_is_return && !frame->is_thumb && module->image->format != IMAGE_PE &&
+        forward_rows(walk, FORWARD_STRAIGHT, accept_epilogue, &epilogue))
+        return true;
+    if (!code_row_at(module->code, address, frame->is_thumb, row, err))
+        return false;
+    /* Before a call lr still serves. Which copy of it outlasts the call shows in the row that follows. */
+    bool relies_on_lr = walk->abi->lr != UNWIND_NONE && row->rules[UNWIND_PC].kind == RULE_SAME &&
+                        row->rules[walk->abi->lr].kind == RULE_SAME;
+    return !frame->pc_is_return || !relies_on_lr || code_row_at(module->code, address + 1, frame->is_thumb, row, err);
+}
+
+/* glibc's lazy binder on arm64 leaves what the PLT pushed out of its CFA. The caller's sp must lie above that. */
+static void account_for_stub(const struct unwind_abi *abi, struct unwind_row *row)
+{
+    if (abi->cpu != CPU_ARM64 || row->method != UNWIND_BY_DWARF || row->rules[abi->sp].kind != RULE_SAME)
+        return;
+    struct unwind_rule lr = row->rules[abi->lr];
+    if (lr.kind == RULE_AT && lr.base == UNWIND_CFA && lr.offset == 8)
+        row->rules[abi->sp] = rule_value(UNWIND_CFA, 16);
 }
 
 enum source {
@@ -106,6 +124,8 @@ static enum source module_row(struct walk *walk, struct module *module, struct u
         return SOURCE_SURE;
     }
     enum table_result found = table_row_at(module->table, address, row, err);
+    if (found == TABLE_FOUND)
+        account_for_stub(walk->abi, row);
     if (found == TABLE_FOUND && !needs_code(walk, row))
         return SOURCE_SURE;
     if (found == TABLE_NONE && module->image->format == IMAGE_PE && !frame->pc_is_return) {

@@ -58,7 +58,8 @@ bool darwin_sigtramp_row(struct walk *walk, struct unwind_row *row, struct error
 
 enum forward_reach {
     FORWARD_STRAIGHT, /* a few instructions, with no branch or call */
-    FORWARD_RETURNS,
+    FORWARD_NO_CALLS,
+    FORWARD_CALLS, /* any of which may be one that never returns */
     FORWARD_JUMPS, /* also takes a jump through a register for a tail call, though it may be a switch */
 };
 

@@ -1,0 +1,19 @@
+# `make shadow` scores the unwinder against a shadow stack, and prints the table of docs/unwinding.md.
+# SHADOW="WORD..." keeps the runs whose names have all those words.
+SHADOW_SOURCES := $(wildcard tests/shadow/*.c server/unwind/*.c server/image/*.c arch/*.c) $(BASE_SOURCES)
+SHADOW_TOOLS := apple-tools osx-64 osx-arm64 rollup-darwin-arm64 rollup-darwin-x64 rollup-linux-arm-gnueabihf \
+	rollup-win32-arm64-msvc sharp-win32-arm64 tns-ios watcher-darwin-arm64 watcher-darwin-x64 watcher-win32-arm64
+
+$(BUILD)/shadow: $(call objects,host,$(SHADOW_SOURCES))
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(CAPSTONE_LIBS) -lunicorn -o $@
+
+.PHONY: shadow
+shadow:
+	@scripts/install-packages.sh test
+	@scripts/fetch-tool.sh $(TOOLS) $(SHADOW_TOOLS)
+	@$(MAKE) $(SUBMAKE_FLAGS) --silent $(BUILD)/shadow
+	@$(PYTHON) tests/shadow/runs.py $(SHADOW)
+
+ifeq ($(HOST_OS),Linux)
+test-programs: $(BUILD)/shadow
+endif

@@ -1,0 +1,85 @@
+/* Scores rspd's unwinder against a shadow stack, at every instruction of a run in Unicorn. Prints one JSON object. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "shadow.h"
+
+enum {
+    FORCED_SLIDE = 0x10000000, /* keeps a null pointer from reaching the library */
+};
+
+static const char usage[] = "usage: shadow [--time] CPU INSTRUCTIONS MODE...\n"
+                            "  run PROGRAM [LIBRARY]   call a freestanding program's entry point, with the addresses\n"
+                            "                          of the library's functions that its `wanted` names\n"
+                            "  linux LOADER ARGS...    run a dynamically linked program\n"
+                            "  force LIBRARY           call its functions with arbitrary arguments";
+
+/* The program's `wanted` is a list of names, each ended by a zero; `found` gets their addresses. */
+static void link_library(struct guest *guest, struct module *program, struct module *library)
+{
+    const struct image_symbol *wanted = image_symbol_named(program->image, "wanted");
+    const struct image_symbol *found = image_symbol_named(program->image, "found");
+    if (!wanted || !found)
+        die("%s does not drive a library", program->path);
+    guest_bind(guest, library, program);
+    uint64_t slot = found->address;
+    for (const char *name = (const char *)image_bytes(program->image, wanted->address, wanted->size); *name;
+         name += strlen(name) + 1, slot += guest->abi->word) {
+        const struct image_symbol *symbol = image_symbol_named(library->image, name);
+        guest_put_word(guest, slot, symbol ? symbol->address : 0);
+    }
+}
+
+/* Both stay at their link-time addresses, so neither needs rebasing. */
+static void run_freestanding(struct shadow *shadow, const char *path, const char *library)
+{
+    struct guest *guest = shadow->guest;
+    struct module *program = guest_load(guest, path, 0);
+    if (library)
+        link_library(guest, program, guest_load(guest, library, 0));
+    uint64_t start = guest_prepare_call(guest, program->image->entry, (const uint64_t[4]){0});
+    uc_err error = uc_emu_start(guest->engine, start, guest_gate_end(guest), 0, 0);
+    if (error)
+        die("%s at 0x%" PRIx64 ", called from 0x%" PRIx64, uc_strerror(error), guest_get(guest, UNWIND_PC),
+            shadow->callers.items[shadow->callers.count - 1].values[UNWIND_PC]);
+    guest->has_exited = guest_get(guest, UNWIND_PC) == guest_gate_end(guest);
+    guest->status = guest->has_exited ? (int)guest_get(guest, 0) : 0;
+}
+
+int main(int argc, char **argv)
+{
+    static struct guest guest;
+    static struct shadow shadow;
+    bool times = argc > 1 && !strcmp(argv[1], "--time");
+    char **args = argv + 1 + times;
+    const struct arch *arch = argc - times >= 5 ? arch_named(args[0]) : NULL;
+    if (!arch || !parse_decimal(args[1], UINT64_MAX, &shadow.limit))
+        die("%s", usage);
+    struct image *image = must_open(args[3], (int)arch->cpu);
+    guest_open(&guest, arch->cpu, image->format == IMAGE_MACHO ? OS_DARWIN : OS_LINUX);
+    image_close(image);
+    shadow_attach(&shadow, &guest);
+    shadow.observe = times ? timing_observe : NULL;
+    if (!strcmp(args[2], "run"))
+        run_freestanding(&shadow, args[3], args[4]);
+    else if (!strcmp(args[2], "linux"))
+        linux_run(&guest, args[3], args + 4);
+    else if (!strcmp(args[2], "force"))
+        force_run(&guest, &shadow, guest_load(&guest, args[3], FORCED_SLIDE), shadow.limit);
+    else
+        die("%s", usage);
+
+    shadow_print_misses(&shadow);
+    if (guest.status)
+        die("the program ended with status %d", guest.status);
+    printf("{\"instructions\": %" PRIu64 ", \"exact\": %" PRIu64 ", \"with_registers\": %" PRIu64
+           ", \"by_frame_pointer\": %" PRIu64 ", \"rewritten\": %" PRIu64,
+           shadow.instructions, shadow.exact, shadow.with_registers, shadow.by_frame_pointer, shadow.rewritten);
+    if (times) {
+        uint64_t frames;
+        double nanoseconds = timing_nanoseconds_per_frame(&guest, &frames);
+        printf(", \"frames\": %" PRIu64 ", \"nanoseconds_per_frame\": %.1f", frames, nanoseconds);
+    }
+    puts("}");
+    return 0;
+}
