@@ -85,12 +85,11 @@ static int next_kind(const struct cursor *args)
  * gone is no loss, nor is anything once the process has died. */
 static bool run_deferred(struct client *client, struct cursor packet, struct error *err)
 {
-    dispatch_packet(client, packet);
-    bool worked = !strcmp(buf_text(&client->reply), "OK");
+    bool worked = dispatch_packet(client, packet, err);
     client->reply.len = 0;
     return worked || cursor_peek(&packet) == 'z' || !control_first_process(client->control) ||
-           fail(err, ERROR_BUSY, "%.*s, which rspd-link had answered, has failed; run rspd-link with --no-cache",
-                (int)min_u64(cursor_left(&packet), 64), (const char *)packet.at);
+           fail(err, err->kind, "%.*s, which rspd-link had answered, has failed: %s",
+                (int)min_u64(cursor_left(&packet), 64), (const char *)packet.at, err->text);
 }
 
 /* Whether what is read now stays true until the client's next write or resume. A second process may share memory with
@@ -160,13 +159,11 @@ static bool handle_fetch(struct client *client, struct cursor *args, struct erro
         if (!run_deferred(client, parse_item(args).packet, err))
             return false;
     }
-    if (next_kind(args) == FETCH_CLIENT)
-        dispatch_packet(client, parse_item(args).packet);
-    else
-        reply_ok(client);
+    bool ok =
+        next_kind(args) == FETCH_CLIENT ? dispatch_packet(client, parse_item(args).packet, err) : reply_ok(client);
     if (client->owed == OWED_NOTHING)
         add_items(client, args);
-    return true;
+    return ok;
 }
 
 const struct packet fetch_packets[] = {

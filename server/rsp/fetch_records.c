@@ -41,7 +41,11 @@ static void put_text(struct fetch *fetch, const void *bytes, size_t len)
 static const struct buf *run(struct fetch *fetch, struct cursor request)
 {
     fetch->client->reply.len = 0;
-    dispatch_packet(fetch->client, request);
+    struct error err = {0};
+    if (!dispatch_packet(fetch->client, request, &err)) {
+        fetch->client->reply.len = 0;
+        dialect_put_error(&fetch->client->dialect, &err, &fetch->client->reply);
+    }
     return &fetch->client->reply;
 }
 

@@ -16,16 +16,6 @@ enum {
     STACK_REACH = 0x10000,
 };
 
-static bool register_with_role(struct thread *thread, const char *role, uint64_t *value)
-{
-    const struct register_table *table = thread->process->registers;
-    int number = register_named(table, role);
-    const uint8_t *bytes = number < 0 ? NULL : thread_register(thread, &table->registers[number], NULL);
-    if (bytes)
-        *value = load_le(bytes, table->registers[number].size) & thread->process->info.address_mask;
-    return bytes;
-}
-
 /* The part before `address` may lie in a hole, which would end the whole. */
 static void add_around(struct fetch *fetch, uint64_t address, uint64_t before, uint64_t after)
 {
@@ -37,31 +27,30 @@ static void add_around(struct fetch *fetch, uint64_t address, uint64_t before, u
 void fetch_add_top(struct fetch *fetch)
 {
     struct thread *thread = client_find_thread(fetch->client, fetch->client->selected, NULL);
-    uint64_t sp, pc;
-    if (!thread || !register_with_role(thread, "sp", &sp) || !register_with_role(thread, "pc", &pc))
+    const union general_regs *regs = thread ? thread_general(thread, NULL) : NULL;
+    if (!regs)
         return;
-    add_around(fetch, sp, RED_ZONE, TOP_STACK_BYTES);
-    add_around(fetch, pc, CODE_BEFORE, CODE_BEFORE);
+    add_around(fetch, arch_sp(fetch->process->arch, regs), RED_ZONE, TOP_STACK_BYTES);
+    add_around(fetch, arch_pc(fetch->process->arch, regs), CODE_BEFORE, CODE_BEFORE);
+}
+
+static void add_thread_reply(struct fetch *fetch, const struct thread *thread, const char *prefix)
+{
+    struct buf request = {0};
+    buf_put_text(&request, prefix);
+    put_thread_id(fetch->client, thread->process->pid, thread->tid, &request);
+    fetch_add_reply(fetch, thread, cursor_over(request.data, request.len));
+    buf_free(&request);
 }
 
 void fetch_add_threads(struct fetch *fetch)
 {
-    struct buf alive = {0};
     for (size_t i = 0; i < fetch->process->threads.count && fetch->budget; i++) {
         const struct thread *thread = fetch->process->threads.items[i];
-        alive.len = 0;
-        buf_put_byte(&alive, 'T');
-        put_thread_id(fetch->client, fetch->process->pid, thread->tid, &alive);
-        fetch_add_reply(fetch, thread, cursor_over_text("g"));
-        /* The same answer as T's, which could also rescan the threads under this loop. */
-        buf_put_byte(&fetch->records, RECORD_REPLY);
-        buf_put_le(&fetch->records, 4, 0);
-        buf_put_le(&fetch->records, 4, alive.len);
-        buf_put(&fetch->records, alive.data, alive.len);
-        buf_put_le(&fetch->records, 4, strlen("OK"));
-        buf_put_text(&fetch->records, "OK");
+        add_thread_reply(fetch, thread, "T");
+        if (!fetch->client->dialect.takes_thread_lists)
+            fetch_add_reply(fetch, thread, cursor_over_text("g"));
     }
-    buf_free(&alive);
 }
 
 static void add_stack(struct fetch *fetch, struct inspection *inspection, struct thread *thread)
@@ -97,8 +86,8 @@ bool fetch_is_in_other_stack(struct fetch *fetch, uint64_t address)
 {
     struct thread *selected = client_find_thread(fetch->client, fetch->client->selected, NULL);
     VEC_EACH (thread, &fetch->process->threads) {
-        uint64_t sp;
-        if (*thread != selected && register_with_role(*thread, "sp", &sp) && address + FETCH_BLOCK - sp < STACK_REACH)
+        const union general_regs *regs = *thread == selected ? NULL : thread_general(*thread, NULL);
+        if (regs && address + FETCH_BLOCK - arch_sp(fetch->process->arch, regs) < STACK_REACH)
             return true;
     }
     return false;

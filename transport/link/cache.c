@@ -12,7 +12,7 @@
 enum {
     DEFERRED_MAX = 0x4000,
     WRAPPED_MAX = PACKET_MAX / 2,
-    READ_MAX = PACKET_MAX / 2, /* the server may shorten a longer read */
+    READ_MAX = PACKET_MAX / 2, /* the server shortens a longer read, and a binary one by a byte more */
     FETCHES_MAX = 64,
     THREAD_TEXT_MAX = 48,
 };
@@ -175,9 +175,10 @@ static bool answer_read(struct cache *cache)
     }
     struct buf *bytes = &cache->scratch, *reply = &cache->reply;
     bytes->len = reply->len = 0;
-    if (request->length > READ_MAX || !store_read(&cache->store, request->address, request->length, bytes))
+    bool in_hex = cursor_peek(&request->packet) == 'm';
+    if (!store_read(&cache->store, request->address, min_u64(request->length, READ_MAX - !in_hex), bytes))
         return false;
-    if (cursor_peek(&request->packet) == 'm') {
+    if (in_hex) {
         buf_put_hex(reply, bytes->data, bytes->len);
     } else if (cache->marks_binary_reads || !looks_like_status(bytes)) {
         buf_put_text(reply, cache->marks_binary_reads ? "b" : "");
