@@ -28,9 +28,11 @@ struct extern_proc {
     int p_flag;
     char p_stat;
     pid_t p_pid, p_oppid;
-    char pad2[195];
+    char pad2[184];
+    uint32_t p_sigignore, p_sigcatch;
+    char pad3[3];
     char p_comm[MAXCOMLEN + 1];
-    char pad3[36];
+    char pad4[36];
 };
 #define p_starttime p_un.__p_starttime
 

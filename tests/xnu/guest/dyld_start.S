@@ -1,0 +1,34 @@
+#include "loader_calls.h"
+#include "stubs.inc"
+
+    .text
+FUNCTION __dyld_start
+#if defined(__arm64__)
+    mov x0, sp
+#elif defined(__x86_64__)
+    movq %rsp, %rdi
+#else
+    mov r0, sp
+#endif
+    FIRST_FRAME _start
+
+/* (stack, entry): starts another dyld on the stack that the kernel made. */
+FUNCTION _restart
+#if defined(__arm64__)
+    mov sp, x0
+    br x1
+#elif defined(__x86_64__)
+    movq %rdi, %rsp
+    jmp *%rsi
+#else
+    mov sp, r0
+    bx r1
+#endif
+
+PLAIN_CALL _loader, SYS_LOADER
+PLAIN_CALL _raw_exit, 1
+PLAIN_CALL _raw_write, 4
+PLAIN_CALL _raw_getpid, 20
+PLAIN_CALL _raw_kill, 37
+
+    .subsections_via_symbols

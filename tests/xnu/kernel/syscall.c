@@ -1,0 +1,116 @@
+/* Entering, sleeping in and leaving a system call, after unix_syscall and _sleep of bsd/kern/kern_synch.c. */
+#include "syscall.h"
+
+int64_t long_argument(const struct thread *thread, uint64_t argument)
+{
+    return thread->task->machine->word == 4 ? (int32_t)argument : (int64_t)argument;
+}
+
+bool copyin_words(const struct thread *thread, uint64_t address, uint64_t *words, size_t count)
+{
+    unsigned word = thread->task->machine->word;
+    for (size_t i = 0; i < count; i++) {
+        words[i] = 0;
+        if (!copyin(&thread->task->map, address + i * word, &words[i], word))
+            return false;
+    }
+    return true;
+}
+
+bool copyout_words(struct thread *thread, uint64_t address, const uint64_t *words, size_t count)
+{
+    unsigned word = thread->task->machine->word;
+    for (size_t i = 0; i < count; i++)
+        if (!copyout(&thread->task->map, address + i * word, &words[i], word))
+            return false;
+    return true;
+}
+
+/* bsd/sys/errno.h. The first 34 agree with the host's, but for these. */
+static uint64_t darwin_errno(int error)
+{
+    static const int pairs[][2] = {{EAGAIN, 35},       {EDEADLK, 11},   {ENOTSUP, 45}, {ETIMEDOUT, 60}, {ELOOP, 62},
+                                   {ENAMETOOLONG, 63}, {ENOTEMPTY, 66}, {ENOSYS, 78},  {EOVERFLOW, 84}};
+    for (size_t i = 0; i < COUNT(pairs); i++)
+        if (pairs[i][0] == error)
+            return (uint64_t)pairs[i][1];
+    return (uint64_t)error;
+}
+
+/* The result overwrites whatever a debugger put in those registers while the thread slept. */
+static void finish(struct thread *thread, int64_t result)
+{
+    if (thread->phase == THREAD_DEAD)
+        return;
+    if (result != CALL_SET_REGISTERS)
+        thread->task->machine->syscall_return(&thread->registers, result < 0,
+                                              result < 0 ? darwin_errno((int)-result) : (uint64_t)result,
+                                              thread->call.second_result);
+    if (thread->pending & ~thread->mask)
+        thread->signal_ast = true;
+    thread_return_to_user(thread);
+}
+
+static const struct syscall *find(int number)
+{
+    static const struct syscall *const tables[] = {thread_syscalls, file_syscalls, process_syscalls};
+    for (size_t i = 0; i < COUNT(tables); i++)
+        for (const struct syscall *syscall = tables[i]; syscall->run; syscall++)
+            if (syscall->number == number)
+                return syscall;
+    return NULL;
+}
+
+void syscall_enter(struct thread *thread)
+{
+    struct call *call = &thread->call;
+    *call = (struct call){.deadline = NEVER};
+    call->number = thread->task->machine->syscall_arguments(&thread->registers, call->argument);
+    TRACE("thread %#" PRIx64 ": system call %d (%#" PRIx64 ", %#" PRIx64 ", %#" PRIx64 ")", thread->id, call->number,
+          call->argument[0], call->argument[1], call->argument[2]);
+    syscall_continue(thread);
+}
+
+void syscall_continue(struct thread *thread)
+{
+    struct call *call = &thread->call;
+    const struct syscall *syscall = find(call->number);
+    thread->phase = THREAD_WOKEN;
+    if (!syscall && call->number < 0) { /* mach_syscall, for a bad trap number */
+        exception_raise(thread, (struct exception){EXC_SYSCALL, -call->number, 1});
+        return;
+    }
+    if (!syscall) /* nosys */
+        signal_post(thread->task->proc, thread, D_SIGSYS);
+
+    call->fd_count = 0;
+    int64_t result = syscall ? syscall->run(thread, call->argument) : -ENOSYS;
+    if (result != CALL_SLEEPS) {
+        finish(thread, result);
+        return;
+    }
+    call->slept = true;
+    thread->phase = THREAD_ASLEEP;
+    host_wait_changed();
+    if (signal_to_take(thread))
+        syscall_interrupt(thread, true);
+}
+
+/* Woken safely with no signal, _sleep returns 0, and a caller that loops on its condition sleeps again. */
+void syscall_interrupt(struct thread *thread, bool safely)
+{
+    const struct call *call = &thread->call;
+    int signal = safely ? signal_to_take(thread) : 0;
+    if (safely && !signal && call->loops)
+        return;
+    host_wait_changed();
+    if (call->progress) {
+        finish(thread, (int64_t)call->progress);
+    } else if (signal && call->restartable && thread->task->proc->actions[signal].flags & D_SA_RESTART) {
+        thread->task->machine->syscall_restart(&thread->registers);
+        thread->step_due = false;
+        finish(thread, CALL_SET_REGISTERS);
+    } else {
+        finish(thread, -EINTR);
+    }
+}
