@@ -67,7 +67,13 @@ static void immediate_arithmetic(uint32_t word, uint64_t address, struct effect 
         move_wide(word, size, effect);
         break;
     default:
-        clobber(effect, arm64_or_zero(rd));
+        if ((word & 0xffc00000) == 0xd3400000 && bits(word, 15, 10) + 1 == bits(word, 21, 16)) { /* lsl */
+            struct operation *operation = emit(effect, OP_ADD, arm64_or_zero(rd), EFFECT_NONE, 0);
+            operation->b = arm64_or_zero(rn);
+            operation->shift = 63 - bits(word, 15, 10);
+        } else {
+            clobber(effect, arm64_or_zero(rd));
+        }
     }
 }
 

@@ -283,6 +283,10 @@ static bool arithmetic_effect(const cs_insn *instruction, struct effect *effect)
         operation->b = source;
     } else if (id == X86_INS_AND && has_constant) {
         operation = emit(effect, OP_AND, reg, reg, from->imm);
+    } else if (id == X86_INS_SHL && has_constant && from->imm > 0 && from->imm < 32) {
+        operation = emit(effect, OP_ADD, reg, EFFECT_NONE, 0);
+        operation->b = reg;
+        operation->shift = from->imm;
     } else if (id == X86_INS_XOR && source == reg) {
         operation = emit(effect, OP_ADD, reg, EFFECT_NONE, 0);
     } else if (id == X86_INS_CMP && to->size == 8 && source != EFFECT_NONE && (reg == RSP || source == RSP)) {
@@ -304,6 +308,16 @@ static void other_effect(const cs_insn *instruction, struct effect *effect)
     unsigned id = instruction->id;
     if (id == X86_INS_TEST || id == X86_INS_CMP || id == X86_INS_BT)
         return;
+    const cs_x86_op *first = &detail->x86.operands[0];
+    if ((id == X86_INS_INC || id == X86_INS_DEC || id == X86_INS_NEG) && first->type == X86_OP_REG &&
+        first->size == 8) {
+        unsigned reg = general(first->reg);
+        if (id == X86_INS_NEG)
+            emit(effect, OP_SUB, reg, EFFECT_NONE, 0)->b = reg;
+        else
+            emit(effect, OP_ADD, reg, reg, id == X86_INS_INC ? 1 : -1);
+        return;
+    }
     if (id == X86_INS_CDQE) {
         struct operation *operation = emit(effect, OP_ADD, RAX, RAX, 0);
         operation->size = 4;

@@ -1,4 +1,6 @@
 /* rspd check-unwind: reports where a file's unwind tables disagree with its code. */
+#include "command_check_unwind.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <time.h>
@@ -12,7 +14,7 @@ enum {
     EXIT_CLEAN,
     EXIT_FINDINGS,
     EXIT_BAD_INPUT,
-    PROGRESS_DELAY_MS = 250,
+    PROGRESS_FUNCTIONS_MIN = 2000,
     PROGRESS_PERIOD_MS = 100,
     EXAMPLES_MAX = 3,
 };
@@ -114,7 +116,7 @@ static void show_progress(void *context, size_t done, size_t total)
 {
     struct progress *progress = context;
     uint64_t now = now_ms();
-    if (now < progress->next_ms)
+    if (total < PROGRESS_FUNCTIONS_MIN || now < progress->next_ms)
         return;
     fprintf(stderr, "\rChecking function %zu of %zu (%zu%%)", done + 1, total, done * 100 / total);
     progress->next_ms = now + PROGRESS_PERIOD_MS;
@@ -123,7 +125,7 @@ static void show_progress(void *context, size_t done, size_t total)
 
 static bool check_slice(struct image *image, struct slices *slices, struct error *err)
 {
-    struct progress progress = {.next_ms = now_ms() + PROGRESS_DELAY_MS};
+    struct progress progress = {0};
     struct verify_options options = {.progress = isatty(STDERR_FILENO) ? show_progress : NULL, .context = &progress};
     VEC_PUSH(&slices->all, (struct slice){.image = image});
     bool is_sound = verify_image(image, &options, &slices->all.items[slices->all.count - 1].verification, err);
@@ -137,6 +139,8 @@ static bool check_file(const struct request *request, struct slices *slices, str
     size_t count = 1;
     for (size_t index = 0; index < count; index++) {
         struct image *image = image_open_slice(request->path, index, &count, err);
+        if (!image && !strstr(err->text, request->path))
+            error_set(err, err->kind, "%s: %s", request->path, err->text);
         if (!image)
             return false;
         if (request->cpu != IMAGE_ANY_CPU && request->cpu != (int)image->cpu)
@@ -306,7 +310,6 @@ static int report(const struct request *request, struct slices *slices, struct e
     return !is_written ? EXIT_BAD_INPUT : totals.findings ? EXIT_FINDINGS : EXIT_CLEAN;
 }
 
-/* argv[0] is the command's name. */
 int command_check_unwind(int argc, char **argv)
 {
     struct request request = {.cpu = IMAGE_ANY_CPU};

@@ -107,12 +107,13 @@ void flow_follow_indirect_jump(struct flow *flow, uint32_t index, const struct s
         struct jump_table table = *found;
         bool is_new = !step->has_table;
         step->has_table = true;
+        step->has_all_targets = is_inline;
         if (is_inline)
             follow_inline_table(flow, &table, state);
         else if (is_new)
             add_switch(flow, &table, index);
     } else if (value_base(target) == BASE_INDEXED && is_inline) {
-        step->has_table = true;
+        step->has_table = step->has_all_targets = true;
         follow_branch_row(flow, address, state);
     } else if (value_base(target) == BASE_CONSTANT && flow_contains(flow, address)) {
         flow_jump(flow, address, state);
@@ -177,10 +178,11 @@ static bool enter_unnamed(struct flow *flow, uint64_t address)
     uint32_t best = NO_STEP;
     for (size_t back = 1; back <= min_u64(flow->indirect_jumps.count, DONORS_MAX) && !best; back++) {
         uint32_t jump = flow->indirect_jumps.items[flow->indirect_jumps.count - back];
-        if (is_reached(flow, jump) && flow->steps.items[jump].has_frame && !flow->steps.items[jump].exit)
+        if (is_reached(flow, jump) && flow->steps.items[jump].has_frame && !flow->steps.items[jump].exit &&
+            !flow->steps.items[jump].has_all_targets)
             best = jump;
     }
-    if (best && flow->abi->word == 8) {
+    if (best) {
         struct state state;
         flow_state_after(flow, best, &state);
         if (!is_contradicted(flow, address, &state)) {

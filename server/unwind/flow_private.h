@@ -32,6 +32,7 @@ struct step {
     bool pushes_lr, borrows_lr;
     bool never_returns;        /* a call after which another path was seen to arrive with another sp */
     bool has_table, has_frame; /* an indirect jump: its table is known; it leaves with a frame built */
+    bool has_all_targets;      /* and its table is inline, so it leads nowhere else */
     uint64_t restored;         /* a return: the columns that hold their entry values */
 };
 

@@ -200,8 +200,13 @@ static void check_registers(struct review *review, const struct flow_point *poin
 {
     for (; columns; columns &= columns - 1) {
         unsigned column = __builtin_ctzll(columns), kind = row->rules[column].kind;
-        if (kind == RULE_UNDEFINED || (kind == RULE_SAME && value_is_entry(state->registers[column], column)))
+        if (kind <= RULE_UNDEFINED && value_is_entry(state->registers[column], column))
             continue;
+        if (kind == RULE_UNDEFINED) {
+            if (state_slot_of(review->abi, state, column) && review->summary->returns)
+                note_mismatch(review, column, FAULT_REGISTER, point, state);
+            continue;
+        }
         struct value value = row_answer(review->abi, row, point->address, state, cfa, column).value;
         if (value_restores(review->abi, value, column) || (kind == RULE_SAME && !is_recoverable(review, state, column)))
             continue;
@@ -272,10 +277,12 @@ static bool is_other_functions_part(struct image *image, uint64_t function, uint
 
 /* gcc gives an impossible case an empty cold part, whose address is that of some other function's. So of several
  * functions that jump to one place, the one that the table there agrees with is taken for the parent. */
-static void record_handover(struct verifier *verifier, uint64_t from, const struct flow_point *point)
+static void record_handover(struct verifier *verifier, uint64_t from, const struct unwind_entry *to,
+                            const struct flow_point *point)
 {
     struct unwind_row row;
-    bool agrees = table_row_at(verifier->table, point->target, &row, &(struct error){0}) == TABLE_FOUND &&
+    bool agrees = point->target == to->start &&
+                  table_row_at(verifier->table, point->target, &row, &(struct error){0}) == TABLE_FOUND &&
                   !row_contradicts(verifier->abi, &row, point->target, point->state);
     if (!agrees && is_other_functions_part(verifier->image, from, point->target))
         return;
@@ -317,7 +324,7 @@ static void note_departure(struct review *review, const struct flow_point *point
         return;
     if (table_entry_at(verifier->table, point->target, &entry, &(struct error){0}) != TABLE_NONE) {
         if (has_frame && !review->entry->body_only)
-            record_handover(verifier, review->entry->start, point);
+            record_handover(verifier, review->entry->start, &entry, point);
     } else if (!review->has_loose_end && (has_frame || review->entry->method == UNWIND_BY_DWARF) &&
                is_loose_end(review, point, has_frame)) {
         review->has_loose_end = true;

@@ -10,7 +10,7 @@
 struct handover {
     struct state state;
     uint64_t from;  /* the function's start */
-    bool agrees;    /* with the table at the address that is entered */
+    bool agrees;    /* it enters at the start of an entry, whose first row fits it */
     bool is_shared; /* another function does the same */
 };
 

@@ -296,3 +296,85 @@ TEST(x86_effects_match_the_emulator)
 {
     check_random_instructions(CPU_X86_64, false);
 }
+
+/* The bytes and lengths are llvm-mc's. */
+TEST(x86_layouts)
+{
+    static const struct {
+        const char *name, *bytes;
+        unsigned length, rip_displacement;
+    } cases[] = {
+        {"kmovq k1, rdi", "\xc4\xe1\xfb\x92\xcf", 5, 0},
+        {"vpternlogd zmm0, zmm1, [rip+64], 0x96", "\x62\xf3\x75\x48\x25\x05\x40\x00\x00\x00\x96", 11, 6},
+        {"vptestmb k2, zmm16, [rdi+rax+128]", "\x62\xf2\x7d\x40\x26\x54\x07\x02", 8, 0},
+        {"rdsspq rax", "\xf3\x48\x0f\x1e\xc8", 5, 0},
+        {"push2 r14, r15", "\x62\xd4\x0c\x18\xff\xf7", 6, 0},
+        {"pushp rbx", "\xd5\x08\x53", 3, 0},
+        {"vzeroupper", "\xc5\xf8\x77", 3, 0},
+        {"vpalignr ymm0, ymm1, [rip+8], 3", "\xc4\xe3\x75\x0f\x05\x08\x00\x00\x00\x03", 10, 5},
+        {"vprotd xmm0, xmm1, 7", "\x8f\xe8\x78\xc2\xc1\x07", 6, 0},
+        {"movabs rax, [0x1122334455667788]", "\x48\xa1\x88\x77\x66\x55\x44\x33\x22\x11", 10, 0},
+        {"test word ptr [rip+2], 0x1234", "\x66\xf7\x05\x02\x00\x00\x00\x34\x12", 9, 3},
+        {"not dword ptr [rsp+4*rax]", "\xf7\x14\x84", 3, 0},
+        {"enter 32, 1", "\xc8\x20\x00\x01", 4, 0},
+        {"add r16d, dword ptr [rip+1], 0x12345", "\x62\xf4\x7c\x10\x81\x05\x01\x00\x00\x00\x45\x23\x01\x00", 14, 6},
+    };
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        struct x86_layout layout;
+        const uint8_t *bytes = (const uint8_t *)cases[i].bytes;
+        CHECK_EQUAL(cases[i].name, x86_layout(bytes, cases[i].length, &layout) ? layout.length : 0, cases[i].length);
+        CHECK_EQUAL(cases[i].name, layout.is_rip_relative ? layout.displacement_offset : 0, cases[i].rip_displacement);
+        CHECK_EQUAL(cases[i].name, x86_layout(bytes, cases[i].length - 1, &layout), false);
+    }
+}
+
+/* The words are llvm-mc's. */
+TEST(arm64_signed_branches_and_stack_writers)
+{
+    static const struct {
+        const char *name;
+        uint32_t word;
+        enum control control;
+        bool moves_sp;
+    } cases[] = {
+        {"retaa", 0xd65f0bff, CONTROL_RETURN, false},
+        {"retab", 0xd65f0fff, CONTROL_RETURN, false},
+        {"braa x16, x17", 0xd71f0a11, CONTROL_INDIRECT_JUMP, false},
+        {"brabz x2", 0xd61f0c5f, CONTROL_INDIRECT_JUMP, false},
+        {"blraa x8, x17", 0xd73f0911, CONTROL_INDIRECT_CALL, false},
+        {"udf #1", 0x00000001, CONTROL_TRAP, false},
+        {"addvl sp, sp, #-1", 0x043f57ff, CONTROL_NEXT, true},
+        {"stg sp, [sp], #16", 0xd92017ff, CONTROL_NEXT, true},
+        {"stg sp, [sp, #16]", 0xd9201bff, CONTROL_NEXT, false},
+        {"ldraa x0, [sp, #8]!", 0xf8201fe0, CONTROL_NEXT, true},
+    };
+    struct decoder decoder = {0};
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        uint8_t bytes[4];
+        struct effect effect;
+        store_le(bytes, 4, cases[i].word);
+        REQUIRE(effect_decode(&decoder, ISA_ARM64, bytes, 4, CODE, 0, &effect));
+        bool moves_sp = effect.doubtful >> 31 & 1 || (effect.count && effect.operations[0].reg == 31);
+        CHECK_EQUAL(cases[i].name, effect.control, cases[i].control);
+        CHECK_EQUAL(cases[i].name, moves_sp, cases[i].moves_sp);
+    }
+    decoder_close(&decoder);
+}
+
+TEST(an_it_block_conditions_only_its_own_instructions)
+{
+    /* itet ne; addne sp, #8; moveq r0, #1; popne {r4, pc}; bx lr */
+    static const uint8_t code[] = {0x16, 0xbf, 0x02, 0xb0, 0x01, 0x20, 0x10, 0xbd, 0x70, 0x47};
+    static const unsigned conditions[] = {WHEN_ALWAYS, WHEN_NOT_EQUAL, WHEN_EQUAL, WHEN_NOT_EQUAL, WHEN_ALWAYS};
+    struct decoder decoder = {0};
+    struct effect effect = {0};
+    for (size_t i = 0; i < COUNT(conditions); i++) {
+        REQUIRE(effect_decode(&decoder, ISA_THUMB, code + 2 * i, 2, CODE + 2 * i, effect.next_it, &effect));
+        CHECK_EQUAL("condition", effect.condition, conditions[i]);
+        CHECK_EQUAL("sets flags", effect.sets_flags, false);
+    }
+    char text[INSTRUCTION_TEXT_MAX];
+    CHECK_TEXT("the block", decoder_text(&decoder, ISA_THUMB, code, 2, CODE, text), "itet ne");
+    CHECK_TEXT("what is decoded next", decoder_text(&decoder, ISA_THUMB, code + 8, 2, CODE, text), "bx lr");
+    decoder_close(&decoder);
+}
