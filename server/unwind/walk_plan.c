@@ -179,14 +179,66 @@ static bool is_near_entry(const struct walk *walk, const struct module *module)
 }
 
 /* A process or thread starts in code that has no caller, and on some systems no table to say so. */
-static bool is_outermost(const struct walk *walk, struct module *module)
+static bool is_start_code(const struct walk *walk, struct module *module)
 {
     const struct image_symbol *symbol = module ? module_symbol_at(module, frame_lookup_pc(&walk->frame)) : NULL;
-    if (symbol ? symbol_is_outermost(symbol->name) : is_near_entry(walk, module))
-        return true;
+    return symbol ? symbol_is_outermost(symbol->name) : is_near_entry(walk, module);
+}
+
+static bool ends_frame_chain(const struct walk *walk)
+{
     const struct frame *frame = &walk->frame;
     return (frame->known & COLUMN_BIT(walk->abi->fp)) && !frame->values[walk->abi->fp] &&
            (walk->unwinder->os == OS_DARWIN || walk->abi->cpu == CPU_ARM64);
+}
+
+/* Constants often share a segment with code, so a bad pointer may lead to executable memory that holds none. */
+static bool is_in_constants(const struct walk *walk, const struct module *module)
+{
+    if (!module || module->image->in_memory)
+        return false;
+    const struct image_section *section =
+        image_section_at(module->image, walk->frame.values[UNWIND_PC] - module->slide);
+    return section && !(section->protection & IMAGE_EXECUTE);
+}
+
+/* A call through a bad pointer faults before anything is pushed. So does a return to a smashed address, but then what
+ * lr or the top of the stack holds is no caller. */
+static bool plan_bad_call(struct walk *walk, struct plan *plan)
+{
+    struct unwind_row row;
+    row_at_entry(walk->abi->cpu, UNWIND_BY_LEAF, &row);
+    plan_from_row(&row, 0, plan);
+    plan->is_guess = true;
+    return !walk->frame.pc_is_return && plan_is_believable(walk, plan);
+}
+
+static enum walk_result plan_in_code(struct walk *walk, struct module *module, struct plan *plan, struct error *err)
+{
+    struct unwind_row row;
+    error_set(err, ERROR_NOT_FOUND, "0x%" PRIx64 " is in no image, and its caller cannot be found",
+              walk->frame.values[UNWIND_PC]);
+    enum source source = module ? module_row(walk, module, &row, err) : SOURCE_NONE;
+    if (source == SOURCE_DOUBTFUL && plan_guess(walk, module, plan) && plan->method == UNWIND_BY_CODE)
+        return WALK_CALLER;
+    if (source != SOURCE_NONE) {
+        plan_from_row(&row, module->slide, plan);
+        /* Read as code, an entry point looks like any function, and would return to argc. */
+        plan->is_guess = row.method == UNWIND_BY_CODE && is_start_code(walk, module);
+        if (!plan->is_guess || plan_is_believable(walk, plan))
+            return WALK_CALLER;
+    } else if (walk->frame.pc_is_return && is_start_code(walk, module)) {
+        row_at_entry(walk->abi->cpu, UNWIND_BY_CODE, &row);
+        row.rules[UNWIND_PC].kind = RULE_UNDEFINED;
+        plan_from_row(&row, 0, plan);
+        return WALK_CALLER;
+    } else if (plan_guess(walk, module, plan)) {
+        return WALK_CALLER;
+    } else if (!is_start_code(walk, module) && !ends_frame_chain(walk)) {
+        return WALK_FAILED;
+    }
+    error_set(err, ERROR_NONE, "outermost frame");
+    return WALK_END;
 }
 
 enum walk_result plan_find(struct walk *walk, struct plan *plan, struct error *err)
@@ -196,8 +248,6 @@ enum walk_result plan_find(struct walk *walk, struct plan *plan, struct error *e
     uint64_t pc = frame->values[UNWIND_PC];
     struct module *module = modules_find(unwinder->modules, frame_lookup_pc(frame));
     struct unwind_row row;
-    enum source source = SOURCE_SURE;
-
     if (is_sigtramp(walk, module)) {
         *plan = (struct plan){.is_sigtramp = true};
         return WALK_CALLER;
@@ -206,36 +256,11 @@ enum walk_result plan_find(struct walk *walk, struct plan *plan, struct error *e
         plan_from_row(&row, 0, plan);
         return WALK_CALLER;
     }
-    if (!is_executable(unwinder, module, frame_lookup_pc(frame))) {
-        /* A call through a bad pointer faults before anything is pushed. So does a return to a smashed address,
-         * but then what lr or the top of the stack holds is no caller. */
-
-        row_at_entry(unwinder->cpu, UNWIND_BY_LEAF, &row);
-        plan_from_row(&row, 0, plan);
-        plan->is_guess = true;
-        if (!frame->pc_is_return && plan_is_believable(walk, plan))
-            return WALK_CALLER;
-        error_set(err, ERROR_MALFORMED, "0x%" PRIx64 " is not in executable memory: the stack is corrupt", pc);
-        return WALK_FAILED;
-    }
-    if (module) {
-        source = module_row(walk, module, &row, err);
-    } else {
-        source = SOURCE_NONE;
-        error_set(err, ERROR_NOT_FOUND, "0x%" PRIx64 " is in no image, and its caller cannot be found", pc);
-    }
-    if (source != SOURCE_SURE && plan_guess(walk, module, plan) &&
-        (source == SOURCE_NONE || plan->method == UNWIND_BY_CODE))
+    bool can_run = is_executable(unwinder, module, frame_lookup_pc(frame));
+    if ((!can_run || is_in_constants(walk, module)) && plan_bad_call(walk, plan))
         return WALK_CALLER;
-    if (source != SOURCE_NONE) {
-        plan_from_row(&row, module->slide, plan);
-        /* Read as code, an entry point looks like any function, and would return to argc. */
-        plan->is_guess = row.method == UNWIND_BY_CODE && is_outermost(walk, module);
-        if (!plan->is_guess || plan_is_believable(walk, plan))
-            return WALK_CALLER;
-    } else if (!is_outermost(walk, module)) {
-        return WALK_FAILED;
-    }
-    error_set(err, ERROR_NONE, "outermost frame");
-    return WALK_END;
+    if (can_run)
+        return plan_in_code(walk, module, plan, err);
+    error_set(err, ERROR_MALFORMED, "0x%" PRIx64 " is not in executable memory: the stack is corrupt", pc);
+    return WALK_FAILED;
 }
