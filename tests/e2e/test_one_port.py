@@ -65,11 +65,13 @@ def test_f21_lldb_launches_and_has_the_programs_input_and_output(backend, lldb):
         lldb.command("platform select remote-" + ("macosx" if backend.is_mach else "linux"))
     lldb.connect(backend.serve(), backend.build("identity"), stopped=False)
 
-    lldb.command(f"process launch -w {backend.folder} -E 'GREETING=a=b c#$}}*' -- one 'two words'")
+    number = lldb.break_at("read_line")
+    lldb.run(f"process launch -w {backend.folder} -E 'GREETING=a=b c#$}}*' -- one 'two words'")
+    lldb.delete(number)
     lldb.output("reading")
-    lldb.script("process.PutSTDIN('hello\\nquit\\n')")
+    lldb.script("process.PutSTDIN('hello\\nquit\\n')")  # lldb sends input only while the program is stopped
 
-    assert lldb.wait().status == 3
+    assert lldb.resume().status == 3
     lines = lldb.output("finished").splitlines()
     for line in ("argument [two words]", "greeting [a=b c#$}*]", f"directory [{backend.folder}]", "to stderr"):
         assert line in lines
