@@ -51,6 +51,7 @@ $(BUILD)/capstone5/rspd: $(CAPSTONE5_OBJECTS) \
 $(BUILD)/capstone5/unit/%: $(BUILD)/sanitized/tests/unit/%.o $(BUILD)/sanitized/tests/unit/check.o $(CAPSTONE5_OBJECTS) \
 	$(BUILD)/sanitized/librspd.a
 	@mkdir -p $(@D)
-	$(CC) $(SANITIZERS) $(LDFLAGS) $^ $(CAPSTONE5)/lib/libcapstone.a $(UV_LIBS) -lz -o $@
+	$(CC) $(SANITIZERS) $(LDFLAGS) $(filter %.o,$^) $(filter %.a,$^) $(CAPSTONE5)/lib/libcapstone.a $(UV_LIBS) -lz \
+		$(UNIT_LIBS) -o $@
 
 check-capstone5: $(BUILD)/capstone5/rspd $(CAPSTONE5_TESTS)
