@@ -18,22 +18,48 @@ from_conda_forge() {
     quietly "$client" create --yes --prefix "$destination" --override-channels --channel conda-forge "$@"
 }
 
-# Unpacks the upstream tarball of a Debian source package, from the archives that apt already uses.
-from_debian_source() {
-    command -v apt-get >/dev/null || fail "$tool comes from Debian's source package $1, and this system has no apt-get."
-    echo "Downloading Debian's source package $1 into $destination"
-    apt=$folder/.apt
-    mkdir -p "$destination" "$apt/parts" "$apt/lists/partial" "$apt/download"
-    cat /etc/apt/sources.list /etc/apt/sources.list.d/*.list 2>/dev/null | sed -n 's/^deb /deb-src /p' >"$apt/sources.list"
+# Usage: prepare_apt deb|deb-src ARCHITECTURE
+# Sets up private_apt, which reads the archives that the system uses but keeps lists of its own, and enters its folder.
+prepare_apt() {
+    command -v apt-get >/dev/null || fail "$tool comes from Debian's packages, and this system has no apt-get."
+    echo "Downloading $tool from Debian into $destination"
+    apt=$destination/.apt architecture=$2
+    mkdir -p "$apt/parts" "$apt/lists/partial"
+    cd "$apt"
+    cat /etc/apt/sources.list /etc/apt/sources.list.d/*.list 2>/dev/null | sed -n "s/^deb /$1 /p" >sources.list
     for list in /etc/apt/sources.list.d/*.sources; do
-        [ ! -f "$list" ] || sed 's/^Types:.*/Types: deb-src/' "$list" >"$apt/parts/${list##*/}"
+        [ ! -f "$list" ] || sed "s/^Types:.*/Types: $1/" "$list" >"parts/${list##*/}"
     done
-    # An archive that has no sources fails to update, which matters only if the download fails as well.
+    # An archive that lacks this kind of package fails to update, which matters only if the download fails as well.
     private_apt update >/dev/null 2>&1 || true
-    (cd "$apt/download" && quietly private_apt source --download-only "$1")
-    tar -xf "$apt/download/$1"_*.orig.tar.?z* -C "$destination" --strip-components=1
-    rm -rf "$apt/download"
 }
+
+private_apt() {
+    apt-get -o Dir::Etc::SourceList="$apt/sources.list" -o Dir::Etc::SourceParts="$apt/parts" \
+        -o Dir::State::Lists="$apt/lists" -o Dir::State::status=/dev/null \
+        -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache= -o APT::Sandbox::User="$(id -un)" \
+        -o APT::Architecture="$architecture" -o APT::Architectures="$architecture" "$@"
+}
+
+# Unpacks the upstream tarball of a source package.
+from_debian_source() (
+    prepare_apt deb-src all
+    quietly private_apt source --download-only "$1"
+    tar -xf "$1"_*.orig.tar.?z* -C "$destination" --strip-components=1
+    rm -rf "$apt"
+)
+
+# Usage: from_debian_port ARCHITECTURE PACKAGE...
+# Unpacks binary packages of another architecture, without adding it to the system's own.
+from_debian_port() (
+    prepare_apt deb "$1"
+    shift
+    quietly private_apt download "$@"
+    for package in ./*.deb; do
+        dpkg-deb --extract "$package" "$destination"
+    done
+    rm -rf "$apt"
+)
 
 # Unpacks a package whose binaries the tests read. Nothing in it is run.
 from_npm() {
@@ -41,12 +67,6 @@ from_npm() {
     echo "Downloading the npm package $1 into $destination"
     mkdir -p "$destination"
     (cd "$destination" && quietly npm pack --ignore-scripts "$1" && tar -xzf ./*.tgz && rm ./*.tgz)
-}
-
-private_apt() {
-    apt-get -o Dir::Etc::SourceList="$apt/sources.list" -o Dir::Etc::SourceParts="$apt/parts" \
-        -o Dir::State::Lists="$apt/lists" -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache= \
-        -o APT::Sandbox::User="$(id -un)" "$@"
 }
 
 quietly() {
@@ -60,6 +80,7 @@ fetch() {
     capstone5) from_conda_forge --no-deps libcapstone=5.0 ;;
     capstone-source) from_debian_source capstone ;;
     gdb18) from_conda_forge gdb=18.1 ;;
+    libraries-arm64 | libraries-armhf) from_debian_port "${tool#*-}" libuv1-dev libcapstone-dev zlib1g-dev ;;
     libuv-source) from_debian_source libuv1 ;;
     lldb21) from_conda_forge lldb=21.1 ;;
     osx-arm64 | osx-64) from_conda_forge --platform "$tool" --no-deps libzlib=1.3.1 libsqlite=3.45.3 zstd=1.5.5 ;;

@@ -18,8 +18,9 @@ debian_packages() {
         echo g++ binutils gdb-multiarch gdbserver libusbmuxd-tools elfutils shellcheck groff-base iproute2 procps
         echo python3-pytest python3-pytest-xdist python3-hypothesis python3-psutil
         echo gcc-aarch64-linux-gnu gcc-arm-linux-gnueabihf libc6-dev-arm64-cross libc6-dev-armhf-cross
-        echo libstdc++6-arm64-cross libstdc++6-armhf-cross python3-unicorn python3-lldb-19
+        echo libstdc++6-arm64-cross libstdc++6-armhf-cross python3-lldb-19
         echo gdb-source dejagnu util-linux openssl
+        echo qemu-system-arm debian-installer-12-netboot-arm64 debian-installer-12-netboot-armhf cpio
         ;;
     bench | conformance) debian_packages test ;;
     *) unknown_group "$1" ;;

@@ -37,7 +37,11 @@ def main() -> int:
     options = parser.parse_args()
 
     # Homebrew gives pytest an interpreter of its own, and has no xdist.
-    pytest = ["pytest"] if sys.platform == "darwin" else [sys.executable, "-m", "pytest", "-n", options.jobs]
+    pytest = (
+        ["pytest"]
+        if sys.platform == "darwin"
+        else [sys.executable, "-m", "pytest", "-n", options.jobs, "--dist=loadgroup"]
+    )
     # A test that runs make must not inherit the variables and job server of the make that runs us.
     environment = {
         name: value for name, value in os.environ.items() if name not in ("MAKEFLAGS", "MAKELEVEL", "MFLAGS")
