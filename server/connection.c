@@ -49,7 +49,8 @@ static bool prepare_stdio(void *context, bool forwarded, struct launch *launch, 
     if (!forwarded)
         return true;
     if (server->terminal && control_first_process(&server->control))
-        return fail(err, ERROR_BUSY, "another program is using the terminal: name files for this one's input and output");
+        return fail(err, ERROR_BUSY,
+                    "another program is using the terminal: name files for this one's input and output");
     if (server->terminal)
         terminal_close(server->terminal);
     server->terminal = terminal_open(&server->loop, on_terminal_output, server, err);
@@ -154,8 +155,8 @@ void connection_accept(void *context, struct stream *stream)
 static bool link_is_slow(const struct server *server)
 {
     const char *peer = stream_name(server->stream);
-    bool is_remote = server->options->address.kind == ADDRESS_TCP && !starts_with(peer, "127.") &&
-                     !starts_with(peer, "[::1]");
+    bool is_remote =
+        server->options->address.kind == ADDRESS_TCP && !starts_with(peer, "127.") && !starts_with(peer, "[::1]");
     return server->options->compress || is_remote || strcmp(target_host()->os_type, "ios") == 0;
 }
 

@@ -3,7 +3,9 @@
 #include <limits.h>
 #include <string.h>
 
-enum { DEFAULT_LINGER_SECONDS = 300 };
+enum {
+    DEFAULT_LINGER_SECONDS = 300
+};
 
 const char options_help[] =
     "Usage: rspd [OPTIONS] ADDRESS [--] PROGRAM [ARGS...]   launch a program\n"

@@ -3,7 +3,10 @@
 #include <signal.h>
 #include <unistd.h>
 
-enum { HANDLER_STACK_SIZE = 256 << 10, RESCUE_SECONDS = 10 };
+enum {
+    HANDLER_STACK_SIZE = 256 << 10,
+    RESCUE_SECONDS = 10
+};
 
 static const int fatal_signals[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGSYS};
 static struct sigaction earlier_actions[COUNT(fatal_signals)];

@@ -105,7 +105,8 @@ void server_client_lost(struct server *server)
     uint64_t seconds = server->options->linger_seconds;
     const struct process *process = control_first_process(&server->control);
     if (process && seconds)
-        log_notice("the client is gone; holding process %d for %llu seconds", process->pid, (unsigned long long)seconds);
+        log_notice("the client is gone; holding process %d for %llu seconds", process->pid,
+                   (unsigned long long)seconds);
     hold_for(server, holds_process(server) ? seconds * 1000 : 0);
 }
 

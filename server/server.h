@@ -54,5 +54,3 @@ void connection_advance(struct server *server);
 void connection_drop(struct server *server);
 void connection_print(void *context, const char *text, size_t len);
 void connection_attach_found(void *context, int pid);
-
-

@@ -8,7 +8,11 @@
 #include "base/buf.h"
 
 /* A drain takes more than the kernel can hold, yet ends if a child of the program keeps writing. */
-enum { READ_SIZE = 16384, DRAIN_READS_MAX = 64, INPUT_QUEUE_MAX = 1 << 20 };
+enum {
+    READ_SIZE = 16384,
+    DRAIN_READS_MAX = 64,
+    INPUT_QUEUE_MAX = 1 << 20
+};
 
 struct terminal {
     uv_poll_t poll;
@@ -91,7 +95,8 @@ struct terminal *terminal_open(uv_loop_t *loop, void (*on_output)(void *context,
 {
     struct terminal *terminal = xcalloc(1, sizeof *terminal);
     *terminal = (struct terminal){.program_fd = -1, .on_output = on_output, .context = context};
-    int status = open_ends(terminal) ? uv_poll_init(loop, &terminal->poll, terminal->fd) : uv_translate_sys_error(errno);
+    int status =
+        open_ends(terminal) ? uv_poll_init(loop, &terminal->poll, terminal->fd) : uv_translate_sys_error(errno);
     if (status != 0) {
         error_set(err, ERROR_SYSTEM, "cannot make a terminal for the program: %s", uv_strerror(status));
         free_terminal(terminal);

@@ -1,7 +1,9 @@
 #include "waiter.h"
 
 /* The program runs unobserved for up to this long. */
-enum { POLL_MS = 2 };
+enum {
+    POLL_MS = 2
+};
 
 void waiter_init(struct waiter *waiter, uv_loop_t *loop, void (*on_found)(void *context, int pid), void *context)
 {

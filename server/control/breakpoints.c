@@ -79,7 +79,8 @@ static uint64_t without_thumb_bit(const struct process *process, uint64_t addres
     return process->arch->cpu == CPU_ARMV7 ? address & ~(uint64_t)1 : address;
 }
 
-bool filter_set(struct process *process, uint64_t address, const char *text, struct bytecode code, struct error *err)
+const struct filter *filter_set(struct process *process, uint64_t address, const char *text, struct bytecode code,
+                                struct error *err)
 {
     unsigned kind = arch_trap_kind(process->arch, &process->memory, address);
     address = without_thumb_bit(process, address);
@@ -88,16 +89,16 @@ bool filter_set(struct process *process, uint64_t address, const char *text, str
     struct site *site = client_site(process, address, known ? known->kind : kind, err);
     if (!site) {
         free(code.bytes);
-        return false;
+        return NULL;
     }
     bool stands_alone = site->filter ? site->filter->stands_alone : !site_is_clients(site);
     site_drop_filter(site);
     site->filter = xcalloc(1, sizeof *site->filter);
     *site->filter = (struct filter){address, xstrdup(text), code, 0, stands_alone};
     if (site_update(process, site, err))
-        return true;
+        return site->filter;
     site_drop_filter(site);
-    return false;
+    return NULL;
 }
 
 bool filter_clear(struct process *process, uint64_t address)

@@ -32,8 +32,10 @@ struct filter {
     bool stands_alone; /* it is a breakpoint itself, until the client sets one at its address */
 };
 
-/* Takes over `code`. Replaces any filter at that address. On armv7, bit 0 of the address means Thumb. */
-bool filter_set(struct process *process, uint64_t address, const char *text, struct bytecode code, struct error *err);
+/* Takes over `code`. Replaces any filter at that address. Null on failure.
+ * On armv7, bit 0 of the address means Thumb. */
+const struct filter *filter_set(struct process *process, uint64_t address, const char *text, struct bytecode code,
+                                struct error *err);
 bool filter_clear(struct process *process, uint64_t address);
 
 /* Each filter in address order and then null, starting from *position = 0. Clearing one meanwhile is allowed. */

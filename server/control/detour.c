@@ -172,10 +172,11 @@ enum detour_start detour_begin(struct thread *thread, struct site *site, bool al
 
     /* An IT block changes what the same Thumb bytes do, so there the instruction is looked at anew. */
     bool in_it_block = process->arch->cpu == CPU_ARMV7 && (regs->armv7.cpsr & 0x0600fc00);
-    bool may_displace = !in_it_block && (!how->step || process->info.has_hardware_step);
+    bool may_move = !process->info.general_is_read_only;
+    bool may_displace = may_move && !in_it_block && (!how->step || process->info.has_hardware_step);
     struct scratch_slot *slot = may_displace ? find_slot(process->state->space, site->address, source) : NULL;
     union general_regs emulated = *regs;
-    if (!slot && arch_emulate(process->arch, &emulated, &process->memory)) {
+    if (!slot && may_move && arch_emulate(process->arch, &emulated, &process->memory)) {
         spend_pass(thread);
         *thread_edit_general(thread) = emulated;
         return DETOUR_EMULATED;

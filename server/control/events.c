@@ -296,6 +296,7 @@ static void on_started(struct process *process)
     if (process->info.warning[0])
         log_notice("%s", process->info.warning);
     process->phase = PHASE_LIVE;
+    process->state->halt_sent = true;
     if (process->threads.count) {
         stop.tid = process->threads.items[0]->tid;
         process->threads.items[0]->last_stop = stop;

@@ -131,6 +131,7 @@ struct thread_state {
     bool at_vfork; /* from the vfork event to its end. While also running, the thread cannot be halted */
     bool leaving;  /* must step off a breakpoint before the next report */
     bool expects_late_trap;
+    bool sent_by_client;   /* it has not run since the client resumed it */
     bool stepping_off_hit; /* its last resume was a step away from a breakpoint that it had hit */
     uint64_t range_start, range_end;
     uint64_t heard_at;      /* its last event, not counting halts: any trap that it reports next came later */
@@ -161,8 +162,8 @@ struct allocation {
 struct process_state {
     struct space *space;
     struct map threads_by_tid;
-    bool halt_sent;   /* and no thread has been resumed since */
-    bool resumed;     /* the backend is owed a commit */
+    bool halt_sent; /* and no thread has been resumed since */
+
     bool unannounced; /* a child whose fork is still to be reported */
     bool arriving;    /* is being stopped for a new client */
     bool killed;

@@ -83,9 +83,6 @@ bool thread_write_vector(struct thread *thread, const union vector_regs *regs, s
 bool thread_write_register(struct thread *thread, const struct register_info *info, const void *bytes,
                            struct error *err);
 
-/* Makes the registers of a thread that sleeps in a system call safe to replace. They may change. */
-bool thread_leave_syscall(struct thread *thread, struct error *err);
-
 /* A copy of all the registers, kept under a number until it is restored or the thread goes. */
 #define SAVED_REGISTERS_MAX 64
 bool thread_save_registers(struct thread *thread, uint32_t *number, struct error *err);

@@ -106,12 +106,8 @@ bool thread_write_register(struct thread *thread, const struct register_info *in
         memcpy((uint8_t *)&vector + info->offset, bytes, info->size);
         return thread_write_vector(thread, &vector, err);
     }
-    const struct process *process = thread->process;
     union general_regs general = thread->state->general;
     memcpy((uint8_t *)&general + info->offset, bytes, info->size);
-    /* Linux would take the new pc for the end of an interrupted system call, and step back to restart it. */
-    if ((process->info.features & FEATURE_LINUX_X86) && general.x86_64.rip != thread->state->general.x86_64.rip)
-        general.x86_64.orig_rax = UINT64_MAX;
     return thread_write_general(thread, &general, err);
 }
 
@@ -130,7 +126,7 @@ bool thread_put_registers(struct thread *thread, const struct register_copy *cop
     return put_general(thread, &copy->general, err) && (!copy->has_vector || put_vector(thread, &copy->vector, err));
 }
 
-bool thread_leave_syscall(struct thread *thread, struct error *err)
+static bool thread_leave_syscall(struct thread *thread, struct error *err)
 {
     if (!check_stopped(thread, err))
         return false;

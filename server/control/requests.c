@@ -60,6 +60,7 @@ void control_run(struct thread *thread, struct run_request request)
     state->stepping_off_hit = request.want == WANT_STEP && request.range_start == request.range_end &&
                               (last == STOP_BREAKPOINT || last == STOP_HW_BREAKPOINT || last == STOP_WATCHPOINT);
     thread->last_stop.kind = STOP_NONE;
+    state->sent_by_client = true;
     state->range_start = request.range_start;
     state->range_end = request.range_end;
     if (request.signal && state->signals.count < SIGNALS_QUEUED_MAX)

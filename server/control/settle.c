@@ -54,7 +54,7 @@ static void resume(struct thread *thread, struct resume how)
     }
     target_resume(process->pid, thread->tid, how);
     state->running = true;
-    process->state->resumed = true;
+    state->sent_by_client = false;
     process->state->halt_sent = false;
     process->control->unsettled = true;
 }
@@ -67,6 +67,7 @@ static void start(struct thread *thread, bool alone)
     struct resume how = {
         .step = thread->want == WANT_STEP || state->leaving,
         .catch_syscalls = process->state->catches_syscalls,
+        .job_control = !state->sent_by_client,
         .signal = state->signals.count ? state->signals.items[0] : 0,
     };
     thread_update_slots(thread);
@@ -131,9 +132,8 @@ static void run_threads(struct process *process, bool reporting)
         if (!space->soloist && may_start(*thread, reporting))
             start(*thread, false);
     }
-    if (process->state->resumed)
+    if (!process->state->halt_sent)
         target_commit(process->pid);
-    process->state->resumed = false;
 
     VEC_EACH (thread, &process->threads) {
         if (!process->state->halt_sent && needs_halt(*thread)) {

@@ -3,7 +3,10 @@
 
 #include "rsp/packets.h"
 
-enum { TYPE_SOFTWARE = 0, TYPE_LAST = WATCH_ACCESS };
+enum {
+    TYPE_SOFTWARE = 0,
+    TYPE_LAST = WATCH_ACCESS
+};
 
 /* Any number of X<length>,<hex>. */
 static bool parse_bytecodes(struct cursor *args, struct bytecodes *codes, struct error *err)

@@ -5,7 +5,11 @@
 #include "rsp/packets.h"
 #include "rsp/stops.h"
 
-enum { TEXT_PER_PACKET = 16384, COMPRESS_FROM = 384, COMPRESS_PAUSE = 16 };
+enum {
+    TEXT_PER_PACKET = 16384,
+    COMPRESS_FROM = 384,
+    COMPRESS_PAUSE = 16
+};
 
 struct wire {
     struct framer framer;

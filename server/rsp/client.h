@@ -24,7 +24,7 @@ struct client_host {
     void (*quit)(void *context);
     void *context;
     char *const *default_argv; /* the program on rspd's command line, or null */
-    bool keep_aslr; /* unless the client says otherwise */
+    bool keep_aslr;            /* unless the client says otherwise */
     bool link_is_slow;         /* so compression is worth offering */
 };
 
@@ -53,7 +53,7 @@ struct client {
 
     struct buf reply; /* the payload that a handler is building */
     enum owed owed;
-    int owed_pid; /* 0 while the host waits for a name */
+    int owed_pid;            /* 0 while the host waits for a name */
     struct error last_error; /* for a client that was sent only its number */
 
     struct thread_id selected; /* for registers and memory: Hg, and each all-stop report */
@@ -99,5 +99,5 @@ void client_send(struct client *client, const void *payload, size_t len);
 void client_notify(struct client *client, const void *payload, size_t len);
 void client_send_text(struct client *client, const void *text, size_t len); /* as O packets */
 void client_stop_acks(struct client *client);                               /* after this reply */
-void client_compress(struct client *client); /* after this reply */
+void client_compress(struct client *client);                                /* after this reply */
 void client_send_error(struct client *client, const struct error *err);

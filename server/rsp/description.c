@@ -9,21 +9,24 @@ struct lanes {
 };
 
 static const struct lanes x86_lanes[] = {
-    {NULL, "v8_bfloat16", "bfloat16", 8}, {NULL, "v8_half", "ieee_half", 8}, {NULL, "v4_float", "ieee_single", 4},
+    {NULL, "v8_bfloat16", "bfloat16", 8},  {NULL, "v8_half", "ieee_half", 8}, {NULL, "v4_float", "ieee_single", 4},
     {NULL, "v2_double", "ieee_double", 2}, {NULL, "v16_int8", "int8", 16},    {NULL, "v8_int16", "int16", 8},
-    {NULL, "v4_int32", "int32", 4},       {NULL, "v2_int64", "int64", 2},    {0},
+    {NULL, "v4_int32", "int32", 4},        {NULL, "v2_int64", "int64", 2},    {0},
 };
 
 static const struct lanes arm64_lanes[] = {
-    {"d", "f", "ieee_double", 2}, {"d", "u", "uint64", 2}, {"d", "s", "int64", 2},  {"s", "f", "ieee_single", 4},
-    {"s", "u", "uint32", 4},      {"s", "s", "int32", 4},  {"h", "f", "ieee_half", 8}, {"h", "u", "uint16", 8},
-    {"h", "s", "int16", 8},       {"b", "u", "uint8", 16}, {"b", "s", "int8", 16},  {"q", "u", "uint128", 1},
+    {"d", "f", "ieee_double", 2}, {"d", "u", "uint64", 2},
+    {"d", "s", "int64", 2},       {"s", "f", "ieee_single", 4},
+    {"s", "u", "uint32", 4},      {"s", "s", "int32", 4},
+    {"h", "f", "ieee_half", 8},   {"h", "u", "uint16", 8},
+    {"h", "s", "int16", 8},       {"b", "u", "uint8", 16},
+    {"b", "s", "int8", 16},       {"q", "u", "uint128", 1},
     {"q", "s", "int128", 1},      {0},
 };
 
 /* Names of single bits from bit 0 up; "" for one that has none. */
-static const char *const eflags_bits[] = {"CF", "",   "PF", "", "AF", "",   "ZF", "SF", "TF",  "IF",  "DF", "OF",
-                                          "",   "",   "NT", "", "RF", "VM", "AC", "VIF", "VIP", "ID", NULL};
+static const char *const eflags_bits[] = {"CF", "", "PF", "", "AF", "",   "ZF", "SF",  "TF",  "IF", "DF", "OF",
+                                          "",   "", "NT", "", "RF", "VM", "AC", "VIF", "VIP", "ID", NULL};
 static const char *const mxcsr_bits[] = {"IE", "DE", "ZE", "OE", "UE", "PE", "DAZ", "IM", "DM",
                                          "ZM", "OM", "UM", "PM", "",   "",   "FZ",  NULL};
 

@@ -16,19 +16,19 @@ struct dialect {
     bool native_signals;     /* the target's numbers, not gdb's */
     bool marks_binary_reads; /* the reply to `x` starts with `b` */
     bool takes_swbreak, takes_hwbreak;
-    bool takes_reasons;              /* stop replies carry `reason`, `description`, names and Mach exceptions */
-    bool takes_register_roles; /* target.xml says which register is pc, sp and so on */
-    bool takes_thread_lists;         /* stop replies list every thread and its pc */
-    bool takes_stack_bytes;          /* stop replies and thread lists carry memory */
-    bool reads_x86_descriptions;     /* false: it knows only the registers that are built into it */
-    bool needs_elf;                  /* it cannot read Mach-O */
-    bool emulates_read_watch;        /* refused a read watchpoint, it asks for an access one itself */
-    bool answers_kill;               /* it expects a reply to `k` */
-    bool forwards_terminal;          /* a program that it launches talks through O and I packets */
-    bool sends_whole_environment;    /* and not just changes to ours */
-    bool shows_attach_errors; /* it prints the reply to a failed vAttach, so that can be E.<text> in any case */
-    int interrupt_signal;            /* what a ^C is reported as, in gdb's numbers */
-    bool recognised;                 /* private: the kind of client is settled */
+    bool takes_reasons;           /* stop replies carry `reason`, `description`, names and Mach exceptions */
+    bool takes_register_roles;    /* target.xml says which register is pc, sp and so on */
+    bool takes_thread_lists;      /* stop replies list every thread and its pc */
+    bool takes_stack_bytes;       /* stop replies and thread lists carry memory */
+    bool reads_x86_descriptions;  /* false: it knows only the registers that are built into it */
+    bool needs_elf;               /* it cannot read Mach-O */
+    bool emulates_read_watch;     /* refused a read watchpoint, it asks for an access one itself */
+    bool answers_kill;            /* it expects a reply to `k` */
+    bool forwards_terminal;       /* a program that it launches talks through O and I packets */
+    bool sends_whole_environment; /* and not just changes to ours */
+    bool shows_attach_errors;     /* it prints the reply to a failed vAttach, so that can be E.<text> in any case */
+    int interrupt_signal;         /* what a ^C is reported as, in gdb's numbers */
+    bool recognised;              /* private: the kind of client is settled */
 };
 
 /* Until it shows otherwise, a client is taken to speak the plain protocol of gdb's manual. */

@@ -2,14 +2,20 @@
 #include <limits.h>
 
 #include "base/json.h"
+#include "rsp/darwin.h"
+#include "rsp/elf_views.h"
+#include "rsp/fetch.h"
 #include "rsp/packets.h"
 
-enum { PACKET_NAME_MAX = 48 };
+enum {
+    PACKET_NAME_MAX = 48
+};
 
 /* The busiest come first. */
 static const struct packet *const tables[] = {
-    memory_packets,    run_packets,    breakpoint_packets, register_packets, thread_packets,  file_packets,
-    transfer_packets, handshake_packets, launch_packets,   process_packets,  monitor_packets, tls_packets, stop_packets,
+    memory_packets,   run_packets,       breakpoint_packets,   register_packets,      thread_packets,   file_packets,
+    transfer_packets, handshake_packets, launch_packets,       process_packets,       monitor_packets,  tls_packets,
+    stop_packets,     fetch_packets,     darwin_image_packets, darwin_thread_packets, elf_view_packets,
 };
 
 static bool is_name_letter(int byte)

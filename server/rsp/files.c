@@ -5,13 +5,19 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/log.h"
+#include "rsp/elf_views.h"
 #include "rsp/packets.h"
 
-enum { OPEN_FILES_MAX = 1024, FIRST_READ_AHEAD = 32 << 10 };
+enum {
+    OPEN_FILES_MAX = 4096,
+    FIRST_READ_AHEAD = 32 << 10
+};
 
 struct open_file {
     bool is_open;
-    int fd;
+    int fd; /* -1 for a view */
+    struct served_view *view;
     uint64_t next_offset;
     size_t read_ahead;
 };
@@ -21,12 +27,21 @@ struct files {
     int pid; /* whose view of the file system applies, or 0 for ours */
 };
 
+static int release_file(struct open_file *file)
+{
+    file->is_open = false;
+    if (!file->view)
+        return close(file->fd);
+    served_view_close(file->view);
+    return 0;
+}
+
 static void release_files(void *state)
 {
     struct files *files = state;
     VEC_EACH (file, &files->handles) {
         if (file->is_open)
-            close(file->fd);
+            release_file(file);
     }
     VEC_FREE(&files->handles);
 }
@@ -39,9 +54,9 @@ static struct files *files_of(struct client *client)
 static bool reply_errno(struct client *client, int number)
 {
     static const int numbers[][2] = {
-        {EPERM, 1},   {ENOENT, 2},  {EINTR, 4},    {EIO, 5},     {EBADF, 9},   {EACCES, 13}, {EFAULT, 14},
-        {EBUSY, 16},  {EEXIST, 17}, {ENODEV, 19},  {ENOTDIR, 20}, {EISDIR, 21}, {EINVAL, 22}, {ENFILE, 23},
-        {EMFILE, 24}, {EFBIG, 27},  {ENOSPC, 28},  {ESPIPE, 29}, {EROFS, 30},  {ENOSYS, 88}, {ENAMETOOLONG, 91},
+        {EPERM, 1},   {ENOENT, 2},  {EINTR, 4},   {EIO, 5},      {EBADF, 9},   {EACCES, 13}, {EFAULT, 14},
+        {EBUSY, 16},  {EEXIST, 17}, {ENODEV, 19}, {ENOTDIR, 20}, {EISDIR, 21}, {EINVAL, 22}, {ENFILE, 23},
+        {EMFILE, 24}, {EFBIG, 27},  {ENOSPC, 28}, {ESPIPE, 29},  {EROFS, 30},  {ENOSYS, 88}, {ENAMETOOLONG, 91},
     };
     int protocols = 9999;
     for (size_t i = 0; i < COUNT(numbers); i++) {
@@ -129,9 +144,15 @@ static bool open_file(struct client *client, struct cursor *args, struct error *
         index++;
     if (index == OPEN_FILES_MAX)
         return reply_errno(client, EMFILE);
-    struct open_file file = {.is_open = true};
-    file.fd = open(path.resolved, host_open_flags(flags), (unsigned)(mode & 0777));
-    if (file.fd < 0)
+    struct open_file file = {.is_open = true, .fd = -1};
+    int host_flags = host_open_flags(flags);
+    if ((host_flags & O_ACCMODE) == O_RDONLY && !elf_views_open(client, files->pid, path.as_named, &file.view, err)) {
+        log_notice("%s", err->text);
+        return reply_errno(client, EINVAL);
+    }
+    if (!file.view)
+        file.fd = open(path.resolved, host_flags, (unsigned)(mode & 0777));
+    if (!file.view && file.fd < 0)
         return reply_errno(client, errno);
     if (index == files->handles.count)
         VEC_PUSH(&files->handles, file);
@@ -144,16 +165,16 @@ static bool close_file(struct client *client, struct cursor *args, struct error 
     struct open_file *file = parse_handle(client, args);
     if (!cursor_finish(args, err))
         return false;
-    if (file)
-        file->is_open = false;
-    return reply_result(client, file ? close(file->fd) : -1);
+    return reply_result(client, file ? release_file(file) : -1);
 }
 
 /* gdb asks for a whole packet whenever it wants a byte, and keeps only the last one. So it gets little where it jumps
  * about, and more and more while it reads straight on. */
 static size_t fit_read(struct open_file *file, uint64_t count, uint64_t offset)
 {
-    enum { MOST = PACKET_MAX / 2 - 32 };
+    enum {
+        MOST = PACKET_MAX / 2 - 32
+    };
     if (count < PACKET_MAX)
         return min_u64(count, MOST);
     bool reads_on = offset && offset == file->next_offset && file->read_ahead;
@@ -172,7 +193,8 @@ static bool read_file(struct client *client, struct cursor *args, struct error *
         return reply_errno(client, EBADF);
     size_t len = fit_read(file, count, offset);
     uint8_t *bytes = xrealloc(NULL, len, 1);
-    ssize_t got = pread(file->fd, bytes, len, (off_t)offset);
+    ssize_t got = file->view ? (ssize_t)served_view_read(file->view, offset, bytes, len)
+                             : pread(file->fd, bytes, len, (off_t)offset);
     file->next_offset = offset + (uint64_t)got;
     reply_bytes(client, bytes, got);
     free(bytes);
@@ -205,10 +227,18 @@ static bool reply_stat(struct client *client, int result, const struct stat *sta
     if (S_ISLNK(status->st_mode))
         type = 0120000;
     const uint64_t fields[][2] = {
-        {4, (uint64_t)status->st_dev},   {4, status->st_ino},              {4, type | (status->st_mode & 0777)},
-        {4, status->st_nlink},           {4, status->st_uid},              {4, status->st_gid},
-        {4, (uint64_t)status->st_rdev},  {8, (uint64_t)status->st_size},   {8, (uint64_t)status->st_blksize},
-        {8, (uint64_t)status->st_blocks}, {4, (uint64_t)status->st_atime}, {4, (uint64_t)status->st_mtime},
+        {4, (uint64_t)status->st_dev},
+        {4, status->st_ino},
+        {4, type | (status->st_mode & 0777)},
+        {4, status->st_nlink},
+        {4, status->st_uid},
+        {4, status->st_gid},
+        {4, (uint64_t)status->st_rdev},
+        {8, (uint64_t)status->st_size},
+        {8, (uint64_t)status->st_blksize},
+        {8, (uint64_t)status->st_blocks},
+        {4, (uint64_t)status->st_atime},
+        {4, (uint64_t)status->st_mtime},
         {4, (uint64_t)status->st_ctime},
     };
     uint8_t record[64];
@@ -226,6 +256,9 @@ static bool stat_handle(struct client *client, struct cursor *args, struct error
     const struct open_file *file = parse_handle(client, args);
     if (!cursor_finish(args, err))
         return false;
+    if (file && file->view)
+        return reply_stat(client, 0,
+                          &(struct stat){.st_mode = S_IFREG | 0555, .st_size = (off_t)served_view_size(file->view)});
     return reply_stat(client, file ? fstat(file->fd, &status) : -1, &status);
 }
 
@@ -286,10 +319,10 @@ static bool file_operation(struct client *client, struct cursor *args, struct er
         bool (*handle)(struct client *client, struct cursor *args, struct error *err);
         bool (*handle_path)(struct client *client, const char *path); /* if a path is its only argument */
     } operations[] = {
-        {":pread:", read_file, NULL},      {":open:", open_file, NULL},    {":close:", close_file, NULL},
-        {":pwrite:", write_file, NULL},    {":fstat:", stat_handle, NULL}, {":setfs:", choose_file_system, NULL},
-        {":stat:", NULL, stat_path},       {":lstat:", NULL, stat_link},   {":size:", NULL, size_of_path},
-        {":mode:", NULL, mode_of_path},    {":exists:", NULL, path_exists}, {":readlink:", NULL, read_link},
+        {":pread:", read_file, NULL},    {":open:", open_file, NULL},     {":close:", close_file, NULL},
+        {":pwrite:", write_file, NULL},  {":fstat:", stat_handle, NULL},  {":setfs:", choose_file_system, NULL},
+        {":stat:", NULL, stat_path},     {":lstat:", NULL, stat_link},    {":size:", NULL, size_of_path},
+        {":mode:", NULL, mode_of_path},  {":exists:", NULL, path_exists}, {":readlink:", NULL, read_link},
         {":unlink:", NULL, remove_path},
     };
     for (size_t i = 0; i < COUNT(operations); i++) {

@@ -7,7 +7,10 @@
 
 extern char **environ;
 
-enum { STRINGS_MAX = 65536, ENVIRONMENT_BYTES_MAX = 4 << 20 };
+enum {
+    STRINGS_MAX = 65536,
+    ENVIRONMENT_BYTES_MAX = 4 << 20
+};
 
 struct strings {
     VEC(char *) list;

@@ -3,7 +3,11 @@
 #include "rsp/stacks.h"
 
 /* A search or a checksum holds up the loop, so its length is bounded. */
-enum { SCAN_MAX = 256 << 20, SCAN_CHUNK = 256 << 10, ALLOCATION_MAX = 1 << 30 };
+enum {
+    SCAN_MAX = 256 << 20,
+    SCAN_CHUNK = 256 << 10,
+    ALLOCATION_MAX = 1 << 30
+};
 
 struct range {
     uint64_t address, len;
@@ -29,7 +33,7 @@ static bool read_range(struct client *client, struct range range, size_t max, st
     stacks_note_read(client);
     uint8_t *room = buf_extend(bytes, len);
     bytes->len = len ? process_read(client->process, range.address, room, len) : 0;
-    return bytes->len || !len || fail_to_read(range.address, err);
+    return bytes->len || !len || fail(err, ERROR_MEMORY, "the memory is not mapped, or not readable");
 }
 
 static bool read_hex(struct client *client, struct cursor *args, struct error *err)
@@ -80,7 +84,7 @@ static bool read_binary(struct client *client, struct cursor *args, struct error
     if (!range.len)
         return client->reply.len || reply_ok(client);
     bool ok = client_select(client, NEEDS_PROCESS, (struct thread_id){0}, err) &&
-              read_range(client, range, PACKET_MAX / 2 - 1, &bytes, err);
+              read_range(client, range, PACKET_MAX / 2, &bytes, err);
     if (ok && !client->dialect.marks_binary_reads)
         avoid_status(&bytes, range.len);
     buf_put_escaped(&client->reply, bytes.data, bytes.len);

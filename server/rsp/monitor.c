@@ -2,6 +2,8 @@
 #include "base/text.h"
 #include "report/backtrace.h"
 #include "report/catch.h"
+#include "rsp/condition.h"
+#include "rsp/elf_views.h"
 #include "rsp/packets.h"
 
 struct command {
@@ -29,6 +31,11 @@ static bool set_catch(struct client *client, struct cursor words, struct buf *ou
     return catch_set(client->process, cursor_is(&words, "on"), out, err);
 }
 
+static bool show_libraries(struct client *client, struct cursor words, struct buf *out, struct error *err)
+{
+    return elf_libraries_command(client, &words, out, err);
+}
+
 static bool show_last_error(struct client *client, struct cursor words UNUSED, struct buf *out,
                             struct error *err UNUSED)
 {
@@ -48,10 +55,18 @@ static bool quit(struct client *client, struct cursor words, struct buf *out UNU
 static const struct command commands[] = {
     {"bt", NEEDS_THREAD, show_backtrace, "  bt [all]                      unwind this thread, or all, on the device\n"},
     {"catch", NEEDS_PROCESS, set_catch, "  catch on|off                  stop where a C++ exception is caught\n"},
-    {"error", NEEDS_NOTHING, show_last_error, "  error                         say why the last failed request failed\n"},
+    {"condition", NEEDS_PROCESS, condition_command,
+     "  condition ADDRESS EXPRESSION  stop there only if the expression holds, as judged on the device\n"
+     "                                for example: condition 0x100003f20 $arg1 == 5 && $hits > 100\n"
+     "  condition [list]              show the conditions and their hit counts\n"
+     "  condition clear [ADDRESS]     remove one condition, or all\n"},
+    {"error", NEEDS_NOTHING, show_last_error,
+     "  error                         say why the last failed request failed\n"},
     {"exit", NEEDS_NOTHING, quit,
      "  exit                          end rspd: detach what it attached, kill what it launched\n"},
     {"help", NEEDS_NOTHING, show_help, "  help                          show this list\n"},
+    {"libraries", NEEDS_PROCESS, show_libraries,
+     "  libraries [NAME|all]          gdb on Darwin: list the system libraries, or load their symbols\n"},
 };
 
 static bool show_help(struct client *client UNUSED, struct cursor words UNUSED, struct buf *out,

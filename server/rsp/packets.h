@@ -21,8 +21,8 @@ struct packet {
 
 /* Each ends with a zeroed row, and is listed in dispatch.c. */
 extern const struct packet breakpoint_packets[], file_packets[], handshake_packets[], launch_packets[],
-    memory_packets[], monitor_packets[], tls_packets[], stop_packets[], process_packets[], register_packets[], run_packets[], thread_packets[],
-    transfer_packets[];
+    memory_packets[], monitor_packets[], tls_packets[], stop_packets[], process_packets[], register_packets[],
+    run_packets[], thread_packets[], transfer_packets[];
 
 /* Runs one packet as a handler would: the reply is left in client->reply. */
 bool dispatch_packet(struct client *client, struct cursor packet, struct error *err);

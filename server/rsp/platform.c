@@ -7,7 +7,9 @@
 #include "base/text.h"
 #include "rsp/packets.h"
 
-enum { ARGUMENTS_SHOWN_MAX = 4096 };
+enum {
+    ARGUMENTS_SHOWN_MAX = 4096
+};
 
 void platform_put_triple(struct buf *out, enum cpu cpu)
 {
@@ -234,7 +236,7 @@ static bool name_group(struct client *client, struct cursor *args, struct error 
 }
 
 const struct packet process_packets[] = {
-    {"qProcessInfoPID", NEEDS_NOTHING, describe_pid}, {"qfProcessInfo", NEEDS_NOTHING, begin_listing},
+    {"qProcessInfoPID", NEEDS_NOTHING, describe_pid},   {"qfProcessInfo", NEEDS_NOTHING, begin_listing},
     {"qsProcessInfo", NEEDS_NOTHING, continue_listing}, {"qUserName", NEEDS_NOTHING, name_user},
-    {"qGroupName", NEEDS_NOTHING, name_group},        {0},
+    {"qGroupName", NEEDS_NOTHING, name_group},          {0},
 };

@@ -3,7 +3,9 @@
 
 #include "rsp/packets.h"
 
-enum { REGISTER_SIZE_MAX = 64 };
+enum {
+    REGISTER_SIZE_MAX = 64
+};
 
 const struct register_table *client_registers(const struct client *client, const struct process *process)
 {
@@ -95,15 +97,6 @@ static bool restore(struct client *client, struct cursor *args, struct error *er
     return cursor_finish(args, err) && thread_restore_registers(client->thread, number, err) && reply_ok(client);
 }
 
-static bool leave_system_call(struct client *client, struct cursor *args, struct error *err)
-{
-    cursor_expect(args, ':');
-    struct thread_id id = parse_thread_id(args);
-    cursor_accept(args, ';');
-    struct thread *thread = cursor_finish(args, err) ? client_find_thread(client, id, err) : NULL;
-    return thread && thread_leave_syscall(thread, err) && reply_ok(client);
-}
-
 const struct packet register_packets[] = {
     {"g", NEEDS_THREAD, read_all},
     {"G", NEEDS_THREAD, write_all},
@@ -111,6 +104,5 @@ const struct packet register_packets[] = {
     {"P", NEEDS_THREAD, write_one},
     {"QSaveRegisterState", NEEDS_THREAD, save},
     {"QRestoreRegisterState", NEEDS_THREAD, restore},
-    {"QSyncThreadState", NEEDS_NOTHING, leave_system_call},
     {0},
 };

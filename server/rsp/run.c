@@ -2,7 +2,10 @@
 #include "rsp/packets.h"
 #include "rsp/stops.h"
 
-enum { ACTIONS_MAX = 65536, SYSCALLS_MAX = 4096 };
+enum {
+    ACTIONS_MAX = 65536,
+    SYSCALLS_MAX = 4096
+};
 
 struct action {
     struct run_request request;

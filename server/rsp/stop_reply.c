@@ -2,11 +2,16 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "rsp/darwin.h"
 #include "rsp/packets.h"
 #include "rsp/stacks.h"
 
 /* Mach's exception types, and the protocol's signal for type n is MACH_SIGNAL_BASE + n. */
-enum { MACH_SOFTWARE = 5, MACH_SOFT_SIGNAL = 0x10003, MACH_SIGNAL_BASE = 0x90 };
+enum {
+    MACH_SOFTWARE = 5,
+    MACH_SOFT_SIGNAL = 0x10003,
+    MACH_SIGNAL_BASE = 0x90
+};
 
 struct stop stop_of_thread(const struct thread *thread)
 {
@@ -15,13 +20,13 @@ struct stop stop_of_thread(const struct thread *thread)
     return (struct stop){.kind = STOP_HALTED, .pid = thread->process->pid, .tid = thread->tid};
 }
 
-bool thread_put_name(const struct thread *thread, struct buf *out)
+struct thread_info thread_put_name(const struct thread *thread, struct buf *out)
 {
     struct thread_info info;
-    if (!target_describe_thread(thread->process->pid, thread->tid, &info) || !info.name[0])
-        return false;
+    if (!target_describe_thread(thread->process->pid, thread->tid, &info))
+        info = (struct thread_info){.core = -1};
     text_put_terminal(out, info.name);
-    return true;
+    return info;
 }
 
 /* A signal also travels as an exception, but is shown as the signal that it is. */
@@ -55,10 +60,18 @@ static int signal_of(const struct client *client, const struct stop *stop)
 static const char *reason_of(const struct client *client, const struct stop *stop)
 {
     static const char *const reasons[STOP_DETACHED + 1] = {
-        [STOP_INTERRUPTED] = "signal", [STOP_BREAKPOINT] = "breakpoint", [STOP_HW_BREAKPOINT] = "breakpoint",
-        [STOP_STEPPED] = "trace",      [STOP_WATCHPOINT] = "watchpoint", [STOP_SIGNAL] = "signal",
-        [STOP_HOOK] = "exception",     [STOP_FORK] = "fork",             [STOP_VFORK] = "vfork",
-        [STOP_VFORK_DONE] = "vforkdone", [STOP_EXEC] = "exec",           [STOP_STARTED] = "signal",
+        [STOP_INTERRUPTED] = "signal",
+        [STOP_BREAKPOINT] = "breakpoint",
+        [STOP_HW_BREAKPOINT] = "breakpoint",
+        [STOP_STEPPED] = "trace",
+        [STOP_WATCHPOINT] = "watchpoint",
+        [STOP_SIGNAL] = "signal",
+        [STOP_HOOK] = "exception",
+        [STOP_FORK] = "fork",
+        [STOP_VFORK] = "vfork",
+        [STOP_VFORK_DONE] = "vforkdone",
+        [STOP_EXEC] = "exec",
+        [STOP_STARTED] = "signal",
     };
     return shows_exception(client, stop) ? "exception" : reasons[stop->kind];
 }
@@ -252,8 +265,9 @@ static void put_thread_stop(struct client *client, const struct stop *stop, stru
         return;
     if (dialect->takes_reasons) {
         struct buf name = {0};
-        thread_put_name(thread, &name);
+        struct thread_info info = thread_put_name(thread, &name);
         put_hex_field(out, "hexname", &name);
+        darwin_put_queue_keys(process, &info, out);
     }
     if (dialect->takes_thread_lists)
         put_thread_list(client, process, out);

@@ -12,5 +12,5 @@ struct stop stop_of_thread(const struct thread *thread);
 /* Appends a thread's id and why it stopped to an open JSON object, as lldb's thread lists have them. */
 void stop_put_json(const struct client *client, const struct thread *thread, struct buf *json);
 
-/* A thread's name as a terminal may show it. False if it has none. */
-bool thread_put_name(const struct thread *thread, struct buf *out);
+/* Appends a thread's name as a terminal may show it, and gives the rest of its description. */
+struct thread_info thread_put_name(const struct thread *thread, struct buf *out);

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "rsp/elf_views.h"
 #include "rsp/packets.h"
 #include "rsp/stop_reply.h"
 
@@ -115,7 +116,8 @@ static void forget_process(struct client *client, const struct stop *end)
 
 static void complete_request(struct client *client, const struct stop *stop)
 {
-    if (client->owed == OWED_NOTHING || client->owed == OWED_STOP || (client->owed_pid && client->owed_pid != stop->pid))
+    if (client->owed == OWED_NOTHING || client->owed == OWED_STOP ||
+        (client->owed_pid && client->owed_pid != stop->pid))
         return;
     if (client->owed == OWED_START || client->owed == OWED_START_OK) {
         if (client->owed_pid || stop->kind == STOP_STARTED)
@@ -140,10 +142,18 @@ void client_report(struct client *client, const struct stop *stop)
     }
     client->host.drain_terminal(client->host.context);
     show_note(client, stop);
-    if (client->control->policy.non_stop)
+    struct process *process = control_find_process(client->control, stop->pid);
+    if (process && stop->kind == STOP_EXEC)
+        elf_views_note_exec(process);
+    bool needs_libraries = elf_libraries_precede(client, stop);
+    if (client->control->policy.non_stop) {
         notify(client, stop);
-    else if (client->owed == OWED_STOP)
+    } else if (client->owed == OWED_STOP && needs_libraries) {
+        deliveries_of(client)->held = *stop;
+        send_stop(client, &(struct stop){.kind = STOP_LIBRARIES, .pid = stop->pid, .tid = stop->tid});
+    } else if (client->owed == OWED_STOP) {
         send_stop(client, stop);
+    }
 }
 
 bool stops_reply_held(struct client *client)

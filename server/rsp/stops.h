@@ -8,5 +8,3 @@ bool stops_is_queued(struct client *client, const struct thread *thread);
 
 /* Answers a resume with a stop that was held back, if there is one, so that nothing runs. */
 bool stops_reply_held(struct client *client);
-
-

@@ -3,6 +3,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "rsp/darwin.h"
 #include "rsp/packets.h"
 #include "rsp/stacks.h"
 #include "rsp/stop_reply.h"
@@ -87,7 +88,7 @@ static void put_json_registers(struct thread *thread, bool all, struct buf *json
 static bool list_as_json(struct client *client, struct cursor *args UNUSED, struct error *err)
 {
     begin_listing(client);
-    const struct process *process = client_find_process(client, 0, err);
+    struct process *process = client_find_process(client, 0, err);
     if (!process)
         return false;
     struct buf json = {0};
@@ -98,8 +99,10 @@ static bool list_as_json(struct client *client, struct cursor *args UNUSED, stru
         json_open_object(&json, NULL);
         stop_put_json(client, *thread, &json);
         name.len = 0;
-        if (thread_put_name(*thread, &name))
+        struct thread_info info = thread_put_name(*thread, &name);
+        if (name.len)
             json_put_string(&json, "name", buf_text(&name));
+        darwin_put_queue_json(process, &info, &json);
         put_json_registers(*thread, budget > 0, &json);
         if (budget)
             stacks_put_json(*thread, budget, &json);
@@ -163,8 +166,9 @@ static bool describe_thread(struct client *client, struct cursor *args, struct e
     struct buf name = {0};
     cursor_expect(args, ',');
     const struct thread *thread = parse_thread(client, args, err);
-    if (thread && thread_put_name(thread, &name))
-        buf_put_hex(&client->reply, name.data, name.len);
+    if (thread)
+        thread_put_name(thread, &name);
+    buf_put_hex(&client->reply, name.data, name.len);
     buf_free(&name);
     return thread != NULL;
 }

@@ -1,5 +1,6 @@
 /* qXfer: objects that the client reads in pieces. */
 #include "base/text.h"
+#include "rsp/elf_views.h"
 #include "rsp/packets.h"
 
 static bool on_linux(const struct client *client UNUSED)
@@ -58,6 +59,7 @@ static const struct transfer_object *const objects[] = {
     &features_object,
     &threads_object,
     &osdata_object,
+    &elf_libraries_object,
     &(const struct transfer_object){"exec-file", NEEDS_NOTHING, NULL, read_executable_path},
     &(const struct transfer_object){"auxv", NEEDS_PROCESS, on_linux, read_auxv},
     &(const struct transfer_object){"libraries-svr4", NEEDS_PROCESS, on_linux, read_link_map},

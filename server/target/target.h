@@ -121,6 +121,9 @@ void target_abandon_all(void);
 struct resume {
     bool step;
     bool catch_syscalls;
+    /* Linux: a stop signal holds the program until SIGCONT, as it would with no debugger, though the thread counts as
+     * running. Otherwise the program runs on, as a user who says `continue` expects. */
+    bool job_control;
     /* Reaches the program without being reported again, whatever the thread is stopped at. The signal that it is
      * stopped at keeps its siginfo; one that is not given here is dropped. */
     int signal;
@@ -128,7 +131,7 @@ struct resume {
 
 void target_resume(int pid, uint64_t tid, struct resume how);
 
-/* Ends a batch of target_resume calls. A backend may leave the threads stopped until now. */
+/* Ends a batch of target_resume calls, which may be empty. A backend may leave the threads stopped until now. */
 void target_commit(int pid);
 
 /* Requests: each running thread answers with some event. Halting a process also finds its unannounced threads, and
@@ -209,6 +212,7 @@ struct process_info {
     uint64_t address_mask;                    /* the bits of a pointer that are its address */
     uint32_t page_size;
     bool has_hardware_step;
+    bool general_is_read_only; /* `warning` says why */
     struct debug_capacity debug;
     char path[TARGET_PATH_MAX];
     char warning[256]; /* what will not work for this process and why, or empty */
