@@ -135,7 +135,7 @@ static bool exact_operation(const cs_insn *instruction, uint32_t pc, struct oper
         return arm->op_count == 2 && take_operand(right, false, pc, operation);
     case ARM_INS_LSL:
         operation->b = core_register(arm->operands[1].reg);
-        operation->shift = right->type == ARM_OP_IMM ? right->imm : right->shift.value;
+        operation->shift = right->type == ARM_OP_IMM ? (unsigned)right->imm : right->shift.value;
         return operation->b < EFFECT_PC && (arm->op_count == 3 ? has_constant : right->shift.type == ARM_SFT_LSL);
     case ARM_INS_RSB:
         operation->kind = OP_SUB;

@@ -14,3 +14,11 @@ $(VERIFY_JUDGES): $(BUILD)/verify/%: $(BUILD)/host/tests/verify/%.o \
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(CAPSTONE_LIBS) -lz -lunicorn -o $@
 
 test-programs: $(VERIFY_JUDGES)
+
+# The figures of docs/check-unwind.md: every real binary, and the long mutation test.
+FIGURE_TOOLS := osx-64 osx-arm64 $(addprefix watcher-,darwin-arm64 darwin-x64 win32-arm64) sharp-win32-arm64 tns-ios \
+	$(addprefix rollup-,darwin-arm64 darwin-x64 win32-arm64-msvc linux-arm-gnueabihf)
+
+.PHONY: check-unwind-figures
+check-unwind-figures: $(BUILD)/rspd $(VERIFY_JUDGES) $(call tool,$(FIGURE_TOOLS))
+	RSPD_FULL=1 $(PYTHON) -m pytest -q -s tests/verify/test_real_binaries.py

@@ -94,7 +94,7 @@ def link(target, objects, output):
         options = f"-dylib -arch {cpu} -platform_version macos 12.0 12.0 -undefined dynamic_lookup".split()
         run("ld64.lld-19", *options, "-o", output, *objects)
     else:
-        options = "-dll -noentry -nodefaultlib -noimplib -machine:arm64 -opt:noicf,noref".split()
+        options = ["-dll", "-noentry", "-nodefaultlib", "-noimplib", "-machine:arm64", "-opt:noicf,noref"]
         run("lld-link-19", *options, f"-out:{output}", *objects)
     return output
 
