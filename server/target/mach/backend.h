@@ -264,7 +264,7 @@ kern_return_t state_get_general(const struct mach_process *process, thread_t por
 kern_return_t state_set_general(const struct mach_process *process, thread_t port, const union general_regs *regs);
 
 /* 0 if it cannot be read. */
-uint64_t thread_pc(const struct mach_process *process, thread_t port);
+uint64_t state_pc(const struct mach_process *process, thread_t port);
 
 /* Sets signs_state and refuses_general, by trying. The thread is at an exception. */
 void state_probe_signing(struct mach_process *process, thread_t port);

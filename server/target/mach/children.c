@@ -136,7 +136,7 @@ static bool rescue(const struct mach_process *parent, const struct exception_req
     if (parent->info.cpu == CPU_X86_64 && request->exception.codes[0] == CODE_X86_DEBUG)
         return clear_trap_flag(parent, request->thread_port);
 
-    uint64_t address = thread_pc(parent, request->thread_port) - arch_of(parent->info.cpu)->trap_pc_advance;
+    uint64_t address = state_pc(parent, request->thread_port) - arch_of(parent->info.cpu)->trap_pc_advance;
     if (!map_get(&parent->traps, address))
         return false;
     remove_traps(parent, request->task_port);

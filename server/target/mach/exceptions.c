@@ -111,7 +111,7 @@ static void on_signal(struct mach_process *process, struct mach_thread *thread)
 static void on_step_trap(struct mach_process *process, struct mach_thread *thread)
 {
     bool is_stale = !thread->running || !thread->resume.step ||
-                    (thread->step_may_be_late && thread_pc(process, thread->port.name) == thread->step_origin);
+                    (thread->step_may_be_late && state_pc(process, thread->port.name) == thread->step_origin);
     thread->step_may_be_late = false;
     if (!is_stale) {
         if (process->info.cpu != CPU_X86_64)
@@ -161,7 +161,7 @@ static void on_breakpoint(struct mach_process *process, struct mach_thread *thre
     if (cpu == CPU_X86_64 && code == CODE_X86_DEBUG) {
         on_x86_debug_trap(process, thread);
     } else if (cpu != CPU_X86_64 && code == CODE_ARM_DEBUG_REGISTER) {
-        uint64_t pc = cpu == CPU_ARMV7 ? thread_pc(process, thread->port.name) : 0;
+        uint64_t pc = cpu == CPU_ARMV7 ? state_pc(process, thread->port.name) : 0;
         if (pc && has_breakpoint_slot(thread, pc))
             tell(process, thread, (struct target_event){.kind = EVENT_HW_BREAK, .address = pc});
         else

@@ -97,7 +97,7 @@ kern_return_t state_set_general(const struct mach_process *process, thread_t por
     return state_set(port, FLAVOR_ARM32_GENERAL, &state, sizeof state);
 }
 
-uint64_t thread_pc(const struct mach_process *process, thread_t port)
+uint64_t state_pc(const struct mach_process *process, thread_t port)
 {
     union general_regs regs;
     return state_get_general(process, port, &regs) == KERN_SUCCESS ? arch_pc(arch_of(process->info.cpu), &regs) : 0;

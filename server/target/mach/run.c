@@ -77,7 +77,7 @@ static bool prepare_step(struct mach_process *process, struct mach_thread *threa
 {
     struct error err;
     if (thread->resume.step && thread->step_may_be_late)
-        thread->step_origin = thread_pc(process, thread->port.name);
+        thread->step_origin = state_pc(process, thread->port.name);
     if (thread->resume.step && thread->resume.signal)
         process->stepped_into_handler = true;
     if (step_set(process, thread, thread->resume.step, &err) || err.kind == ERROR_NOT_FOUND)
