@@ -145,7 +145,7 @@ static bool has_report(struct thread *thread)
 static bool is_alive(struct thread *thread)
 {
     union general_regs regs;
-    return thread->state->at_vfork || target_get_general(thread->process->pid, thread->tid, &regs, NULL);
+    return thread->state->running || target_get_general(thread->process->pid, thread->tid, &regs, NULL);
 }
 
 static bool is_resumed_and_alive(struct thread *thread)
