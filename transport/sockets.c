@@ -1,6 +1,5 @@
 #include "transport/sockets.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <netdb.h>
@@ -333,13 +332,14 @@ static bool inherit_listed(const char *name, struct sockets *sockets, struct err
            fail(err, ERROR_NOT_FOUND, "none of the sockets that were passed is named '%s'", name);
 }
 
+/* Apple's iOS SDK withholds the declaration, though the system exports the function. Elsewhere it is null. */
+int launch_activate_socket(const char *name, int **fds, size_t *count) __attribute__((weak));
+
 static bool activate(const char *name, struct sockets *sockets, struct error *err)
 {
-    /* Apple's iOS SDK withholds the declaration, though the system exports the function. */
-    int (*launch_activate)(const char *, int **, size_t *) = dlsym(RTLD_DEFAULT, "launch_activate_socket");
     int *fds = NULL;
     size_t count = 0;
-    int code = launch_activate ? launch_activate(name, &fds, &count) : ESRCH;
+    int code = launch_activate_socket ? launch_activate_socket(name, &fds, &count) : ESRCH;
     if (code == ESRCH)
         return inherit_listed(name, sockets, err);
     if (code == ENOENT || (!code && !count))

@@ -98,13 +98,16 @@ void cache_expire(struct cache *cache)
         forget(cache, true);
 }
 
-/* Sends the deferred packets, then the debugger's if there is one, then `items`. */
+/* Sends the deferred packets, then the debugger's if there is one, then `items`. A fetch that only runs ahead leaves the
+ * deferred ones for later, when the debugger would hear of a failure. */
 static void send_fetch(struct cache *cache, const struct request *request, const struct buf *items)
 {
     struct buf fetch = {0};
     buf_put_text(&fetch, FETCH_PACKET);
-    buf_put(&fetch, cache->deferred.data, cache->deferred.len);
-    cache->deferred.len = 0;
+    if (request || !items) {
+        buf_put(&fetch, cache->deferred.data, cache->deferred.len);
+        cache->deferred.len = 0;
+    }
     if (request)
         fetch_put_packet(&fetch, FETCH_CLIENT, request->packet);
     if (items)

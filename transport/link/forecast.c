@@ -194,7 +194,8 @@ static bool put_memory_ahead(struct sweep *sweep, const struct request *request,
 
 static bool put_file_ahead(struct sweep *sweep, const struct request *request, struct buf *items)
 {
-    if (sweep->stride < FILE_STRIDE_MIN || sweep->stride > PACKET_MAX)
+    /* The server may return less than it is asked for, so offsets can be foreseen only once two replies agree. */
+    if (sweep->stride < FILE_STRIDE_MIN || sweep->stride > PACKET_MAX || sweep->covered < 2 * sweep->stride)
         return false;
     uint64_t ahead = min_u64(4 * sweep->covered, max_u64(SWEEP_AHEAD_MAX, 2 * sweep->stride));
     sweep->requested = max_u64(sweep->requested, request->address + sweep->stride);
