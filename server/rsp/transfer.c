@@ -37,7 +37,8 @@ static bool read_link_map(struct client *client, struct cursor annex UNUSED, str
     struct loaded_images images;
     bool listed = process_list_images(client->process, &images, err);
     buf_put_text(out, "<library-list-svr4 version=\"1.0\"");
-    if (images.list.count)
+    /* lldb mistakes this for the address of DT_DEBUG, and then finds no libraries. */
+    if (images.list.count && !client->dialect.takes_reasons)
         buf_printf(out, " main-lm=\"0x%llx\"", (unsigned long long)images.list.items[0].link_map);
     buf_put_text(out, ">\n");
     for (size_t i = 1; i < images.list.count; i++) {

@@ -148,8 +148,8 @@ void target_resume(int pid, uint64_t tid, struct resume how)
         return;
     int signal = how.signal > 0 && how.signal <= SIGNAL_MAX ? how.signal : 0;
     if (is_stop_signal(signal))
-        tracee->process->obeys_job_control = false;
-    else if (tracee->place == PLACE_GROUP_STOP)
+        tracee->process->obeys_job_control = how.job_control;
+    else if (tracee->place == PLACE_GROUP_STOP && !how.job_control)
         tracee->process->obeys_job_control = false;
 
     tracee->how = how;
