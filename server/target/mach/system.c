@@ -187,6 +187,7 @@ static void survey_limits(struct mach_process *process)
         info->has_hardware_step = info->cpu == CPU_X86_64;
         info->debug = (struct debug_capacity){0};
     }
+    info->general_is_read_only = process->refuses_general;
     copy_text(info->warning, sizeof info->warning, warning);
 }
 
