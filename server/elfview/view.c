@@ -142,12 +142,13 @@ static bool add_segments(struct view *view, uint16_t *section_numbers, struct er
     return true;
 }
 
-/* gdb compares build ids, and so notices a view that was made from another build. */
+/* gdb compares the program's with that of its own file, and so notices a view that was made from another build.
+ * A library's would only send it searching the device for a debug file. */
 static void add_build_id(struct view *view)
 {
     static const char owner[] = "GNU";
     struct buf *note = &view->build_id;
-    if (view->image->id_size == 0)
+    if (view->image->id_size == 0 || view->image->kind != IMAGE_PROGRAM)
         return;
     buf_put_le(note, 4, sizeof owner);
     buf_put_le(note, 4, view->image->id_size);
