@@ -22,10 +22,14 @@ $(BUILD)/rspd-model: $(call objects,host,$(filter-out $(DARWIN_CALLERS),$(SERVER
 $(BUILD)/xnu-run: $(BUILD)/model/tests/xnu/run.o $(XNU)/kernel.o
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(UNICORN_LIBS) -o $@
 
+test-programs: $(BUILD)/xnu-mistakes
+$(BUILD)/xnu-mistakes: $(call objects,model,$(wildcard tests/xnu/mistakes/*.c)) $(XNU)/kernel.o
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(UNICORN_LIBS) -o $@
+
 # One object, in which only Apple's names are global.
 $(XNU)/kernel.o: $(call objects,model,$(XNU_SOURCES)) $(XNU)/built_in.o
-	$(LD) -r $^ -o $@
-	$(OBJCOPY) --localize-hidden $@
+	@$(LD) -r $^ -o $@
+	@$(OBJCOPY) --localize-hidden $@
 
 # The stand-ins. Only Apple's linker can link armv7; until it is fetched, empty files leave that CPU out.
 GUEST := tests/xnu/guest
@@ -63,6 +67,8 @@ $(XNU)/built_in.o: tests/xnu/kernel/built_in.S $(call stand_ins,$(GUEST_CPUS))
 
 $(BUILD)/lint/tests/xnu/%: LINT_FLAGS = $(SOURCE_FLAGS) $(XNU_FLAGS)
 $(BUILD)/lint/server/target/mach/%: LINT_FLAGS = $(SOURCE_FLAGS) $(LIBRARY_CFLAGS) $(XNU_FLAGS)
-GUEST_LINT := $(BUILD)/lint/$(GUEST)/%
-$(GUEST_LINT): LINT_FLAGS = -target arm64-apple-macos12 -nostdlibinc -isystem $(GUEST)/include $(GUEST_FLAGS)
-$(GUEST_LINT): LINT_CC = $(call llvm_program,clang)
+define guest_lint
+$(BUILD)/lint/$(1)/%: LINT_FLAGS = -target arm64-apple-macos12 -nostdlibinc -isystem $(GUEST)/include $(GUEST_FLAGS)
+$(BUILD)/lint/$(1)/%: LINT_CC = $$(call llvm_program,clang)
+endef
+$(foreach folder,$(GUEST) tests/xnu/programs,$(eval $(call guest_lint,$(folder))))

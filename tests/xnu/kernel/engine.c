@@ -186,7 +186,10 @@ static bool on_fault(uc_engine *uc, uc_mem_type type, uint64_t address, int size
         halt(engine, (struct stop){.kind = STOP_BUDGET}); /* The next run makes room and repeats the instruction. */
     } else {
         open_window(engine, region, address);
-        return true;
+        if (!fetch)
+            return true;
+        /* Unicorn would keep this translation where no later change of the code could reach it. */
+        halt(engine, (struct stop){.kind = STOP_BUDGET});
     }
     return false;
 }

@@ -263,8 +263,9 @@ static uint32_t signing_flags(const struct proc *proc)
 /* A blob is a magic number and a length, both big-endian, then the property list. */
 static int give_entitlements(bool own, void *buffer, size_t size)
 {
-    static const char *const keys[] = {"com.apple.security.cs.debugger", "com.apple.private.set-exception-port",
-                                       "com.apple.private.thread-set-state"};
+    bool ios = settings.ios || settings.machine == &machine_armv7;
+    const char *const keys[] = {ios ? "task_for_pid-allow" : "com.apple.security.cs.debugger",
+                                "com.apple.private.set-exception-port", "com.apple.private.thread-set-state"};
     char blob[512];
     size_t length = 8 + (size_t)snprintf(blob + 8, sizeof blob - 8, "<plist version=\"1.0\"><dict>");
     for (size_t i = 0; own && i < COUNT(keys); i++)

@@ -1,0 +1,244 @@
+/* Mistakes with messages, rights, threads and children. */
+#include "bench.h"
+
+CASE(m6_without_a_reply_the_thread_hangs)
+{
+    struct exception stop = attach_stopped(false);
+    OK(thread_update(&stop, 0));
+    command(TICK);
+    EXPECT(answer(), -1);
+    release_rights(&stop);
+}
+
+CASE(m6_a_malformed_reply_becomes_a_signal_and_a_second_one_fails)
+{
+    attach();
+    set_breakpoint();
+    command(TICK);
+    struct exception hit = next_exception(EXC_BREAKPOINT);
+    clear_breakpoint();
+    OK(send_reply(&hit, 2405, KERN_SUCCESS));
+    EXPECT(send_reply(&hit, 2505, KERN_SUCCESS), MACH_SEND_INVALID_DEST);
+    release_rights(&hit);
+    struct exception signal = next_signal(TRAP);
+    deliver(&signal, 0);
+    finish();
+}
+
+CASE(m7_without_the_codes_flag_addresses_are_cut)
+{
+    attach();
+    install_port(EXCEPTION_DEFAULT);
+    set_breakpoint();
+    command(TICK);
+    struct exception hit = next_exception(EXC_BREAKPOINT);
+    EXPECT(hit.header.msgh_id, 2401);
+    EXPECT(hit.header.msgh_size, 76);
+    EXPECT(hit.code, puppet.tick << 32 | EXC_ARM_BREAKPOINT);
+    install_port((exception_behavior_t)(EXCEPTION_DEFAULT | MACH_EXCEPTION_CODES));
+    reply(&hit, KERN_SUCCESS);
+    finish();
+}
+
+CASE(m7_codes_are_at_68_and_may_be_one)
+{
+    arm_thread_state64_t state;
+    uint64_t at_68;
+    attach();
+    patch(puppet.tick, 0x92800f50, 4, true);     /* mov x16, #-123: no such Mach trap */
+    patch(puppet.tick + 4, 0xd4001001, 4, true); /* svc #0x80 */
+    command(TICK);
+    struct exception call = next_exception(EXC_SYSCALL);
+    memcpy(&at_68, (char *)&call + 68, sizeof at_68);
+    EXPECT(at_68, 123);
+    EXPECT(call.code_count, 1);
+    EXPECT(call.header.msgh_size, 76);
+    GET_STATE(call.thread.name, ARM_THREAD_STATE64, &state);
+    EXPECT(state.__pc, puppet.tick + 8);
+    OK(task_suspend(task));
+    reply(&call, KERN_SUCCESS);
+    finish();
+}
+
+CASE(m7_no_room_for_the_trailer_destroys_the_message)
+{
+    struct exception lost;
+    attach();
+    set_breakpoint();
+    command(TICK);
+    EXPECT(mach_msg(&lost.header, MACH_RCV_MSG, 0, 84, port, 0, 0), MACH_RCV_TOO_LARGE);
+    struct exception signal = next_signal(TRAP);
+    deliver(&signal, TRAP);
+    EXPECT(await_exit(), TRAP);
+}
+
+CASE(m8_leaks_are_found)
+{
+    thread_act_array_t threads;
+    mach_msg_type_number_t count;
+    vm_offset_t bytes;
+    attach();
+    OK(task_threads(task, &threads, &count));
+    OK(mach_vm_read(task, puppet.tick, 4, &bytes, &count));
+    finish();
+}
+
+CASE(m8_a_name_released_twice_is_recycled)
+{
+    mach_port_t other;
+    attach();
+    thread_t thread = first_thread();
+    OK(mach_port_deallocate(mach_task_self(), thread));
+    EXPECT(mach_port_deallocate(mach_task_self(), thread), KERN_INVALID_NAME);
+    OK(mach_port_allocate(mach_task_self(), MACH_PORT_RIGHT_RECEIVE, &other));
+    EXPECT(other, thread);
+    EXPECT(thread_suspend(thread), MACH_SEND_INVALID_DEST);
+}
+
+CASE(m9_an_exception_stops_only_its_thread)
+{
+    attach();
+    set_breakpoint();
+    command(START_SPINNER);
+    command(TICK);
+    struct exception hit = next_exception(EXC_BREAKPOINT);
+    int before = INT_AT(puppet.spins);
+    settle();
+    REQUIRE(INT_AT(puppet.spins) > before);
+    OK(task_suspend(task));
+    before = INT_AT(puppet.spins);
+    settle();
+    EXPECT(INT_AT(puppet.spins), before);
+    reply(&hit, KERN_SUCCESS);
+    finish();
+}
+
+CASE(m9_each_simultaneous_exception_needs_its_reply)
+{
+    struct exception hits[3];
+    attach();
+    set_breakpoint();
+    command(TICK_IN_THREADS);
+    for (int i = 0; i < 3; i++)
+        hits[i] = next_exception(EXC_BREAKPOINT);
+    clear_breakpoint();
+    reply(&hits[0], KERN_SUCCESS);
+    EXPECT(answer(), -1);
+    EXPECT(INT_AT(puppet.ticks), 1);
+    reply(&hits[1], KERN_SUCCESS);
+    reply(&hits[2], KERN_SUCCESS);
+    EXPECT(answer(), 0);
+    finish();
+}
+
+static bool receive_at_once(struct exception *exception)
+{
+    return !mach_msg(&exception->header, MACH_RCV_MSG | MACH_RCV_TIMEOUT, 0, sizeof *exception, port, 0, 0);
+}
+
+CASE(m9_an_exception_can_come_after_the_drain)
+{
+    bool late = false;
+    attach();
+    for (int round = 0; round < 300 && !late; round++) {
+        struct exception hits[3];
+        int count = 1;
+        set_breakpoint();
+        command(TICK_IN_THREADS);
+        hits[0] = next_exception(EXC_BREAKPOINT);
+        OK(task_suspend(task));
+        while (count < 3 && receive_at_once(&hits[count]))
+            count++;
+        for (; count < 3 && poll_exception(&hits[count]); count++)
+            late = true;
+        clear_breakpoint();
+        while (count)
+            reply(&hits[--count], KERN_SUCCESS);
+        OK(task_resume(task));
+        EXPECT(answer(), 0);
+    }
+    REQUIRE(late);
+    finish();
+}
+
+CASE(m10_a_child_inherits_the_port_and_the_breakpoint)
+{
+    int child;
+    attach();
+    set_breakpoint();
+    command(TICK_IN_CHILD);
+    struct exception hit = next_exception(EXC_BREAKPOINT);
+    REQUIRE(hit.task.name != task);
+    OK(pid_for_task(hit.task.name, &child));
+    REQUIRE(child != pid);
+    EXPECT(answer(), -1);
+    reply(&hit, KERN_FAILURE);
+    struct exception signal = next_signal(20); /* SIGCHLD */
+    deliver(&signal, 0);
+    EXPECT(answer(), TRAP);
+    finish();
+}
+
+CASE(m10_exec_makes_a_new_task)
+{
+    attach();
+    set_breakpoint();
+    thread_t old_thread = first_thread();
+    uint64_t old_tick = puppet.tick;
+    command(EXEC);
+    struct exception trap = next_signal(TRAP);
+    REQUIRE(trap.task.name != task);
+    EXPECT(task_suspend(task), MACH_SEND_INVALID_DEST);
+    EXPECT(thread_suspend(old_thread), MACH_SEND_INVALID_DEST);
+    OK(mach_port_deallocate(mach_task_self(), task));
+    OK(task_for_pid(mach_task_self(), pid, &task));
+    deliver(&trap, 0);
+    REQUIRE(read_table());
+    REQUIRE(puppet.tick != old_tick);
+    REQUIRE(peek(puppet.tick, 4) != BRK);
+    finish();
+}
+
+CASE(m24_a_listed_thread_can_be_gone)
+{
+    thread_act_array_t threads;
+    mach_msg_type_number_t count;
+    attach();
+    set_breakpoint();
+    command(TICK_IN_THREADS);
+    struct exception hit = next_exception(EXC_BREAKPOINT);
+    OK(task_threads(task, &threads, &count));
+    clear_breakpoint();
+    do
+        reply(&hit, KERN_SUCCESS);
+    while (poll_exception(&hit));
+    EXPECT(thread_suspend(threads[1]), MACH_SEND_INVALID_DEST);
+    for (unsigned i = 0; i < count; i++)
+        OK(mach_port_deallocate(mach_task_self(), threads[i]));
+    OK(vm_deallocate(mach_task_self(), (uintptr_t)threads, count * sizeof *threads));
+    finish();
+}
+
+CASE(m24_a_thread_appears_in_a_suspended_task)
+{
+    bool appeared = false;
+    attach();
+    for (int round = 0; round < 50 && !appeared; round++) {
+        arm_thread_state64_t state;
+        command(TICK_IN_WORKER);
+        struct exception trap = next_exception(EXC_BREAKPOINT);
+        OK(task_suspend(task));
+        unsigned listed = thread_count();
+        settle();
+        appeared = thread_count() > listed;
+        GET_STATE(trap.thread.name, ARM_THREAD_STATE64, &state);
+        state.__pc += 4;
+        OK(SET_STATE(trap.thread.name, ARM_THREAD_STATE64, &state));
+        reply(&trap, KERN_SUCCESS);
+        OK(task_resume(task));
+        EXPECT(answer(), 0);
+        EXPECT(INT_AT(puppet.ticks), round + 1);
+    }
+    REQUIRE(appeared);
+    finish();
+}
