@@ -112,12 +112,12 @@ def test_ignored_exceptions_are_first_seen_as_signals(backend):
 
 @pytest.mark.seeds
 def test_a_child_that_outlives_rspd_has_none_of_its_breakpoints(backend):
-    client, _ = backend.client("darwin", "orphan", dialect="lldb")
+    client, _ = backend.client("darwin", "child", dialect="lldb")
     client.breakpoint("in_child")
     client.run_to("ready")
 
-    assert client.resume().text.startswith("W00")
-    client.close()
+    client.detach()
+    client.until_closed()
     client.server.close_input()
 
     client.server.stdout.expect("the child lived\n")

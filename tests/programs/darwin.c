@@ -3,6 +3,7 @@
 
 #include <dispatch/dispatch.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 
 #define PAGE 16384
 
@@ -75,7 +76,7 @@ KEEP void in_child(void)
 }
 
 /* The child goes on when the input ends, by when the debugger has gone. */
-static int leave_child_behind(void)
+static int fork_slow_child(void)
 {
     char line[8];
     if (fork() == 0) {
@@ -85,7 +86,10 @@ static int leave_child_behind(void)
         _exit(0);
     }
     ready();
-    return 0;
+    int status;
+    while (waitpid(-1, &status, 0) < 0)
+        continue;
+    return status != 0;
 }
 
 static int fault_far_away(void)
@@ -106,7 +110,7 @@ int main(int argc, char **argv)
         int (*run)(void);
     } modes[] = {
         {"queue", use_queue},           {"hole", make_hole},     {"signals", signal_two_threads},
-        {"orphan", leave_child_behind}, {"far", fault_far_away}, {"sigkill", kill_self},
+        {"child", fork_slow_child}, {"far", fault_far_away}, {"sigkill", kill_self},
     };
     for (size_t i = 0; argc > 1 && i < sizeof modes / sizeof modes[0]; i++) {
         if (strcmp(argv[1], modes[i].name) == 0)
