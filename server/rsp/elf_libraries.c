@@ -196,7 +196,6 @@ bool elf_libraries_precede(struct client *client, const struct stop *stop)
     if (stop->kind == STOP_EXEC) {
         /* gdb does not read the list after an exec until it is told to, so nothing else would plant the hook. */
         struct loaded_images images = {0};
-        elf_views_note_exec(process);
         if (process_list_images(process, &images, NULL))
             watch_loader(process, &images);
         loaded_images_free(&images);

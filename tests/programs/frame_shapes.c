@@ -24,7 +24,7 @@ __attribute__((noinline)) int with_locals(int n)
 __attribute__((noinline)) int shrink_wrapped(int n, int a, int b)
 {
     if (n == 0)
-        return a;
+        return 0;
     return with_locals(a) * leaf(b) + n + a + b;
 }
 
