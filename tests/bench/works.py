@@ -1,0 +1,176 @@
+"""The work that each server is given. Every function checks the debugger's output, and returns samples."""
+
+import functools
+import hashlib
+import re
+import shutil
+import struct
+import time
+from dataclasses import dataclass
+
+from rig import (
+    PEERS,
+    connect_command,
+    demand,
+    lay_cable,
+    machine,
+    monitor_command,
+    run_script,
+    serve,
+    status_number,
+    tool,
+)
+
+NEXTS = 4
+DEPTH = 40
+
+
+@dataclass(frozen=True)
+class Sample:
+    work: str
+    client: str
+    server: str
+    delay: int
+    metric: str  # seconds, trips, bytes, or a name of the work's own
+    value: float
+
+
+def samples_of(work, client, server, delay, counts, per=1):
+    return [Sample(work, client, server, delay, name, getattr(counts, name) / per) for name in vars(counts)]
+
+
+@functools.cache
+def noise(megabytes):
+    """What stacks.c puts in `bulk`."""
+    words, state = [], 1
+    for _ in range(megabytes << 17):
+        state = (state * 6364136223846793005 + 1442695040888963407) & (1 << 64) - 1
+        words.append(state ^ state >> 32)
+    return struct.pack(f"<{len(words)}Q", *words)
+
+
+def session(client, server, delay, threads, megabytes):
+    """Connecting, stacks, stepping and a dump, in one session."""
+    with machine() as backend:
+        program = backend.build("stacks", compiler="clang")
+        started = serve(backend, server, "--", program, threads, DEPTH, megabytes)
+        cable, port = lay_cable(backend, server, started, delay)
+        dump, size, is_gdb = backend.folder / "dump", megabytes << 20, client == "gdb"
+        to_main = ["break main" if is_gdb else "breakpoint set -n main", "continue"]
+        to_ready = ["break ready" if is_gdb else "breakpoint set -n ready", "continue"]
+        read = f"dump binary memory {dump} bulk (char*)bulk+{size}"
+        if not is_gdb:
+            read = f"memory read --force --binary --outfile {dump} --count {size} bulk"
+        steps = [
+            ("connect and reach a breakpoint", [connect_command(client, port), *to_main]),
+            (None, to_ready),
+            (f"stacks of {threads} threads", ["thread apply all bt" if is_gdb else "bt all"]),
+            ("next", ["next"] * NEXTS),
+            (None, ["print progress" if is_gdb else "target variable progress", "print bulk"]),
+            (f"read {megabytes} MiB", [read]),
+        ]
+        if server not in PEERS.values():
+            steps.append((f"monitor bt all, {threads} threads", [monitor_command(client, "bt all")]))
+        resident = []
+        results = run_script(
+            backend, client, program, steps, cable, lambda _: resident.append(status_number(started.pid, "VmHWM"))
+        )
+        whole = (backend.folder / "output").read_text()
+        demand(re.search(rf"(\$1|progress) = {NEXTS}\b", whole), "next ended in the wrong place")
+        demand(dump.read_bytes() == noise(megabytes), "the dump differs")
+        samples = [Sample("peak resident memory", client, server, delay, "MB", resident[-1] / 1000)]
+        for name, result in results.items():
+            if "threads" in name:
+                demand(result.output.count("descend") == threads * DEPTH, f"{name}: frames are missing")
+            samples += samples_of(name, client, server, delay, result.counts, NEXTS if name == "next" else 1)
+        return samples
+
+
+def pull(server, delay, megabytes):
+    """gdb fetches the start of a real library."""
+    with machine() as backend:
+        libraries = backend.spawn("ldd", tool("lldb")).stdout.all()
+        source, copy = backend.folder / "library", backend.folder / "copy"
+        with open(re.search(r"/\S*libLLVM\S*", libraries)[0], "rb") as library:
+            source.write_bytes(library.read(megabytes * 10**6))
+        program = backend.build("calls")
+        cable, port = lay_cable(backend, server, serve(backend, server, "--", program), delay)
+        work = f"pull a library of {megabytes} MB"
+        steps = [(None, [connect_command("gdb", port)]), (work, [f"remote get {source} {copy}"])]
+        result = run_script(backend, "gdb", program, steps, cable)[work]
+        demand(len({hashlib.sha256(path.read_bytes()).digest() for path in (source, copy)}) == 1, "the copy differs")
+        return samples_of(work, "gdb", server, delay, result.counts)
+
+
+def false_conditions(client, server, threads, hits):
+    """lldb-server's conditions are judged by lldb, so slowly that it gets a twentieth of the hits."""
+    hits //= 20 * threads if server == "lldb-server" else threads
+    with machine() as backend:
+        program = backend.build("threads", compiler="gcc")
+        cable, port = lay_cable(backend, server, serve(backend, server, "--", program, threads, hits), 0)
+        if client == "gdb":
+            prepare = ["break all_started", "continue", "break done", "break hit if index < 0"]
+        else:
+            prepare = ["breakpoint set -n all_started", "continue", "breakpoint set -n done"]
+            if server == "lldb-server":
+                prepare.append("breakpoint set -n hit -c 'index < 0'")
+            else:
+                place = "lldb.target.breakpoint[-1].location[0].GetLoadAddress()"
+                command = monitor_command(client, "condition %#x $rdi == 5000")
+                prepare += [
+                    "breakpoint set -K false -n hit",
+                    f"script lldb.debugger.HandleCommand('{command}' % {place})",
+                ]
+        work = f"false conditions, {threads} thread{'s' * (threads > 1)}"
+        steps = [(None, [connect_command(client, port), *prepare]), (work, ["continue"])]
+        result = run_script(backend, client, program, steps, cable)[work]
+        demand(re.search(r"\bdone\b", result.output), "it stopped short of done()")
+        return [Sample(work, client, server, 0, "a second", hits * threads / result.counts.seconds)]
+
+
+def attach(server, threads):
+    """From starting the server until it has listed the threads to a raw client; then its wake-ups while idle."""
+    with machine() as backend:
+        service = backend.service("service", threads)
+        start = time.perf_counter()
+        started = serve(backend, server, "--attach", service.pid)
+        client = backend.connect(started, None)
+        client.status()
+        demand(len(client.threads()) == threads, "threads are missing")
+        seconds = time.perf_counter() - start
+
+        time.sleep(0.2)
+        before = status_number(started.pid, "voluntary_ctxt_switches")
+        time.sleep(1)
+        wake_ups = status_number(started.pid, "voluntary_ctxt_switches") - before
+        return [
+            Sample(f"attach to {threads} threads", "raw", server, 0, "seconds", seconds),
+            Sample("idle", "raw", server, 0, "wake-ups a second", wake_ups),
+        ]
+
+
+def images_without_copies(server, count):
+    """On the model, lldb reaches a breakpoint among libraries that it must read from the process's memory."""
+    with machine("model-arm64") as backend:
+        folder = backend.folder / "device"
+        folder.mkdir()
+        original = backend.build("relay", shared=True).path.read_bytes()
+        uuid = original.index(struct.pack("<II", 0x1B, 24)) + 8
+        libraries = [folder / f"system{number}.dylib" for number in range(count)]
+        for number, library in enumerate(libraries):
+            library.write_bytes(original[:uuid] + struct.pack("<I", number) + original[uuid + 4 :])
+        program = backend.build("many_libraries")
+
+        started = serve(backend, server, "--", program, *libraries)
+        started.program = program
+        loader = backend.connect(started, "lldb")
+        loader.run_to("all_loaded")
+        loader.close()
+        shutil.rmtree(folder)
+
+        cable, port = lay_cable(backend, server, started, 0)
+        work = f"first breakpoint among {count} images"
+        steps = [(work, [connect_command("lldb", port), "breakpoint set -n called_back", "continue", "bt"])]
+        result = run_script(backend, "lldb", program, steps, cable)[work]
+        demand(f"system{count - 1}.dylib`relay" in result.output, "a library's symbols are missing")
+        return [Sample(work, "lldb", server, 0, "trips", result.counts.trips)]
