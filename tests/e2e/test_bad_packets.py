@@ -211,7 +211,7 @@ def test_too_many_open_files_and_saved_registers(backend):
     session = Session(backend, "lldb")
     descriptors = session.server.num_fds()
 
-    replies = send_all(session.client, [f"vFile:open:{b'/dev/null'.hex()},0,0"] * 2000)
+    replies = send_all(session.client, [f"vFile:open:{b'/dev/null'.hex()},0,0"] * 5000)
     assert not replies[0].startswith("F-1") and replies[-1] == "F-1,18"  # EMFILE
     send_all(session.client, [f"QSaveRegisterState;thread:{session.thread};"] * 2000)
     session.assert_bounded()

@@ -91,9 +91,9 @@ def test_dprintf_prints_on_the_device_without_a_stop(gdb):
     [
         ("$hits == 41", 40),
         ("(int)ARGUMENT * 2 + 1 == 0x0F", 7),
-        ("*(int *)ticks > 10 && (int)$arg1 % 8 == 0", 16),
+        ("ticks > 10 && *(int *)&ticks == ticks && (int)$arg1 % 8 == 0", 16),
         ("*(uint8_t *)&ticks == 255", 255),
-        ("  $pc == tick\t&& $sp != 0 && $tid != 0 && !($arg1 & 3) && (int)$arg1 >= 0X1A ", 28),
+        ("  $pc == &tick\t&& $sp != 0 && $tid != 0 && !($arg1 & 3) && (int)$arg1 >= 0X1A ", 28),
         ("(int)$arg1 - 5 > -1 || 0", 5),
     ],
 )

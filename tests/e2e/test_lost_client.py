@@ -5,6 +5,7 @@ import signal
 import threading
 
 import pytest
+from harness import CommandError
 
 
 def lose(debugger):
@@ -18,16 +19,19 @@ def assert_unharmed(service):
     assert service.finish() == 0
 
 
-def stop_in_handle(backend, threads=1, dialect="gdb", **options):
-    """A raw client whose attached service is stopped at a breakpoint, with a watchpoint set as well."""
+def attach_with_points(backend, threads, **options):
+    """A raw client of an attached service, with a breakpoint and a watchpoint set."""
     service = backend.service("service", threads)
-    client = backend.connect(backend.attach(service, **options), dialect)
+    client = backend.connect(backend.attach(service, **options))
     client.status()
     client.breakpoint("handle")
     client.ok(f"Z2,{client.address('last_request'):x},4")
+    return service, client
+
+
+def run_to_handle(service, client):
     service.send("2")
     assert client.pc(client.resume().thread) == client.address("handle")
-    return service, client
 
 
 @pytest.mark.heavy
@@ -68,7 +72,8 @@ def test_f2_after_the_link_drops_a_new_client_takes_over(debugger, new_debugger)
 @pytest.mark.seeds
 @pytest.mark.parametrize("ending", ["SIGTERM", "SIGINT", "SIGHUP", "D", "monitor exit"])
 def test_f3_f4_five_threads_are_at_a_breakpoint_when_the_session_ends(backend, ending):
-    service, client = stop_in_handle(backend, threads=5)
+    service, client = attach_with_points(backend, threads=5)
+    run_to_handle(service, client)
 
     if ending == "D":
         client.detach()
@@ -168,9 +173,12 @@ def test_a_second_client_is_refused_with_a_reason_and_the_first_goes_on(debugger
     debugger.launch("calls")
     intruder = new_debugger(debugger.name)
 
-    with pytest.raises(AssertionError, match="another|already"):
-        intruder.connect(debugger.server)
+    try:
+        shown = intruder.connect(debugger.server).description  # lldb shows it as the reason for an exit
+    except CommandError:
+        shown = intruder.console
 
+    assert "another client" in shown
     assert debugger.resume().status == 42
 
 
@@ -178,14 +186,13 @@ def test_a_second_client_is_refused_with_a_reason_and_the_first_goes_on(debugger
 @pytest.mark.parametrize("fatal", ["SIGSEGV", "SIGABRT"])
 @pytest.mark.parametrize("state", ["stopped", "running"])
 def test_rspds_own_crash_lets_the_program_go(backend, fatal, state):
-    service, client = stop_in_handle(backend, threads=3, cwd=backend.folder)
+    service, client = attach_with_points(backend, threads=3, cwd=backend.folder)
     client.server.may_crash = True
-    if state == "running":
-        client.breakpoint("handle", insert=False)
-        client.ok(f"z2,{client.address('last_request'):x},4")
-        client.breakpoint("handle", options=";X3,220027")
+    if state == "stopped":
+        run_to_handle(service, client)
+    else:
         client.send("vCont;c")
-        service.stdout.expect("answer 4\n")
+        client.request("qC")  # by whose answer the threads have been resumed
 
     client.server.signal(signal.Signals[fatal])
 

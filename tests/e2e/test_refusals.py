@@ -4,6 +4,7 @@ import re
 import socket
 
 import pytest
+from harness import OWN_NETWORK
 
 pytestmark = pytest.mark.heavy
 
@@ -54,6 +55,7 @@ def test_a_name_that_two_processes_have(backend):
 
     server = backend.start("127.0.0.1:0", "--attach", program.path.name)
 
+    server.stderr.find(program.path.name)
     assert [twin.finish() for twin in twins] == [0, 0]
     assert_refused(server, *(str(twin.pid) for twin in twins))
 
@@ -82,7 +84,7 @@ def test_no_entitlement(backend):
 
 @pytest.mark.backends("linux", "model")
 def test_an_address_that_is_not_ours_points_to_allow(backend):
-    server = backend.start("192.0.2.1:1234", wrapper=["unshare", "--map-root-user", "--net"])
+    server = backend.start("192.0.2.1:1234", wrapper=OWN_NETWORK)
 
     assert_refused(server, r"192\.0\.2\.1", "--allow")
 

@@ -7,7 +7,7 @@ import stat
 
 import psutil
 import pytest
-from harness import Raw
+from harness import OWN_NETWORK, Raw
 
 pytestmark = pytest.mark.heavy
 
@@ -96,7 +96,7 @@ def test_f20_local_addresses_bind_loopback_only(backend, address):
 @pytest.mark.backends("linux", "model")
 @pytest.mark.parametrize("address", ["*:0", "0.0.0.0:0"])
 def test_binding_every_interface_without_a_token_warns(backend, address):
-    server = backend.start(address, wrapper=["unshare", "--map-root-user", "--net"]).listening()
+    server = backend.start(address, wrapper=OWN_NETWORK).listening()
 
     server.stderr.find("(?is)warning.*--token-file")
 

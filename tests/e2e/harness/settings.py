@@ -24,6 +24,15 @@ SEEDS = int(os.environ.get("RSPD_SEEDS", "1"))
 # Bounds every wait. It only ever expires in a failing test.
 TIMEOUT = float(os.environ.get("RSPD_TIMEOUT", "600" if FULL else "60"))
 
+# Put before a command, this runs it in a network namespace that has only loopback.
+_RAISE_LOOPBACK = """
+import fcntl, os, socket, struct, sys
+SIOCSIFFLAGS, IFF_UP = 0x8914, 1
+fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+OWN_NETWORK = ["unshare", "--map-root-user", "--net", sys.executable, "-ISc", _RAISE_LOOPBACK]
+
 _DOWNLOADED = {
     "gdb18": "gdb18/bin/gdb",
     "lldb21": "lldb21/bin/lldb",
