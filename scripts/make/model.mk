@@ -65,6 +65,12 @@ $(XNU)/built_in.o: tests/xnu/kernel/built_in.S $(call stand_ins,$(GUEST_CPUS))
 	@cd $(XNU)/absent/armv7 && touch dyld libSystem.B.dylib idle
 	$(CC) -Wa,-I$(XNU),-I$(XNU)/absent -c $< -o $@
 
+darwin-products: | $(XNU)/headers/agree
+$(XNU)/headers/agree: tests/xnu/check_headers.py $(wildcard tests/xnu/include/*.h tests/xnu/include/*/*.h) \
+	$(GUEST_HEADERS) $(call tool,apple-headers)
+	@$(PYTHON) $< $(DARWIN_CC) $(APPLE_HEADERS) $(@D)
+	@touch $@
+
 $(BUILD)/lint/tests/xnu/%: LINT_FLAGS = $(SOURCE_FLAGS) $(XNU_FLAGS)
 $(BUILD)/lint/server/target/mach/%: LINT_FLAGS = $(SOURCE_FLAGS) $(LIBRARY_CFLAGS) $(XNU_FLAGS)
 define guest_lint
