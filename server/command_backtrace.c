@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "command_stack.h"
+#include "control/search.h"
 #include "report/backtrace.h"
 #include "standalone.h"
 
@@ -38,7 +39,7 @@ static bool take_stacks(struct capture *capture, const char *target, struct erro
     if (!standalone_open(standalone, (struct control_listener){.report = on_report, .context = capture}, err))
         return false;
     int *pid = &capture->backtraces.pid;
-    bool ok = standalone_find_process(target, pid, err) && control_attach(&standalone->control, *pid, err);
+    bool ok = search_pid_or_name(target, pid, err) && control_attach(&standalone->control, *pid, err);
     if (ok)
         standalone_run(standalone);
     standalone_close(standalone);

@@ -8,6 +8,7 @@
 
 #include "base/log.h"
 #include "command_stack.h"
+#include "control/search.h"
 #include "report/crash.h"
 #include "standalone.h"
 
@@ -127,9 +128,9 @@ static int run_program(struct watch *watch, const struct crash_options *options,
     struct launch launch = {.argv = options->program, .envp = environ, .stdio = {0, 1, 2}, .keep_aslr = true};
     watch->is_attached = options->attach;
     standalone->shares_terminal = !options->attach;
-    bool ok = options->attach ? standalone_find_process(options->attach, &watch->pid, err) &&
-                                    control_attach(control, watch->pid, err)
-                              : control_launch(control, &launch, &watch->pid, err);
+    bool ok = options->attach
+                  ? search_pid_or_name(options->attach, &watch->pid, err) && control_attach(control, watch->pid, err)
+                  : control_launch(control, &launch, &watch->pid, err);
     if (ok)
         standalone_run(standalone);
     standalone_close(standalone);

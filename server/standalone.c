@@ -2,7 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
+
 #include <poll.h>
 #include <signal.h>
 #include <unistd.h>
@@ -77,42 +77,6 @@ void standalone_close(struct standalone *standalone)
     target_close();
     close(quit_pipe[0]);
     close(quit_pipe[1]);
-}
-
-struct name_search {
-    const char *name;
-    size_t count;
-    int pid;
-    struct buf pids;
-};
-
-static bool match_name(const struct process_entry *entry, void *context)
-{
-    struct name_search *search = context;
-    if (entry->is_zombie || entry->pid == getpid() || strcmp(entry->name, search->name) != 0)
-        return true;
-    buf_printf(&search->pids, "%s%d", search->count++ ? ", " : "", entry->pid);
-    search->pid = entry->pid;
-    return true;
-}
-
-bool standalone_find_process(const char *text, int *pid, struct error *err)
-{
-    uint64_t number;
-    if (parse_decimal(text, INT_MAX, &number)) {
-        *pid = (int)number;
-        return number || fail(err, ERROR_NOT_FOUND, "there is no process 0");
-    }
-    struct name_search search = {.name = path_basename(text)};
-    target_list_processes(0, match_name, &search);
-    if (!search.count)
-        error_set(err, ERROR_NOT_FOUND, "no process is named %s", text);
-    else if (search.count > 1)
-        error_set(err, ERROR_BUSY, "%zu processes are named %s; give one of their pids: %s", search.count, text,
-                  buf_text(&search.pids));
-    buf_free(&search.pids);
-    *pid = search.pid;
-    return search.count == 1;
 }
 
 bool standalone_write(int fd, const struct buf *text, struct error *err)

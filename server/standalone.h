@@ -17,7 +17,4 @@ void standalone_run(struct standalone *standalone);
 
 void standalone_close(struct standalone *standalone);
 
-/* A pid, or the name of exactly one running program. */
-bool standalone_find_process(const char *text, int *pid, struct error *err);
-
 bool standalone_write(int fd, const struct buf *text, struct error *err);
