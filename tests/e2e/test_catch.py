@@ -1,0 +1,83 @@
+"""`monitor catch`. The programs print the line of each handler that runs, and the stops must be at those."""
+
+import re
+
+import pytest
+
+builds = pytest.mark.parametrize("build", [{"opt": "-O0"}, {"opt": "-O1", "compiler": "clang"}], ids=["gcc", "clang"])
+
+
+def catch_all(debugger):
+    """Runs to the end: (the stops at handlers, the last stop)."""
+    assert "Catch is on" in debugger.monitor("catch on")
+    stops = []
+    while (stop := debugger.resume()).reason != "exited" and stop.signal != "SIGABRT":
+        stops.append(stop)
+    return stops, stop
+
+
+def handlers_that_ran(debugger, count):
+    return [int(debugger.server.stdout.expect(r"caught at line (\d+)\n")[1]) for _ in range(count)]
+
+
+@pytest.mark.backends("native")
+@builds
+@pytest.mark.parametrize(("how", "count"), [("types", 12), ("again", 7)])
+def test_it_stops_in_the_handler_that_the_runtime_picks(debugger, build, how, count):
+    debugger.launch("throws", how, until=None, **build)  # libstdc++ is not loaded yet
+    stops, last = catch_all(debugger)
+    assert [stop.line for stop in stops] == handlers_that_ran(debugger, count)
+    assert last.status == 0
+
+
+@pytest.mark.backends("native")
+def test_two_threads_throw_at_once(debugger):
+    debugger.launch("throws", "threads")
+    stops, last = catch_all(debugger)
+    assert sorted(stop.line for stop in stops) == sorted(handlers_that_ran(debugger, 10))
+    assert len({(stop.thread, stop.line) for stop in stops}) == 2
+    assert last.status == 0
+
+
+@pytest.mark.backends("native")
+def test_stepping_over_a_throwing_call_ends_in_the_handler(debugger):
+    debugger.launch("throws", "again", until="rethrows")
+    debugger.monitor("catch on")
+    while (stop := debugger.next()).reason == "step" and "Diamond" in debugger.program.source.read_text().splitlines()[stop.line - 1]:
+        pass
+    assert stop.function.startswith("rethrows")
+    assert "Catch is off" in debugger.monitor("catch off")
+    assert debugger.resume().status == 0
+
+
+@pytest.mark.backends("native")
+@builds
+@pytest.mark.parametrize(("how", "why"), [("uncaught", "no function on the stack"), ("noexcept", "must not throw")])
+def test_it_says_when_nothing_will_catch(debugger, build, how, why):
+    debugger.launch("throws", how, **build)
+    with debugger.wire() as wire:
+        stops, last = catch_all(debugger)
+    assert (stops, last.signal) == ([], "SIGABRT")
+    assert re.search(f"uncaught exception of type double: .*{why}", console_output(wire))
+
+
+def console_output(wire):
+    packets = (re.fullmatch(r"O((?:[0-9a-f]{2})+)", reply) for reply in wire.replies)
+    return "".join(bytes.fromhex(packet[1]).decode() for packet in packets if packet)
+
+
+@pytest.mark.backends("model-arm64", "model-x86_64")
+def test_the_handler_is_found_from_mach_o_tables(debugger):
+    debugger.launch("throws_bare", until=None, flags=["-w"])
+    with debugger.wire() as wire:
+        stops, last = catch_all(debugger)
+    assert [stop.line for stop in stops] == handlers_that_ran(debugger, 3)
+    assert last.signal == "SIGABRT"
+    assert "uncaught exception of type Stray" in console_output(wire)
+
+
+@pytest.mark.backends("model-armv7")
+def test_setjmp_exceptions_are_refused(backend):
+    client, _ = backend.client("calls")
+    with pytest.raises(Exception, match="setjmp"):
+        client.monitor("catch on")
