@@ -36,6 +36,7 @@ struct watch {
     bool is_attached;
     struct stop end;
     struct crash *crash;
+    bool is_doomed; /* the program has no way to survive that signal */
 };
 
 /* Takes `--name VALUE` or `--name=VALUE`. A missing value gives an empty one. */
@@ -82,15 +83,35 @@ static bool kills_by_default(enum os os, int signal)
     return os != OS_DARWIN || strcmp(name, "SIGIO") != 0;
 }
 
+/* A handler cannot run on a stack that has overflowed, and XNU then kills the process without telling us. */
+static bool may_be_overflow(struct thread *thread, const struct stop *stop)
+{
+    const union general_regs *registers = thread_general(thread, NULL);
+    return stop->is_fault && registers &&
+           stop->address - arch_sp(thread->process->arch, registers) + CRASH_OVERFLOW_REACH < 2 * CRASH_OVERFLOW_REACH;
+}
+
 /* Other threads may fault before the first has died. It is the first whose signal ends the process. */
 static void on_signal(struct watch *watch, struct thread *thread, const struct stop *stop)
 {
-    if (!kills_by_default(target_host()->os, stop->signal) || target_survives_signal(stop->pid, stop->signal))
+    if (!kills_by_default(target_host()->os, stop->signal) ||
+        (watch->is_doomed && watch->crash->stop.signal == stop->signal))
         return;
-    if (watch->crash && watch->crash->stop.signal == stop->signal)
+    bool is_fatal = !target_survives_signal(stop->pid, stop->signal);
+    if (!is_fatal && watch->is_doomed)
         return;
     crash_free(watch->crash);
-    watch->crash = crash_capture(thread, stop);
+    watch->crash = is_fatal || may_be_overflow(thread, stop) ? crash_capture(thread, stop) : NULL;
+    watch->is_doomed = is_fatal;
+}
+
+/* Which signal a Mach exception becomes is only known afterwards. */
+static bool died_of_crash(const struct watch *watch)
+{
+    if (!watch->crash || !watch->end.signal)
+        return false;
+    return watch->end.signal == watch->crash->stop.signal ||
+           (watch->crash->stop.is_fault && signal_to_gdb(target_host()->os, watch->end.signal) != SIGNAL_KILL);
 }
 
 static void on_report(void *context, const struct stop *stop)
@@ -195,11 +216,13 @@ int command_crash(UNUSED int argc, char **argv)
         return failure;
     }
     int signal = watch.standalone.quit_signal ? watch.standalone.quit_signal : watch.end.signal;
-    if (watch.crash && watch.end.signal == watch.crash->stop.signal)
+    if (died_of_crash(&watch)) {
+        watch.crash->stop.signal = watch.end.signal;
         write_report(watch.crash, &options);
-    else if (signal && !watch.standalone.quit_signal)
+    } else if (signal && !watch.standalone.quit_signal) {
         log_notice("process %d was killed by %s, which left no chance to make a report", watch.pid,
                    signal_name(target_host()->os, signal));
+    }
     crash_free(watch.crash);
     return signal ? 128 + signal : watch.end.status;
 }

@@ -54,11 +54,16 @@ void standalone_run(struct standalone *standalone)
     struct control *control = &standalone->control;
     for (;;) {
         bool has_more = control_pump(control);
-        if (standalone->is_done || (standalone->quit_signal && !control->processes.count))
-            return;
+        bool is_over = standalone->is_done || (standalone->quit_signal && !control->processes.count);
         struct pollfd fds[] = {{.fd = target_fd(), .events = POLLIN}, {.fd = quit_pipe[0], .events = POLLIN}};
         uint8_t number;
-        if (poll(fds, COUNT(fds), has_more ? 0 : -1) <= 0 || !fds[1].revents || read(quit_pipe[0], &number, 1) != 1)
+        bool told_to_quit = poll(fds, COUNT(fds), has_more || is_over ? 0 : -1) > 0 && fds[1].revents &&
+                            read(quit_pipe[0], &number, 1) == 1;
+        if (is_over) {
+            standalone->quit_signal = told_to_quit ? number : standalone->quit_signal;
+            return;
+        }
+        if (!told_to_quit)
             continue;
         if (standalone->quit_signal) { /* a thread that cannot be stopped must not keep the user waiting */
             control_rescue(control);

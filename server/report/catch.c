@@ -32,7 +32,7 @@ struct runtime_function {
 enum stage {
     STAGE_UNWINDING, /* `address` is the landing pad */
     STAGE_LANDED,    /* the next __cxa_begin_catch from that frame is awaited */
-    STAGE_ENTERING,  /* `address` is where that returns to */
+    STAGE_ENTERING,  /* `address` is in the clause, just after that returns */
 };
 
 /* An exception on its way to a handler. A destructor may throw and catch another meanwhile. */
@@ -47,6 +47,7 @@ struct catcher {
     struct process *process;
     uint64_t searched_serial; /* modules up to this one have been searched */
     uint64_t notifier;
+    uint64_t terminating_tid; /* std::terminate's handler rethrows, to print the exception */
     VEC(struct runtime_function) functions;
     VEC(struct flight) flights;
     VEC(uint64_t) hooked;
@@ -190,6 +191,12 @@ static void name_type(struct unwinder *unwinder, uint64_t type, struct flight *f
     free(demangled);
 }
 
+static void tell_uncaught(struct catcher *catcher, const struct flight *flight, const char *why)
+{
+    catcher->terminating_tid = flight->tid;
+    tell_user(catcher, "rspd: uncaught exception of type %s: no handler will catch it, as %s", flight->type, why);
+}
+
 /* A flight is over if its thread has gone or has left the handler's frame. One to the same frame is being replaced. */
 static void drop_stale_flights(struct catcher *catcher, uint64_t tid, uint64_t handler_sp)
 {
@@ -209,7 +216,7 @@ static void on_throw(struct catcher *catcher, struct thread *thread, enum role r
             return;
     uint64_t argument = arch_argument(catcher->process->arch, thread_general(thread, NULL), role == ROLE_THROW);
     uint64_t type = role == ROLE_THROW ? argument : rtti_of_exception(walk->unwinder, argument);
-    if (!type)
+    if (!type || (role != ROLE_THROW && thread->tid == catcher->terminating_tid))
         return;
     struct flight flight = {.tid = thread->tid};
     struct handler handler;
@@ -221,8 +228,7 @@ static void on_throw(struct catcher *catcher, struct thread *thread, enum role r
         drop_stale_flights(catcher, thread->tid, handler.frame.start);
         VEC_PUSH(&catcher->flights, flight);
     } else if (err.kind == ERROR_NOT_FOUND) {
-        tell_user(catcher, "rspd: uncaught exception of type %s: no handler will catch it, as %s", flight.type,
-                  err.text);
+        tell_uncaught(catcher, &flight, err.text);
     } else {
         tell_user(catcher, "rspd: cannot find the handler for an exception of type %s: %s", flight.type, err.text);
     }
@@ -247,12 +253,9 @@ static void on_begin_catch(struct catcher *catcher, struct thread *thread, struc
     if (!flight || flight->stage != STAGE_LANDED)
         return;
     flight->stage = STAGE_ENTERING;
-    flight->address = walk->frame.values[UNWIND_PC] | walk->frame.is_thumb;
+    flight->address = handler_skip_binding(walk);
     if (terminates) {
-        tell_user(catcher,
-                  "rspd: uncaught exception of type %s: no handler will catch it, as it would leave a function that "
-                  "must not throw",
-                  flight->type);
+        tell_uncaught(catcher, flight, "it would leave a function that must not throw");
         VEC_REMOVE(&catcher->flights, (size_t)(flight - catcher->flights.items));
     }
 }

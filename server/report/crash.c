@@ -6,7 +6,7 @@
 #include "base/text.h"
 
 enum {
-    OVERFLOW_REACH = 1 << 16, /* how far below sp a stack probe may fault */
+
     REGISTERS_MAX = 35,
 };
 
@@ -23,7 +23,7 @@ static bool is_stack_overflow(struct crash *crash)
     if (!crash->stop.is_fault || (signal != SIGNAL_SEGV && signal != SIGNAL_BUS) || backtrace->frames.count < 2)
         return false;
     const struct backtrace_frame *frames = backtrace->frames.items;
-    return crash->stop.address != frames[0].pc && crash->stop.address + OVERFLOW_REACH >= frames[0].sp &&
+    return crash->stop.address != frames[0].pc && crash->stop.address + CRASH_OVERFLOW_REACH >= frames[0].sp &&
            crash->stop.address < frames[1].sp;
 }
 

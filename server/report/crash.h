@@ -3,6 +3,10 @@
 
 #include "report/backtrace.h"
 
+enum {
+    CRASH_OVERFLOW_REACH = 1 << 16, /* how far from sp the fault of a stack overflow may be */
+};
+
 struct crash_image {
     const struct module *module;
     uint8_t id[IMAGE_ID_MAX];

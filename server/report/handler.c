@@ -1,5 +1,6 @@
 #include "report/handler.h"
 
+#include "arch/effect.h"
 #include "report/rtti.h"
 #include "unwind/dwarf.h"
 #include "unwind/lsda.h"
@@ -8,6 +9,7 @@ enum {
     FRAMES_MAX = 1 << 20,
     TYPES_MAX = 1 << 21, /* to try in one search */
     SPECIFICATION_MAX = 1024,
+    BINDING_MAX = 6, /* instructions */
 };
 
 struct search {
@@ -125,4 +127,28 @@ bool handler_find(struct walk *walk, uint64_t thrown_type, struct handler *handl
             return fail(err, ERROR_MALFORMED, "%s", err->text);
     }
     return fail(err, ERROR_LIMIT, "the stack is over %d frames deep", FRAMES_MAX);
+}
+
+uint64_t handler_skip_binding(struct walk *walk)
+{
+    const struct frame *frame = &walk->frame;
+    struct unwinder *unwinder = walk->unwinder;
+    uint64_t pc = frame->values[UNWIND_PC], copies = COLUMN_BIT(0);
+    for (unsigned count = 0; count < BINDING_MAX; count++) {
+        uint8_t bytes[INSTRUCTION_MAX];
+        struct effect effect;
+        const struct operation *op = effect.operations;
+        size_t size = unwinder->memory.read(unwinder->memory.context, pc, bytes, sizeof bytes);
+        if (!effect_decode(&unwinder->decoder, isa_of(unwinder->cpu, frame->is_thumb), bytes, size, pc, 0, &effect) ||
+            effect.control != CONTROL_NEXT || effect.count != 1 || op->reg >= EFFECT_PC || op->a >= EFFECT_PC)
+            break;
+        pc += effect.size;
+        if (op->kind == OP_STORE && (copies & COLUMN_BIT(op->reg)) &&
+            (op->a == walk->abi->sp || op->a == walk->abi->fp))
+            return pc | frame->is_thumb;
+        if ((op->kind != OP_ADD && op->kind != OP_LOAD) || !(copies & COLUMN_BIT(op->a)))
+            break;
+        copies |= COLUMN_BIT(op->reg);
+    }
+    return frame->values[UNWIND_PC] | frame->is_thumb;
 }

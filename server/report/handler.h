@@ -11,3 +11,7 @@ struct handler {
 /* Walks on from the thrower's frame. Fails with ERROR_NOT_FOUND if the program will terminate instead, and with any
  * other kind if the stack or a table cannot be followed. */
 bool handler_find(struct walk *walk, uint64_t thrown_type, struct handler *handler, struct error *err);
+
+/* The walk is at a return from __cxa_begin_catch. This is the address, with the Thumb bit, after the instructions that
+ * copy the result to the clause's parameter: there a debugger shows the parameter and the clause's own lines. */
+uint64_t handler_skip_binding(struct walk *walk);

@@ -164,7 +164,8 @@ static bool is_sigtramp(const struct walk *walk, struct module *module)
 
 bool symbol_is_outermost(const char *name)
 {
-    static const char *const names[] = {"_start", "start", "_dyld_start", "thread_start", "start_wqthread", "clone"};
+    static const char *const names[] = {"_start",       "start",          "_dl_start_user", "_dyld_start",
+                                        "thread_start", "start_wqthread", "clone"};
     for (size_t i = 0; i < COUNT(names); i++)
         if (!strcmp(name, names[i]))
             return true;
@@ -175,6 +176,7 @@ bool symbol_is_outermost(const char *name)
 static bool is_near_entry(const struct walk *walk, const struct module *module)
 {
     return module && module->image->entry &&
+           (module->image->format == IMAGE_ELF || module->image->kind == IMAGE_LOADER) &&
            frame_lookup_pc(&walk->frame) - module->slide - (module->image->entry & ~UINT64_C(1)) < ENTRY_CODE_MAX;
 }
 

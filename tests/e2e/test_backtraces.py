@@ -125,15 +125,19 @@ def test_python_agrees_with_eu_stack_and_gdb(backend):
 
 @pytest.mark.backends("model")
 def test_the_model_agrees_with_lldb(backend, lldb):
-    """Each model lays the same program out at the same addresses, so two runs can be compared."""
+    """A process of the model lives inside one rspd, so two runs are compared, by symbol and offset."""
     program = backend.build("parked", opt="-O2")
     service = backend.service(program, 2, 4)
-    ours = sorted(pcs_by_thread(backtrace(backend, service.pid)).values())
+    report = backtrace(backend, service.pid)
+    ours = [[[frame["symbol"], frame["offset"]] for frame in thread["frames"][1:]] for thread in report["threads"][1:]]
     service.finish()
 
-    lldb.attach(program, 2, 4)
-    by_lldb = lldb.script("[[frame.pc for frame in thread if not frame.is_inlined] for thread in process]")
-    assert ours == sorted(by_lldb)
+    lldb.launch(program, 2, 4)
+    lldb.run_to("announce")
+    place = "[f.symbol.name, f.pc - f.symbol.addr.GetLoadAddress(target)]"
+    assert ours == lldb.script(f"[[{place} for f in t.frames[1:] if not f.is_inlined] for t in process.threads[1:]]")
+    by_lldb = lldb.script("[f.pc for t in process for f in t if not f.is_inlined]")
+    assert [pc for pc, _ in monitor_frames(lldb.monitor("bt all"))] == by_lldb
 
 
 @pytest.mark.backends("linux")
@@ -171,12 +175,12 @@ def test_deleted_files_and_the_vdso_are_read_from_memory(backend):
 
 def test_monitor_bt_takes_one_round_trip_and_folds_nothing(debugger):
     debugger.launch("parked", 2, 600, until=None, opt="-O2")
-    debugger.run_to(debugger.program.at("all parked"))
+    debugger.run_to("announce")
     with debugger.wire() as wire:
         everything = debugger.monitor("bt all")
     assert len([request for request in wire.requests if "qRcmd" in str(request)]) == 1
     assert [name for _, name in monitor_frames(everything)].count("descend") == 1200
-    assert monitor_frames(debugger.monitor("bt"))[0] == (debugger.register("pc"), "main")
+    assert monitor_frames(debugger.monitor("bt"))[0] == (debugger.register("pc"), "announce")
 
 
 def test_monitor_bt_sees_a_changed_return_address(backend, debugger):
@@ -188,9 +192,9 @@ def test_monitor_bt_sees_a_changed_return_address(backend, debugger):
     stack_start = debugger.register("sp")
     stack = debugger.read(stack_start, 256)
     thumb = backend.cpu == "armv7"
-    slot = stack.index((before[1][0] + thumb).to_bytes(size, "little"))
-    debugger.write(stack_start + slot, (before[2][0] + thumb).to_bytes(size, "little"))
-    assert monitor_frames(debugger.monitor("bt"))[:2] == [before[0], before[2]]
+    slot = stack.index((before[2][0] + thumb).to_bytes(size, "little"))
+    debugger.write(stack_start + slot, (before[1][0] + thumb).to_bytes(size, "little"))
+    assert monitor_frames(debugger.monitor("bt"))[:3] == [before[0], before[1], before[1]]
 
 
 @pytest.mark.backends("native")

@@ -34,7 +34,8 @@ def test_it_stops_in_the_handler_that_the_runtime_picks(debugger, build, how, co
 def test_two_threads_throw_at_once(debugger):
     debugger.launch("throws", "threads")
     stops, last = catch_all(debugger)
-    assert sorted(stop.line for stop in stops) == sorted(handlers_that_ran(debugger, 10))
+    assert {stop.line for stop in stops} == set(handlers_that_ran(debugger, 10))
+    assert 5 <= len(stops) <= 10  # lldb shows two threads that stop together as one stop
     assert len({(stop.thread, stop.line) for stop in stops}) == 2
     assert last.status == 0
 
@@ -43,9 +44,9 @@ def test_two_threads_throw_at_once(debugger):
 def test_stepping_over_a_throwing_call_ends_in_the_handler(debugger):
     debugger.launch("throws", "again", until="rethrows")
     debugger.monitor("catch on")
-    while (stop := debugger.next()).reason == "step" and "Diamond" in debugger.program.source.read_text().splitlines()[stop.line - 1]:
-        pass
+    stop = debugger.next()
     assert stop.function.startswith("rethrows")
+    assert "catch (Left &)" in debugger.program.source.read_text().splitlines()[stop.line - 1]
     assert "Catch is off" in debugger.monitor("catch off")
     assert debugger.resume().status == 0
 

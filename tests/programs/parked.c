@@ -29,6 +29,12 @@ KEEP void *worker(void *depth)
     return NULL;
 }
 
+KEEP void announce(void)
+{
+    SAY("ready\n");
+    USE(0);
+}
+
 int main(int argc, char **argv)
 {
     int threads = number_argument(argc, argv, 1, 2);
@@ -41,7 +47,7 @@ int main(int argc, char **argv)
         pthread_create(&thread, NULL, worker, (void *)depth);
     while (__atomic_load_n(&parked, __ATOMIC_SEQ_CST) < threads)
         usleep(1000);
-    SAY("ready\n"); /* all parked */
+    announce();
     while (read_line(line, sizeof line))
         SAY("%s\n", line);
     return 0;
