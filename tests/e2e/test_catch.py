@@ -63,8 +63,8 @@ def test_it_says_when_nothing_will_catch(debugger, build, how, why):
 
 
 def console_output(wire):
-    packets = (re.fullmatch(r"O((?:[0-9a-f]{2})+)", reply) for reply in wire.replies)
-    return "".join(bytes.fromhex(packet[1]).decode() for packet in packets if packet)
+    packets = (re.fullmatch(rb"O((?:[0-9a-f]{2})+)", reply) for reply in wire.replies)
+    return "".join(bytes.fromhex(packet[1].decode()).decode() for packet in packets if packet)
 
 
 @pytest.mark.backends("model-arm64", "model-x86_64")
