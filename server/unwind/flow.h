@@ -10,6 +10,7 @@ struct flow_advisor {
     bool (*contradicts)(void *context, uint64_t address, const struct state *state);
     bool (*describes)(void *context, uint64_t address, struct state *state);
     void *context;
+    bool calls_return; /* take every call to return, even where the table contradicts that */
 };
 
 struct flow_request {
@@ -29,7 +30,7 @@ enum flow_gap {
     FLOW_UNREACHED,   /* there is code that no known path leads to */
 };
 
-/* The exits count only paths whose state comes from code. */
+/* The first four flags count only paths whose state comes from code. */
 struct flow_summary {
     enum flow_gap gap;
     uint64_t gap_address;
@@ -37,6 +38,7 @@ struct flow_summary {
     bool returns_elsewhere; /* somewhere, to an address that is not its caller's */
     bool moves_sp;          /* it returns somewhere with another sp than it was given */
     bool switches_stack;    /* it leaves somewhere with an sp that is no known place in its stack */
+    bool belies_assumption; /* a path whose state was assumed comes to a return that does not fit that state */
     bool saves_lr;          /* somewhere it stores the return address that it was entered with */
     uint64_t restored;      /* the columns that hold their entry values at every return */
 };

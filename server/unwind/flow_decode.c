@@ -185,6 +185,12 @@ static bool pushes_lr(const struct flow *flow, const struct effect *effect)
     return false;
 }
 
+static bool may_be_outlined(struct flow *flow, uint64_t address)
+{
+    const struct image_symbol *symbol = image_symbol_at(flow->image, address);
+    return !symbol || symbol->address != address || strstr(symbol->name, "OUTLINED_");
+}
+
 static bool restores_only_lr(struct flow *flow, uint64_t address)
 {
     struct effect effect;
@@ -222,7 +228,7 @@ static void add_step(struct flow *flow, uint64_t address, const struct effect *e
             add_pseudo_operation(flow, OP_CALL, probed, 0);
             step.is_plain_call = probed == EFFECT_NONE;
         } else {
-            step.borrows_lr = restores_only_lr(flow, address + effect->size);
+            step.borrows_lr = may_be_outlined(flow, effect->target) && restores_only_lr(flow, address + effect->size);
         }
     } else if (step.control == CONTROL_SYSTEM_CALL) {
         add_pseudo_operation(flow, OP_CLOBBER, EFFECT_NONE, COLUMN_BIT(0));

@@ -1,4 +1,4 @@
-/* The parts of flow.h: flow_decode.c finds instructions, flow.c carries states along them, and flow_gaps.c finds
+/* The parts of flow.h: flow_decode.c finds instructions, flow_spread.c carries states along them, and flow_gaps.c finds
  * the ways into code that no direct jump leads to.
  *
  * States spread in waves. The first starts at the entry, and each later one at a switch case or landing pad that

@@ -1,5 +1,6 @@
-/* The parts of verify.h: verify.c orders the work, verify_function.c judges one entry, verify_row.c runs a row on a
- * state, verify_rules.c holds the rules that need no code, and verify_words.c words the findings. */
+/* The parts of verify.h. verify.c orders the work and verify_function.c judges one entry, for which verify_entering.c
+ * finds the state to start from, verify_body.c the instructions to judge, and verify_row.c runs a row on a state.
+ * verify_rules.c holds the rules that need no code, and verify_words.c words the findings. */
 #pragma once
 
 #include "base/map.h"
@@ -59,6 +60,52 @@ struct mismatch {
     struct state state;
     struct value frame_pc_slot, frame_sp; /* where a machine frame holds pc, and the sp that the code put in it */
 };
+
+enum {
+    SHAPES_MAX = 8
+};
+
+/* How much of its frame a function has built. */
+struct shape {
+    struct value sp, fp;
+    uint64_t saved;
+};
+
+/* The work on one entry. */
+struct review {
+    struct verifier *verifier;
+    const struct unwind_abi *abi;
+    const struct unwind_entry *entry;
+    struct verdict *verdict;
+    struct flow_advisor advisor;
+    const struct flow_summary *summary;
+    const struct unwind_row *last_row;
+    uint64_t previous_address, next_address; /* of the point visited last, and after it */
+
+    struct shape body[SHAPES_MAX]; /* the shapes at calls; in a leaf, the fullest one */
+    unsigned shape_count;
+    bool has_calls;
+
+    bool restores_context; /* as a signal trampoline's table does */
+
+    const struct unwind_row *machine_frame; /* the first row that has one */
+    struct value frame_pc_slot, frame_sp;
+
+    bool has_loose_end;
+    uint64_t found; /* a bit for each mismatch in use */
+    struct mismatch *mismatches;
+};
+
+const struct unwind_row *review_row_at(struct review *review, uint64_t address);
+
+/* Follows the entry's code and sets review->summary, or says why it cannot. */
+enum unchecked_reason follow_function(struct review *review);
+bool behaves_as_called(const struct flow_summary *summary);
+void note_departure(struct review *review, const struct flow_point *point);
+
+/* A visitor whose context is the review. It must have seen every point before has_claim is asked. */
+void find_body(void *context, const struct flow_point *point);
+bool has_claim(struct review *review, const struct flow_point *point);
 
 /* Fills in a finding's table, code and effect. */
 void word_mismatch(const struct verifier *verifier, const struct unwind_entry *entry, const struct mismatch *mismatch,

@@ -10,6 +10,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 RSPD = os.environ.get("RSPD", ROOT / "build/rspd")
 RUNS = 5
+# With libc6-dbg installed, llvm-objdump would turn to the debug file, which has no code, and print nothing.
+OBJDUMP = ["llvm-objdump-19", "-d", "--debug-file-directory=/dev/null"]
 GLIBC = {
     "x86-64": "/usr/lib/x86_64-linux-gnu/libc.so.6",
     "arm64": "/usr/aarch64-linux-gnu/lib/libc.so.6",
@@ -52,7 +54,7 @@ def one_function(folder, scale):
 def main():
     print("| glibc | rspd check-unwind | llvm-objdump -d |\n|---|---|---|")
     for cpu, path in GLIBC.items():
-        ours, theirs = measure(RSPD, "check-unwind", path), measure("llvm-objdump-19", "-d", path)
+        ours, theirs = measure(RSPD, "check-unwind", path), measure(*OBJDUMP, path)
         print(f"| {cpu} | {ours[0]:.2f} s, {ours[1]:.0f} MB | {theirs[0]:.2f} s, {theirs[1]:.0f} MB |")
 
     print("\n| File | Size | Time | Peak memory |\n|---|---|---|---|")

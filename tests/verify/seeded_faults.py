@@ -36,6 +36,8 @@ X86_64_ELF = [
         call leaf; add rsp, 0x4000; .cfi_def_cfa_offset 8; ret"""),
     ("after_noreturn", "stack-pointer", """test edi, edi; jz 1f; push rax; .cfi_def_cfa_offset 16; call stop
         1: <.cfi_def_cfa_offset 8|>; xor eax, eax; ret"""),
+    ("drifts_after_call", "stack-pointer", """sub rsp, 24; .cfi_adjust_cfa_offset 24; call leaf
+        <|.cfi_adjust_cfa_offset 8>; add rsp, 24; .cfi_adjust_cfa_offset -24; ret"""),
     ("switch_case", "stack-pointer", """push rax; .cfi_def_cfa_offset 16; lea rdx, [rip+.L@_table]
         movsxd rax, dword ptr [rdx+rdi*4]; add rax, rdx; jmp rax
         .L@_0: pop rcx; .cfi_def_cfa_offset 8; ret; .L@_1: <.cfi_def_cfa_offset 16|>; call stop
