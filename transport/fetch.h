@@ -18,6 +18,7 @@ enum fetch_item {
     FETCH_CLIENT = 'c',   /* PACKET: the one that the debugger waits for */
     FETCH_QUERY = 'q',    /* PACKET: gives a RECORD_REPLY */
     FETCH_MEMORY = 'm',   /* ADDRESS,LENGTH */
+    FETCH_REGIONS = 'r',  /* ADDRESS: the mappings from there on, and the selected thread's stack */
     FETCH_TOP = 't',      /* the selected thread's innermost stack and code */
     FETCH_STACKS = 's',   /* every thread's stack, and the code that it returns to */
     FETCH_THREADS = 'g',  /* every thread's answers to T and g */
@@ -30,6 +31,7 @@ enum fetch_record {
     RECORD_MEMORY = 'M',   /* ADDRESS, TEXT: whole blocks */
     RECORD_HOLE = 'H',     /* ADDRESS, ADDRESS, TEXT: every read that starts in this range gets this error */
     RECORD_SHARED = 'S',   /* ADDRESS, ADDRESS: another process may change this range */
+    RECORD_REGION = 'G',   /* ADDRESS, ADDRESS, TEXT: the reply to qMemoryRegionInfo anywhere in this range */
     RECORD_REPLY = 'R',    /* TEXT, TEXT, TEXT: the thread that was selected if not the current one, request, reply */
     RECORD_VOLATILE = 'V', /* something runs, so no answer stays true */
     RECORD_STACKS = 'A',   /* all the stacks have been sent */

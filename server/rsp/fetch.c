@@ -25,8 +25,8 @@ static void parse_numbers(struct cursor *args, struct item *item, size_t count)
 /* A deferred packet or a query must be answered at once, and must not end the process under the items that follow. */
 static bool may_carry(int kind, struct cursor packet)
 {
-    static const char *const deferred[] = {"Hg", "Z0,", "z0,", NULL};
-    static const char *const queries[] = {"g", "p", "q", "T", "j", "vCont?", "vFile:pread:", NULL};
+    static const char *const deferred[] = {"H", "Q", "Z0,", "z0,", NULL};
+    static const char *const queries[] = {"g", "p", "q", "T", "j", "x0,0", "vCont?", "vFile:pread:", NULL};
     if (cursor_accept_text(&packet, FETCH_PACKET) || (kind != FETCH_CLIENT && cursor_accept_text(&packet, "qRcmd")))
         return false;
     for (const char *const *prefix = kind == FETCH_DEFERRED ? deferred : queries; *prefix; prefix++) {
@@ -52,6 +52,9 @@ static struct item parse_item(struct cursor *args)
         break;
     case FETCH_MEMORY:
         parse_numbers(args, &item, 2);
+        break;
+    case FETCH_REGIONS:
+        parse_numbers(args, &item, 1);
         break;
     case FETCH_NEAR:
         parse_numbers(args, &item, 3);
@@ -113,6 +116,9 @@ static void add_item(struct fetch *fetch, const struct item *item)
     switch (item->kind) {
     case FETCH_MEMORY:
         fetch_add_asked_memory(fetch, item->numbers[0], item->numbers[1]);
+        break;
+    case FETCH_REGIONS:
+        fetch_add_regions(fetch, item->numbers[0]);
         break;
     case FETCH_TOP:
         fetch_add_top(fetch);

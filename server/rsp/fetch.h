@@ -27,6 +27,7 @@ void fetch_add_asked_memory(struct fetch *fetch, uint64_t address, uint64_t len)
 void fetch_flush(struct fetch *fetch);
 
 /* These need a process. */
+void fetch_add_regions(struct fetch *fetch, uint64_t address);
 void fetch_add_top(struct fetch *fetch);
 void fetch_add_threads(struct fetch *fetch);
 void fetch_add_stacks(struct fetch *fetch);

@@ -9,6 +9,7 @@ enum {
     /* Records go out in pieces, so that the cable carries one while the next is compressed. */
     PIECE_SIZE = 0x20000,
     SMALLEST_PAGE = 4096,
+    REGIONS_AHEAD = 8,
     /* What asking costs of the budget, whatever comes of it. */
     LOOKUP_COST = 256,
 };
@@ -153,4 +154,29 @@ void fetch_add_asked_memory(struct fetch *fetch, uint64_t address, uint64_t len)
         put_range(fetch, RECORD_SHARED, fetch->region.start, fetch->region.end);
     else
         add_hole(fetch, align_down(address, SMALLEST_PAGE));
+}
+
+/* Adds the mapping at or above an address. Returns its end, or 0 if there is none. */
+static uint64_t add_region(struct fetch *fetch, uint64_t address)
+{
+    struct region region;
+    if (!target_region(fetch->process->pid, address, &region))
+        return 0;
+    char request[64];
+    snprintf(request, sizeof request, "qMemoryRegionInfo:%" PRIx64, region.start);
+    const struct buf *reply = run(fetch, cursor_over_text(request));
+    put_range(fetch, RECORD_REGION, region.start, region.end);
+    put_text(fetch, reply->data, reply->len);
+    spend(fetch, LOOKUP_COST + reply->len);
+    return region.end;
+}
+
+void fetch_add_regions(struct fetch *fetch, uint64_t address)
+{
+    for (int i = 0; i < REGIONS_AHEAD && (address = add_region(fetch, address)); i++)
+        continue;
+    struct thread *thread = client_find_thread(fetch->client, fetch->client->selected, NULL);
+    const union general_regs *regs = thread ? thread_general(thread, NULL) : NULL;
+    if (regs)
+        add_region(fetch, arch_sp(fetch->process->arch, regs));
 }

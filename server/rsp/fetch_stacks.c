@@ -50,6 +50,9 @@ void fetch_add_threads(struct fetch *fetch)
         add_thread_reply(fetch, thread, "T");
         if (!fetch->client->dialect.takes_thread_lists)
             fetch_add_reply(fetch, thread, cursor_over_text("g"));
+        /* A gdb without XML asks each thread for its name. */
+        if (fetch->client->dialect.needs_elf && !fetch->client->dialect.reads_x86_descriptions)
+            add_thread_reply(fetch, thread, "qThreadExtraInfo,");
     }
 }
 

@@ -59,14 +59,20 @@ class Traffic:
         return [f"M{self.bulk:x},{len(data):x}:{data.hex()}", f"x{self.bulk:x},{len(data):x}"]
 
     def registers(self):
-        return [self.random.choice(["g", "p0", "p1", "qC", f"p1;thread:{self.thread()};"])]
+        return [self.random.choice(["g", "p0", "p1", "qC", f"p1;thread:{self.thread().rpartition('.')[2]};"])]
 
     def write_register(self):
         width = 4 if self.client.trap_size == 2 else 8
         return [f"Hg{self.random.choice(self.threads)}", "p1", f"P1={self.random.randbytes(width).hex()}", "p1", "g"]
 
     def select(self):
-        return [self.random.choice([f"Hg{self.thread()}", f"T{self.thread()}", "Hg0", "?"])]
+        return [self.random.choice([f"Hg{self.thread()}", f"T{self.thread()}", "Hg0", "?", "Hc-1"])]
+
+    def region(self):
+        return [f"qMemoryRegionInfo:{self.random.choice(self.places) + self.random.randrange(40000):x}"]
+
+    def setting(self):
+        return [self.random.choice(["QEnableErrorStrings", "QPassSignals:e;ff;", "QPassSignals:100;", "QPassSignals:x"])]
 
     def breakpoint(self):
         address = self.client.address(self.random.choice(["descend", "worker", "main"]))
@@ -74,7 +80,7 @@ class Traffic:
 
     def packets(self, count):
         weights = {self.read: 12, self.registers: 6, self.select: 6, self.breakpoint: 4, self.write: 1}
-        weights |= {self.write_register: 0.5, self.sweep: 0.3, self.pull: 0.5}
+        weights |= {self.write_register: 0.5, self.sweep: 0.3, self.pull: 0.5, self.region: 2, self.setting: 0.3}
         for kind in self.random.choices(list(weights), weights.values(), k=count):
             yield from kind()
 
@@ -96,6 +102,10 @@ def test_random_traffic_gets_the_same_replies_with_and_without_the_cache(backend
         link, wire = watched_link(backend, server, *options)
         client = backend.connect(link, dialect)
         client.write_memory(bulk, memory)
+        # On Mach the first breakpoint in a page changes its mapping for good.
+        for function in ("descend", "worker", "main"):
+            client.breakpoint(function)
+            client.breakpoint(function, insert=False)
         for thread, value in registers.items():
             client.ok(f"Hg{thread}")
             client.ok(f"P1={value}")

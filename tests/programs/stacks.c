@@ -27,12 +27,17 @@ KEEP static void *worker(void *argument)
     return argument;
 }
 
+KEEP static int successor(int n)
+{
+    return n + 1;
+}
+
 KEEP void ready(void)
 {
-    progress = 1;
+    progress = successor(0);
     progress = 2;
-    progress = 3;
-    progress = 4;
+    progress = successor(progress);
+    progress = progress > 2 ? 4 : 0;
     progress = 5;
     progress = 6;
 }

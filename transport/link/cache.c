@@ -34,7 +34,9 @@ struct cache {
     char thread[THREAD_TEXT_MAX]; /* the selected one: its id, or a name that no other selection has had */
     uint64_t selections, pid;
 
-    struct buf deferred; /* items */
+    struct buf deferred;  /* items */
+    bool deferred_insert; /* only the debugger's own packet may carry them, so that it would hear of a failure */
+    size_t select_start, select_end; /* of an Hg that ends them, which the next one replaces */
     VEC(struct flight) flights;
 
     /* The packet that the debugger waits for. */
@@ -98,16 +100,14 @@ void cache_expire(struct cache *cache)
         forget(cache, true);
 }
 
-/* Sends the deferred packets, then the debugger's if there is one, then `items`. A fetch that only runs ahead leaves the
- * deferred ones for later, when the debugger would hear of a failure. */
+/* Sends the deferred packets, then the debugger's if there is one, then `items`. */
 static void send_fetch(struct cache *cache, const struct request *request, const struct buf *items)
 {
     struct buf fetch = {0};
     buf_put_text(&fetch, FETCH_PACKET);
-    if (request || !items) {
-        buf_put(&fetch, cache->deferred.data, cache->deferred.len);
-        cache->deferred.len = 0;
-    }
+    buf_put(&fetch, cache->deferred.data, cache->deferred.len);
+    cache->deferred.len = 0;
+    cache->deferred_insert = false;
     if (request)
         fetch_put_packet(&fetch, FETCH_CLIENT, request->packet);
     if (items)
@@ -126,7 +126,7 @@ static void forward(struct cache *cache)
 {
     const struct request *request = &cache->request;
     const struct store_range *range =
-        request->kind == REQUEST_READ ? store_range_at(&cache->store, request->address) : NULL;
+        request->kind == REQUEST_READ ? store_range_at(&cache->store.unreadable, request->address) : NULL;
     struct buf items = {0};
     if (request_is_immediate(request) && !cache->store.is_volatile && !range && !cache->aside)
         forecast_put_items(&cache->forecast, request, &cache->store, &items);
@@ -171,9 +171,9 @@ static bool looks_like_status(const struct buf *bytes)
 static bool answer_read(struct cache *cache)
 {
     const struct request *request = &cache->request;
-    const struct store_range *range = store_range_at(&cache->store, request->address);
-    if (range && !range->shared) {
-        answer(cache, cursor_of(&range->error));
+    const struct store_range *range = store_range_at(&cache->store.unreadable, request->address);
+    if (range && range->reply.len) {
+        answer(cache, cursor_of(&range->reply));
         return true;
     }
     struct buf *bytes = &cache->scratch, *reply = &cache->reply;
@@ -211,7 +211,13 @@ static bool defer(struct cache *cache)
 {
     if (cache->deferred.len > DEFERRED_MAX)
         return false;
+    bool selects = cache->request.kind == REQUEST_SELECT;
+    if (selects && cache->select_end && cache->select_end == cache->deferred.len)
+        cache->deferred.len = cache->select_start;
+    cache->select_start = cache->deferred.len;
     fetch_put_packet(&cache->deferred, FETCH_DEFERRED, cache->request.packet);
+    cache->select_end = selects ? cache->deferred.len : 0;
+    cache->deferred_insert |= cache->request.kind == REQUEST_INSERT;
     answer(cache, cursor_over_text("OK"));
     return true;
 }
@@ -258,7 +264,6 @@ static bool answer_select(struct cache *cache)
     const struct buf *alive = store_reply(&cache->store, "", alive_query(cache, thread));
     if (!alive || alive->len != 2 || memcmp(alive->data, "OK", 2) != 0 || !defer(cache))
         return false;
-    note_process(cache, cursor_over_text(thread));
     copy_text(cache->thread, sizeof cache->thread, thread);
     return true;
 }
@@ -271,9 +276,19 @@ static bool answer_breakpoint(struct cache *cache)
     return true;
 }
 
+static bool answer_region(struct cache *cache)
+{
+    const struct store_range *region = store_range_at(&cache->store.regions, cache->request.address);
+    if (region)
+        answer(cache, cursor_of(&region->reply));
+    return region;
+}
+
 static bool answer_locally(struct cache *cache)
 {
     switch (cache->request.kind) {
+    case REQUEST_REGION:
+        return answer_region(cache);
     case REQUEST_READ:
         return answer_read(cache);
     case REQUEST_QUERY:
@@ -286,11 +301,19 @@ static bool answer_locally(struct cache *cache)
     case REQUEST_REMOVE:
         return answer_breakpoint(cache);
     default:
-        return false;
+        return cache->request.cannot_fail && defer(cache);
     }
 }
 
-/* Drops what the request, which is about to be forwarded, may change. */
+/* Patching code on Mach gives its page a mapping of its own. */
+static void forget_region(struct cache *cache, uint64_t address)
+{
+    struct store_range *region = store_range_at(&cache->store.regions, address);
+    if (region)
+        region->end = region->start;
+}
+
+/* Drops what the request may change. */
 static void invalidate(struct cache *cache)
 {
     switch (cache->request.kind) {
@@ -313,6 +336,10 @@ static void invalidate(struct cache *cache)
         note_process(cache, cursor_over(cache->packet.data + strlen("Hg"), cache->packet.len - strlen("Hg")));
         lose_track_of_thread(cache);
         break;
+    case REQUEST_INSERT:
+    case REQUEST_REMOVE:
+        forget_region(cache, cache->request.address);
+        break;
     case REQUEST_FILE_CHANGE:
         store_drop_file_replies(&cache->store);
         forecast_forget_file(&cache->forecast);
@@ -327,7 +354,8 @@ static void invalidate(struct cache *cache)
 static void read_ahead(struct cache *cache)
 {
     const struct request *request = &cache->request;
-    if (cache->store.is_volatile || (request->kind == REQUEST_READ && store_range_at(&cache->store, request->address)))
+    if (cache->store.is_volatile || cache->deferred_insert ||
+        (request->kind == REQUEST_READ && store_range_at(&cache->store.unreadable, request->address)))
         return;
     struct buf items = {0};
     for (; cache->flights.count < FETCHES_MAX && forecast_put_ahead(&cache->forecast, request, &items); items.len = 0)
@@ -348,16 +376,16 @@ void cache_request(struct cache *cache, struct cursor packet)
     cache->request = request_parse(cursor_of(&cache->packet));
     forecast_observe(&cache->forecast, &cache->request);
 
+    invalidate(cache);
+
     /* A fetch of memory includes what is asked for now; one of a file starts after it. */
     if (cache->request.kind == REQUEST_READ)
         read_ahead(cache);
     if (!answer_locally(cache)) {
-        if (cache->flights.count && forecast_covers(&cache->forecast, &cache->request)) {
+        if (cache->flights.count && forecast_covers(&cache->forecast, &cache->request))
             cache->client = CLIENT_HELD;
-        } else {
-            invalidate(cache);
+        else
             forward(cache);
-        }
     }
     read_ahead(cache);
 }
@@ -391,7 +419,7 @@ static void learn_from_reply(struct cache *cache, struct cursor encoded, bool is
     struct cursor reply = cursor_of(&cache->reply);
     if (is_kept(request) && is_current)
         store_put_reply(&cache->store, cache->thread, request->packet, reply);
-    else if (request->kind == REQUEST_RESUME)
+    else if (request->kind == REQUEST_RESUME || cursor_is(&request->packet, "?"))
         learn_from_stop(cache, reply);
     else if (request->kind == REQUEST_FILE_READ)
         forecast_note_file_reply(&cache->forecast, request, reply);

@@ -7,7 +7,7 @@
 #include "transport/fetch.h"
 
 enum {
-    HABIT_STOPS = 4, /* a habit lasts this many stops */
+    HABIT_STOPS = 3, /* a habit lasts this many stops */
     HABIT_READ_MAX = 2 * FETCH_BLOCK,
     AROUND_MISS = 4 * FETCH_BLOCK,
     AROUND_MISS_MAX = 0x40000,
@@ -25,10 +25,13 @@ enum {
 /* What a debugger asks, in its opening, after the packet on the left. */
 static const struct {
     const char *after;
-    const char *queries[8];
+    const char *queries[12];
 } openings[] = {
-    {"QListThreadsInStopReply", {"qHostInfo", "vCont?", "qVAttachOrWaitSupported"}},
-    {"QEnableErrorStrings", {"qProcessInfo", "qC"}},
+    {"qHostInfo", {"vCont?", "qVAttachOrWaitSupported"}},
+    {"qProcessInfo", {"qC"}},
+    {"qXfer:features:read:target.xml:0,fffff",
+     {"p0", "qOffsets", "qStructuredDataPlugins", "qXfer:auxv:read::0,fffff", "x0,0", "qSymbol::", "qShlibInfoAddr",
+      "qXfer:libraries-svr4:read::0,fffff", "jThreadExtendedInfo:"}},
 };
 
 void fetch_put_packet(struct buf *items, char item, struct cursor packet)
@@ -90,6 +93,15 @@ static void follow_file(struct sweep *sweep, const struct request *request)
         *sweep = (struct sweep){.fd = request->fd, .count = request->length};
 }
 
+/* Not the list of threads: asking for that tells rspd that the stop is being shown to the user. */
+static bool is_habit_forming(const struct request *request)
+{
+    struct cursor packet = request->packet;
+    return request->kind == REQUEST_THREAD_QUERY ||
+           (request->kind == REQUEST_QUERY &&
+            (cursor_is(&packet, "qShlibInfoAddr") || cursor_accept_text(&packet, "qXfer:libraries-svr4:read::0,")));
+}
+
 void forecast_observe(struct forecast *forecast, const struct request *request)
 {
     struct habit habit = {0};
@@ -101,7 +113,7 @@ void forecast_observe(struct forecast *forecast, const struct request *request)
             note_habit(forecast, habit);
     } else if (request->kind == REQUEST_FILE_READ) {
         follow_file(&forecast->file, request);
-    } else if (request->kind == REQUEST_THREAD_QUERY && cursor_left(&packet) < sizeof habit.query) {
+    } else if (is_habit_forming(request) && cursor_left(&packet) < sizeof habit.query) {
         memcpy(habit.query, packet.at, cursor_left(&packet));
         note_habit(forecast, habit);
     }
@@ -157,22 +169,19 @@ void forecast_put_items(struct forecast *forecast, const struct request *request
                         struct buf *items)
 {
     for (size_t i = 0; i < COUNT(openings); i++) {
-        struct cursor packet = request->packet;
-        if (!cursor_accept_text(&packet, openings[i].after))
-            continue;
-        for (const char *const *query = openings[i].queries; *query; query++) {
-            if (!store_reply(store, "", cursor_over_text(*query)))
-                fetch_put_packet(items, FETCH_QUERY, cursor_over_text(*query));
-        }
+        for (size_t j = 0; openings[i].queries[j] && cursor_is(&request->packet, openings[i].after); j++)
+            fetch_put_packet(items, FETCH_QUERY, cursor_over_text(openings[i].queries[j]));
     }
+    if (request->kind == REQUEST_REGION)
+        buf_printf(items, ";%c%" PRIx64, FETCH_REGIONS, request->address);
     bool inspects = request->kind == REQUEST_READ || request->kind == REQUEST_QUERY ||
                     request->kind == REQUEST_THREAD_QUERY || cursor_is(&request->packet, "jThreadsInfo");
     if (inspects && !forecast->asked_habits)
         put_habits(forecast, request, items);
     if (request->kind == REQUEST_READ)
         put_for_read(forecast, request, store, items);
-    /* A debugger that turns to a third thread is going through them all. */
-    if (is_about_a_thread(request) && ++forecast->thread_misses > 2 && !forecast->asked_threads) {
+    /* A debugger that turns to another thread, and then to yet another, is going through them all. */
+    if (is_about_a_thread(request) && ++forecast->thread_misses > 1 && !forecast->asked_threads) {
         forecast->asked_threads = true;
         buf_printf(items, ";%c;%c", FETCH_THREADS, FETCH_STACKS);
     }

@@ -8,7 +8,9 @@ static const struct {
     enum request_kind kind;
 } kinds[] = {
     {"m", REQUEST_READ},
+    {"x0,0\n", REQUEST_QUERY},
     {"x", REQUEST_READ},
+    {"qMemoryRegionInfo:", REQUEST_REGION},
     {"Hg", REQUEST_SELECT},
     {"Z0,", REQUEST_INSERT},
     {"z0,", REQUEST_REMOVE},
@@ -25,11 +27,13 @@ static const struct {
     {"vCont?\n", REQUEST_QUERY},
     {"qAttached", REQUEST_QUERY},
     {"qHostInfo\n", REQUEST_QUERY},
+    {"qOffsets\n", REQUEST_QUERY},
     {"qProcessInfo\n", REQUEST_QUERY},
     {"qShlibInfoAddr\n", REQUEST_QUERY},
     {"qStructuredDataPlugins\n", REQUEST_QUERY},
     {"qSymbol::\n", REQUEST_QUERY},
     {"qTStatus\n", REQUEST_QUERY},
+    {"qThreadExtraInfo,", REQUEST_QUERY},
     {"qVAttachOrWaitSupported\n", REQUEST_QUERY},
     {"qXfer:auxv:read::0,", REQUEST_QUERY},
     {"qXfer:exec-file:read:", REQUEST_QUERY},
@@ -52,10 +56,8 @@ static const struct {
     {"qGetTLSAddr:", REQUEST_HARMLESS},
     {"qMemoryRegionInfo", REQUEST_HARMLESS},
     {"qModuleInfo:", REQUEST_HARMLESS},
-    {"qOffsets\n", REQUEST_HARMLESS},
     {"qRegisterInfo", REQUEST_HARMLESS},
     {"qSearch:memory:", REQUEST_HARMLESS},
-    {"qThreadExtraInfo,", REQUEST_HARMLESS},
     {"qThreadStopInfo", REQUEST_HARMLESS},
     {"qWatchpointSupportInfo", REQUEST_HARMLESS},
     {"qXfer:auxv:read:", REQUEST_HARMLESS},
@@ -129,6 +131,24 @@ static bool parse_fields(struct request *request, struct cursor fields)
     return cursor_ok(&fields) && !request->has_arguments && request->length && modest;
 }
 
+static bool cannot_fail(struct cursor packet)
+{
+    static const char *const plain[] = {"Hc-1", "QEnableErrorStrings", "QListThreadsInStopReply",
+                                        "QThreadSuffixSupported"};
+    for (size_t i = 0; i < COUNT(plain); i++) {
+        if (cursor_is(&packet, plain[i]))
+            return true;
+    }
+    if (!cursor_accept_text(&packet, "QPassSignals:") && !cursor_accept_text(&packet, "QProgramSignals:"))
+        return false;
+    while (cursor_left(&packet)) {
+        if (cursor_hex(&packet) > UINT8_MAX)
+            return false;
+        cursor_expect(&packet, ';');
+    }
+    return cursor_finish(&packet, NULL);
+}
+
 struct request request_parse(struct cursor packet)
 {
     struct request request = {.packet = packet};
@@ -140,6 +160,15 @@ struct request request_parse(struct cursor packet)
     switch (request.kind) {
     case REQUEST_RESUME:
         request.is_step = steps(packet);
+        break;
+    case REQUEST_SETTING:
+    case REQUEST_HARMLESS:
+        request.cannot_fail = cannot_fail(packet);
+        break;
+    case REQUEST_REGION:
+        request.address = cursor_hex(&fields);
+        if (!cursor_finish(&fields, NULL))
+            request.kind = REQUEST_HARMLESS;
         break;
     case REQUEST_READ:
     case REQUEST_FILE_READ:

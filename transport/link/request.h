@@ -13,6 +13,7 @@ enum request_kind {
     REQUEST_QUERY,        /* has the same reply for as long as nothing changes */
     REQUEST_THREAD_QUERY, /* the same, for as long as the same thread is selected */
     REQUEST_HARMLESS,     /* changes nothing that is cached, but is always for the server to answer */
+    REQUEST_REGION,       /* qMemoryRegionInfo */
     REQUEST_SELECT,       /* Hg */
     REQUEST_INSERT,       /* Z0 */
     REQUEST_REMOVE,       /* z0 */
@@ -25,6 +26,7 @@ struct request {
     struct cursor packet;
     uint64_t address, length; /* of a read, of a file read (offset, count), or of a breakpoint (address, kind) */
     uint64_t fd;
+    bool cannot_fail;   /* rspd always answers OK */
     bool is_step;       /* REQUEST_RESUME: some thread only steps */
     bool has_arguments; /* REQUEST_INSERT: conditions or commands follow */
 };

@@ -48,13 +48,19 @@ static void clear_replies(struct store *store)
     store->replies = (struct map){0};
 }
 
+static void clear_ranges(struct store_ranges *ranges)
+{
+    VEC_EACH (range, &ranges->list)
+        buf_free(&range->reply);
+    VEC_FREE(&ranges->list);
+}
+
 void store_clear(struct store *store)
 {
     clear_blocks(store);
     clear_replies(store);
-    VEC_EACH (range, &store->ranges)
-        buf_free(&range->error);
-    VEC_FREE(&store->ranges);
+    clear_ranges(&store->unreadable);
+    clear_ranges(&store->regions);
     *store = (struct store){0};
 }
 
@@ -79,9 +85,9 @@ bool store_read(const struct store *store, uint64_t address, size_t len, struct 
     return true;
 }
 
-const struct store_range *store_range_at(struct store *store, uint64_t address)
+struct store_range *store_range_at(struct store_ranges *ranges, uint64_t address)
 {
-    VEC_EACH (range, &store->ranges) {
+    VEC_EACH (range, &ranges->list) {
         if (address >= range->start && address < range->end)
             return range;
     }
@@ -99,8 +105,15 @@ static uint64_t hash_of(const struct buf *key)
 static struct buf key_of(const char *thread, struct cursor request)
 {
     struct buf key = {0};
-    if (request_parse(request).kind == REQUEST_THREAD_QUERY)
+    if (request_parse(request).kind == REQUEST_THREAD_QUERY) {
+        struct cursor suffix = request;
+        struct cursor bare = cursor_field(&suffix, ';');
+        const char *tid = strchr(thread, '.') ? strchr(thread, '.') + 1 : thread;
+        /* lldb names the thread in each packet, without its process. Naming the selected one changes nothing. */
+        if (cursor_accept_text(&suffix, "thread:") && cursor_accept_text(&suffix, tid) && cursor_is(&suffix, ";"))
+            request = bare;
         buf_put_text(&key, thread);
+    }
     buf_put_byte(&key, 0);
     buf_put(&key, request.at, cursor_left(&request));
     return key;
@@ -181,16 +194,18 @@ static void add_memory(struct store *store, struct cursor *records)
     }
 }
 
-static void add_range(struct store *store, struct cursor *records, bool shared)
+static void add_range(struct store_ranges *ranges, struct cursor *records, bool has_reply)
 {
-    struct store_range range = {.shared = shared};
+    struct store_range range = {0};
     range.start = cursor_u64(records);
     range.end = cursor_u64(records);
-    struct cursor error = shared ? cursor_over_text("") : take_text(records);
-    if (!cursor_ok(records) || store->ranges.count == RANGES_MAX || store_range_at(store, range.start))
+    struct cursor reply = has_reply ? take_text(records) : cursor_over_text("");
+    if (!cursor_ok(records) || store_range_at(ranges, range.start))
         return;
-    buf_put(&range.error, error.at, cursor_left(&error));
-    VEC_PUSH(&store->ranges, range);
+    if (ranges->list.count == RANGES_MAX)
+        clear_ranges(ranges);
+    buf_put(&range.reply, reply.at, cursor_left(&reply));
+    VEC_PUSH(&ranges->list, range);
 }
 
 static void add_reply(struct store *store, struct cursor *records, const char *selected)
@@ -215,7 +230,10 @@ bool store_add_records(struct store *store, struct cursor records, const char *t
             break;
         case RECORD_HOLE:
         case RECORD_SHARED:
-            add_range(store, &records, kind == RECORD_SHARED);
+            add_range(&store->unreadable, &records, kind == RECORD_HOLE);
+            break;
+        case RECORD_REGION:
+            add_range(&store->regions, &records, true);
             break;
         case RECORD_REPLY:
             add_reply(store, &records, thread);
