@@ -11,6 +11,6 @@ struct dyld_interface {
     size_t (*error)(char *buffer, size_t size);
 };
 
-void __libSystem_initializer(char **envp, const struct dyld_interface *dyld);
+void __libSystem_initializer(char **envp, const struct dyld_interface *interface);
 
 #endif

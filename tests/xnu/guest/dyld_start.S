@@ -2,15 +2,25 @@
 #include "stubs.inc"
 
     .text
+/* Ends the frame chain and jumps, so that `start` is the outermost frame. */
 FUNCTION __dyld_start
 #if defined(__arm64__)
     mov x0, sp
+    mov x29, #0
+    mov x30, #0
+    b _start
 #elif defined(__x86_64__)
     movq %rsp, %rdi
+    andq $-16, %rsp
+    xorl %ebp, %ebp
+    pushq $0
+    jmp _start
 #else
     mov r0, sp
+    movs r7, #0
+    mov lr, r7
+    b.w _start
 #endif
-    FIRST_FRAME _start
 
 /* (stack, entry): starts another dyld on the stack that the kernel made. */
 FUNCTION _restart

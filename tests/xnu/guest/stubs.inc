@@ -61,21 +61,3 @@
     RETURN
     END_LEAF
 .endm
-
-/* The first code of a thread: it ends the frame chain and jumps to `function`, whose argument is in place. */
-.macro FIRST_FRAME function
-#if defined(__arm64__)
-    mov x29, #0
-    mov x30, #0
-    b \function
-#elif defined(__x86_64__)
-    andq $-16, %rsp
-    xorl %ebp, %ebp
-    pushq $0
-    jmp \function
-#else
-    movs r7, #0
-    mov lr, r7
-    b.w \function
-#endif
-.endm

@@ -7,6 +7,6 @@
 
 #define kill(...) xnu_kill(__VA_ARGS__)
 int kill(int pid, int signal);
-int __pthread_kill(unsigned thread_port, int signal);
+int __pthread_kill(unsigned name, int signal);
 
 #endif

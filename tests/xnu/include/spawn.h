@@ -33,28 +33,28 @@ typedef void *posix_spawn_file_actions_t;
 #define posix_spawn_file_actions_adddup2(...) xnu_posix_spawn_file_actions_adddup2(__VA_ARGS__)
 #define posix_spawn_file_actions_addchdir_np(...) xnu_posix_spawn_file_actions_addchdir_np(__VA_ARGS__)
 
-int posix_spawn(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,
-                const posix_spawnattr_t *attributes, char *const argv[], char *const envp[]);
+int posix_spawn(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions_handle,
+                const posix_spawnattr_t *handle, char *const argv[], char *const envp[]);
 int posix_spawnp(pid_t *pid, const char *file, const posix_spawn_file_actions_t *actions,
                  const posix_spawnattr_t *attributes, char *const argv[], char *const envp[]);
 
-int posix_spawnattr_init(posix_spawnattr_t *attributes);
-int posix_spawnattr_destroy(posix_spawnattr_t *attributes);
-int posix_spawnattr_setflags(posix_spawnattr_t *attributes, short flags);
-int posix_spawnattr_setpgroup(posix_spawnattr_t *attributes, pid_t group);
-int posix_spawnattr_setsigmask(posix_spawnattr_t *attributes, const sigset_t *set);
-int posix_spawnattr_setsigdefault(posix_spawnattr_t *attributes, const sigset_t *set);
-int posix_spawnattr_setbinpref_np(posix_spawnattr_t *attributes, size_t count, cpu_type_t *types, size_t *taken);
-int posix_spawnattr_setarchpref_np(posix_spawnattr_t *attributes, size_t count, cpu_type_t *types,
-                                   cpu_subtype_t *subtypes, size_t *taken);
+int posix_spawnattr_init(posix_spawnattr_t *handle);
+int posix_spawnattr_destroy(posix_spawnattr_t *handle);
+int posix_spawnattr_setflags(posix_spawnattr_t *handle, short flags);
+int posix_spawnattr_setpgroup(posix_spawnattr_t *handle, pid_t group);
+int posix_spawnattr_setsigmask(posix_spawnattr_t *handle, const sigset_t *set);
+int posix_spawnattr_setsigdefault(posix_spawnattr_t *handle, const sigset_t *set);
+int posix_spawnattr_setbinpref_np(posix_spawnattr_t *handle, size_t count, cpu_type_t *types, size_t *taken);
+int posix_spawnattr_setarchpref_np(posix_spawnattr_t *handle, size_t count, cpu_type_t *types, cpu_subtype_t *subtypes,
+                                   size_t *taken);
 
-int posix_spawn_file_actions_init(posix_spawn_file_actions_t *actions);
-int posix_spawn_file_actions_destroy(posix_spawn_file_actions_t *actions);
-int posix_spawn_file_actions_addopen(posix_spawn_file_actions_t *actions, int fd, const char *path, int flags,
+int posix_spawn_file_actions_init(posix_spawn_file_actions_t *handle);
+int posix_spawn_file_actions_destroy(posix_spawn_file_actions_t *handle);
+int posix_spawn_file_actions_addopen(posix_spawn_file_actions_t *handle, int fd, const char *path, int flags,
                                      mode_t mode);
-int posix_spawn_file_actions_addclose(posix_spawn_file_actions_t *actions, int fd);
-int posix_spawn_file_actions_adddup2(posix_spawn_file_actions_t *actions, int fd, int new_fd);
-int posix_spawn_file_actions_addinherit_np(posix_spawn_file_actions_t *actions, int fd);
-int posix_spawn_file_actions_addchdir_np(posix_spawn_file_actions_t *actions, const char *path);
+int posix_spawn_file_actions_addclose(posix_spawn_file_actions_t *handle, int fd);
+int posix_spawn_file_actions_adddup2(posix_spawn_file_actions_t *handle, int fd, int new_fd);
+int posix_spawn_file_actions_addinherit_np(posix_spawn_file_actions_t *handle, int fd);
+int posix_spawn_file_actions_addchdir_np(posix_spawn_file_actions_t *handle, const char *path);
 
 #endif

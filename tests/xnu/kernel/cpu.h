@@ -116,7 +116,7 @@ extern const struct machine *const machines[3];
 
 struct engine;
 /* Runs at most `budget` instructions, making *engine if there is none. */
-struct stop engine_run(struct engine **engine, const struct machine *machine, struct vm_map *map,
+struct stop engine_run(struct engine **slot, const struct machine *machine, struct vm_map *map,
                        struct registers *registers, const struct triggers *triggers, uint64_t budget);
 void engine_destroy(struct engine *engine);
 /* Runs the code that drops a new engine to user mode, up to its last `tail` bytes. */

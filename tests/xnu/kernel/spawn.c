@@ -144,8 +144,8 @@ int posix_spawn_file_actions_addchdir_np(posix_spawn_file_actions_t *handle, con
 struct proc *proc_create_outside(int pid, int parent)
 {
     struct proc *proc = proc_create(pid, parent);
-    if (!(proc->directory = getcwd(NULL, 0)))
-        proc->directory = copy_text("/");
+    char directory[PATH_MAX];
+    proc->directory = copy_text(getcwd(directory, sizeof directory) ? directory : "/");
     return proc;
 }
 

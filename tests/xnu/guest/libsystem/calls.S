@@ -38,14 +38,37 @@
     END_LEAF
 .endm
 
-/* Returns both results, as one integer of twice the word's width. */
-.macro PAIR_CALL name, number
-    CALL \name, \number
+/* The outermost frame of a thread, whose record holds zeros. `function` has its argument in place and never returns. */
+.macro THREAD_ENTRY name, function
+    BEGIN_LEAF \name
+#if defined(__arm64__)
+    .cfi_undefined x30
+    stp xzr, xzr, [sp, #-16]!
+    .cfi_def_cfa_offset 16
+    mov x29, sp
+    bl \function
+    brk #1
+#elif defined(__x86_64__)
+    .cfi_undefined rip
+    pushq $0
+    .cfi_def_cfa_offset 16
+    pushq $0
+    .cfi_def_cfa_offset 24
+    movq %rsp, %rbp
+    callq \function
+    ud2
+#else
+    push {r7, lr}
+    mov r7, sp
+    bl \function
+    trap
+#endif
+    END_LEAF
 .endm
 
     .text
 CALL __exit, 1
-PAIR_CALL ___fork, 2
+CALL ___fork, 2
 CALL _read, 3
 CALL _write, 4
 CALL ___open, 5
@@ -61,7 +84,7 @@ CALL _access, 33
 CALL _kill, 37
 PLAIN_CALL _getppid, 39
 CALL _dup, 41
-PAIR_CALL ___pipe, 42
+CALL ___pipe, 42
 CALL ___sigaction, 46
 CALL _sigprocmask, 48
 CALL _sigpending, 52
@@ -93,11 +116,8 @@ PLAIN_CALL ___ulock_wake, 516
 PLAIN_CALL _sched_yield, -59
 CALL ___getcwd, SYS_GETCWD
 
-FUNCTION _thread_start
-    FIRST_FRAME __pthread_start
-
-FUNCTION _start_wqthread
-    FIRST_FRAME __pthread_wqthread
+THREAD_ENTRY _thread_start, __pthread_start
+THREAD_ENTRY _start_wqthread, __pthread_wqthread
 
 /* Takes a descriptor and returns an address, keeping every other register. */
 FUNCTION __tlv_bootstrap

@@ -4,7 +4,7 @@
 
 #include <mach/mach_types.h>
 
-kern_return_t task_for_pid(mach_port_name_t self, int pid, mach_port_name_t *task);
-kern_return_t pid_for_task(mach_port_name_t task, int *pid);
+kern_return_t task_for_pid(mach_port_name_t self, int pid, mach_port_name_t *name);
+kern_return_t pid_for_task(mach_port_name_t name, int *pid);
 
 #endif

@@ -4,6 +4,6 @@
 
 #include <mach/mach_types.h>
 
-kern_return_t vm_deallocate(vm_map_t task, vm_address_t address, vm_size_t size);
+kern_return_t vm_deallocate(vm_map_t name, vm_address_t address, vm_size_t size);
 
 #endif

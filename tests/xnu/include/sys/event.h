@@ -43,7 +43,7 @@ struct kevent {
 #define NOTE_NSECONDS 4
 
 int kqueue(void);
-int kevent(int queue, const struct kevent *changes, int change_count, struct kevent *events, int event_count,
+int kevent(int fd, const struct kevent *changes, int change_count, struct kevent *events, int event_count,
            const struct timespec *timeout);
 
 #endif
