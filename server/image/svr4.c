@@ -1,22 +1,24 @@
 /* The list of libraries that an ELF dynamic loader keeps for debuggers: r_debug and its link_map chain. */
 #include "image/loader.h"
 
+/* ELF's numbers for auxiliary values, segments and dynamic entries. */
 enum {
     AT_PHDR = 3,
-    AT_PHNUM = 5
-};
-enum {
+    AT_PHNUM = 5,
     PT_DYNAMIC = 2,
-    PT_PHDR = 6
+    PT_PHDR = 6,
+    DT_STRTAB = 5,
+    DT_SYMTAB = 6,
+    DT_DEBUG = 21,
 };
-enum {
-    DT_DEBUG = 21
-};
+
 enum {
     PROGRAM_HEADERS_MAX = 1024,
     DYNAMIC_ENTRIES_MAX = 4096,
+    LOADER_SYMBOLS_MAX = 4096,
     NAMESPACES_MAX = 64,
-    LIBRARY_PATH_MAX = 4096
+    LIBRARY_PATH_MAX = 4096,
+    SMALLEST_PAGE = 4096,
 };
 
 /* Each field of the two structures takes one pointer-sized word. R_NEXT exists from version 2. */
@@ -71,33 +73,54 @@ static size_t read_words(const struct reader *reader, uint64_t address, uint64_t
     return got / reader->word_size;
 }
 
-static uint64_t find_dynamic_section(const struct reader *reader, uint64_t headers, uint64_t count)
+static uint64_t find_dynamic_section(const struct reader *reader, uint64_t headers, uint64_t count, uint64_t *bias)
 {
     size_t header_size = reader->word_size == 8 ? 56 : 32;
-    uint64_t bias = 0;
     uint64_t dynamic = 0;
+    *bias = align_down(headers, SMALLEST_PAGE); /* a file without PT_PHDR is linked at 0, if it is dynamic at all */
     for (uint64_t i = 0; i < min_u64(count, PROGRAM_HEADERS_MAX); i++) {
         uint64_t words[3]; /* in both classes, p_type starts the first word and p_vaddr is the third */
         if (read_words(reader, headers + i * header_size, words, COUNT(words)) < COUNT(words))
             return 0;
         if ((uint32_t)words[0] == PT_PHDR)
-            bias = headers - words[2];
+            *bias = headers - words[2];
         if ((uint32_t)words[0] == PT_DYNAMIC)
             dynamic = words[2];
     }
-    return dynamic ? dynamic + bias : 0;
+    return dynamic ? dynamic + *bias : 0;
 }
 
-static uint64_t find_r_debug(const struct reader *reader, uint64_t dynamic)
+/* When the loader is itself run as the program, there is no DT_DEBUG, but it exports the structure. */
+static uint64_t find_exported_r_debug(const struct reader *reader, uint64_t symbols, uint64_t names, uint64_t bias)
 {
+    static const char wanted[] = "_r_debug";
+    for (size_t i = 0; symbols && i < LOADER_SYMBOLS_MAX; i++) {
+        uint64_t words[2]; /* in both classes, st_name starts the first word and st_value is the second */
+        char name[sizeof wanted];
+        if (read_words(reader, symbols + i * (2 * reader->word_size + 8), words, COUNT(words)) < COUNT(words))
+            break;
+        if (words[1] && memory_read(reader->memory, names + (uint32_t)words[0], name, sizeof name) &&
+            memcmp(name, wanted, sizeof name) == 0)
+            return bias + words[1];
+    }
+    return 0;
+}
+
+static uint64_t find_r_debug(const struct reader *reader, uint64_t dynamic, uint64_t bias)
+{
+    uint64_t symbols = 0, names = 0;
     for (size_t i = 0; dynamic && i < DYNAMIC_ENTRIES_MAX; i++) {
         uint64_t entry[2];
         if (read_words(reader, dynamic + i * 2 * reader->word_size, entry, COUNT(entry)) < COUNT(entry) || !entry[0])
             break;
         if (entry[0] == DT_DEBUG)
             return entry[1];
+        /* Some loaders relocate these entries in place, and none has yet at the launch stop. */
+        uint64_t address = entry[1] < bias ? entry[1] + bias : entry[1];
+        symbols = entry[0] == DT_SYMTAB ? address : symbols;
+        names = entry[0] == DT_STRTAB ? address : names;
     }
-    return 0;
+    return find_exported_r_debug(reader, symbols, names, bias);
 }
 
 /* A chain that is being edited, or is damaged, ends where its back links stop agreeing. That also ends any cycle. */
@@ -122,8 +145,9 @@ bool svr4_list_images(const struct arch *arch, const struct memory *memory, stru
                       struct loaded_images *images, struct error *err)
 {
     struct reader reader = {memory, arch->pointer_size};
-    uint64_t dynamic = find_dynamic_section(&reader, auxv_value(arch, auxv, AT_PHDR), auxv_value(arch, auxv, AT_PHNUM));
-    uint64_t r_debug = find_r_debug(&reader, dynamic);
+    uint64_t headers = auxv_value(arch, auxv, AT_PHDR), bias;
+    uint64_t dynamic = find_dynamic_section(&reader, headers, auxv_value(arch, auxv, AT_PHNUM), &bias);
+    uint64_t r_debug = find_r_debug(&reader, dynamic, bias);
     for (int i = 0; r_debug && i < NAMESPACES_MAX; i++) {
         uint64_t words[R_WORDS];
         read_words(&reader, r_debug, words, R_WORDS);

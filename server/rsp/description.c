@@ -107,6 +107,9 @@ static void put_register(const struct client *client, const struct register_info
         buf_printf(out, " group=\"%s\"", info->group);
         if (info->role)
             buf_printf(out, " generic=\"%s\"", info->role);
+        /* lldb has no number of its own for it, and cannot apply compact unwind without one. */
+        if (client->process->arch->cpu == CPU_ARM64 && strcmp(info->name, "pc") == 0)
+            buf_put_text(out, " ehframe_regnum=\"32\" dwarf_regnum=\"32\"");
         const char *other_name = info->role && strcmp(info->role, "ra") == 0 ? "lr" : info->role;
         if (other_name && strcmp(other_name, info->name) != 0)
             buf_printf(out, " altname=\"%s\"", other_name);

@@ -193,8 +193,10 @@ static bool set_signals(struct client *client, struct cursor *args, bool listed,
     bool chosen[SIGNAL_MAX + 1];
     memset(chosen, !listed, sizeof chosen);
     for (cursor_expect(args, ':'); cursor_left(args); cursor_accept(args, ';')) {
-        int signal = dialect_signal_in(&client->dialect, cursor_hex(args));
-        if (signal > 0)
+        /* gdb has two numbers for Linux's SIGIO, and only the one that it is reported under counts. */
+        uint64_t number = cursor_hex(args);
+        int signal = dialect_signal_in(&client->dialect, number);
+        if (signal > 0 && (uint64_t)dialect_signal_out(&client->dialect, signal) == number)
             chosen[signal] = listed;
     }
     if (!cursor_finish(args, err))

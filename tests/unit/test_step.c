@@ -217,7 +217,8 @@ static void check_families(enum cpu cpu, bool thumb, const struct family *famili
         size_t ran = 0, moved = 0;
         for (int round = 0; round < (scale ? 3000 : 100); round++) {
             union general_regs before = random_case(m, families[i]), expected = before, emulated = before;
-            if (!execute(m, &expected))
+            /* Unicorn gives up on an instruction that writes to its own page, and leaves pc at it. */
+            if (!execute(m, &expected) || arch_pc(m->arch, &expected) == arch_pc(m->arch, &before))
                 continue;
             memcpy(expected_arena, m->arena, ARENA_SIZE);
             bool was_emulated = arch_emulate(m->arch, &emulated, &m->memory);
