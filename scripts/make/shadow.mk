@@ -15,5 +15,6 @@ shadow:
 	@$(PYTHON) tests/shadow/runs.py $(SHADOW)
 
 ifeq ($(HOST_OS),Linux)
+bench: $(BUILD)/shadow
 test-programs: $(BUILD)/shadow
 endif

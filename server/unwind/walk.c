@@ -5,7 +5,8 @@
 #include "unwind/walk_plan.h"
 
 enum {
-    PAGE = 4096,
+    LOOK_BEHIND = 128,
+    WINDOW_MIN = 512,
     PLANS_MAX = 32768,
 };
 
@@ -51,13 +52,17 @@ void walk_begin(struct walk *walk, struct unwinder *unwinder, const struct frame
     walk->untouched = walk->drop_count = walk->window_start = walk->window_size = 0;
 }
 
-/* Takes whole pages if it can, since a frame's slots are not read in order. A saved stack may start mid-page. */
+/* Starts a little early, since a frame's slots are not read in order; a saved stack may have nothing there. The
+ * window doubles while the walk goes on upwards from it, so a short stack costs little copying and a deep one few
+ * reads. */
 static bool move_window(struct walk *walk, uint64_t address, unsigned size)
 {
     const struct memory *memory = &walk->unwinder->memory;
-    for (uint64_t start = align_down(address, PAGE);; start = address) {
+    bool goes_on = address - walk->window_start < 2 * walk->window_size;
+    size_t wanted = goes_on ? min_u64(max_u64(2 * walk->window_size, WINDOW_MIN), WALK_WINDOW) : WINDOW_MIN;
+    for (uint64_t start = address - min_u64(address, LOOK_BEHIND);; start = address) {
         walk->window_start = start;
-        walk->window_size = memory->read(memory->context, start, walk->window, min_u64(WALK_WINDOW, ~start));
+        walk->window_size = memory->read(memory->context, start, walk->window, min_u64(wanted, ~start));
         if (fits_within(address - start, size, walk->window_size))
             return true;
         if (start == address)

@@ -8,11 +8,15 @@ enum {
     FORCED_SLIDE = 0x10000000, /* keeps a null pointer from reaching the library */
 };
 
-static const char usage[] = "usage: shadow [--time] CPU INSTRUCTIONS MODE...\n"
-                            "  run PROGRAM [LIBRARY]   call a freestanding program's entry point, with the addresses\n"
-                            "                          of the library's functions that its `wanted` names\n"
-                            "  linux LOADER ARGS...    run a dynamically linked program\n"
-                            "  force LIBRARY           call its functions with arbitrary arguments";
+static const char usage[] =
+    "usage: shadow [--time] CPU INSTRUCTIONS MODE...\n"
+    "  run PROGRAM [LIBRARY]   call a freestanding program's entry point, with the addresses\n"
+    "                          of the library's functions that its `wanted` names\n"
+    "  linux LOADER ARGS...    run a dynamically linked program\n"
+    "  force LIBRARY           call its functions with arbitrary arguments\n"
+    "  divert LIBRARY FUNCTION STUB END\n"
+    "                          resume a fault under FUNCTION at STUB, run to END, and print the walk\n"
+    "                          and the error in its last sp";
 
 /* The program's `wanted` is a list of names, each ended by a zero; `found` gets their addresses. */
 static void link_library(struct guest *guest, struct module *program, struct module *library)
@@ -46,6 +50,36 @@ static void run_freestanding(struct shadow *shadow, const char *path, const char
     guest->status = guest->has_exited ? (int)guest_get(guest, 0) : 0;
 }
 
+static uint64_t address_of(struct module *module, const char *name)
+{
+    const struct image_symbol *symbol = name ? image_symbol_named(module->image, name) : NULL;
+    if (!symbol)
+        die("%s", usage);
+    return symbol->address;
+}
+
+/* As a fault handler would: sp is untouched, and x1 holds the faulting pc. */
+static int print_diverted_walk(struct shadow *shadow, char **args)
+{
+    struct guest *guest = shadow->guest;
+    static struct walk walk;
+    struct module *module = guest_load(guest, args[0], 0);
+    struct frame frame;
+    struct error err;
+    uint64_t start = guest_prepare_call(guest, address_of(module, args[1]), (const uint64_t[4]){0});
+    if (uc_emu_start(guest->engine, start, guest_gate_end(guest), 0, 0) != UC_ERR_READ_UNMAPPED)
+        die("%s did not fault", args[1]);
+    guest_set(guest, 1, shadow->pc);
+    uc_emu_start(guest->engine, address_of(module, args[2]), address_of(module, args[3]), 0, 0);
+    guest_frame(guest, guest_get(guest, UNWIND_PC), &frame);
+    walk_begin(&walk, &guest->unwinder, &frame);
+    do
+        printf("%s ", module_symbol_at(module, frame_lookup_pc(&walk.frame))->name);
+    while (walk_step(&walk, &err) == WALK_CALLER && walk.frame.values[UNWIND_PC] != guest_gate_end(guest));
+    printf("%+" PRId64 "\n", (int64_t)(walk.frame.values[guest->abi->sp] - (GUEST_STACK_TOP - GUEST_PAGE)));
+    return 0;
+}
+
 int main(int argc, char **argv)
 {
     static struct guest guest;
@@ -60,6 +94,8 @@ int main(int argc, char **argv)
     image_close(image);
     shadow_attach(&shadow, &guest);
     shadow.observe = times ? timing_observe : NULL;
+    if (!strcmp(args[2], "divert") && argc - times == 8)
+        return print_diverted_walk(&shadow, args + 3);
     if (!strcmp(args[2], "run"))
         run_freestanding(&shadow, args[3], args[4]);
     else if (!strcmp(args[2], "linux"))

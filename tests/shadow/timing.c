@@ -62,9 +62,9 @@ double timing_nanoseconds_per_frame(struct guest *guest, uint64_t *frames)
     guest->unwinder.memory.read = read_saved;
     for (int round = 0; round < ROUNDS; round++) {
         struct timespec start, end;
-        clock_gettime(CLOCK_MONOTONIC, &start);
+        clock_gettime(CLOCK_THREAD_CPUTIME_ID, &start);
         *frames = walk_samples(guest);
-        clock_gettime(CLOCK_MONOTONIC, &end);
+        clock_gettime(CLOCK_THREAD_CPUTIME_ID, &end);
         double elapsed = (double)(end.tv_sec - start.tv_sec) * 1e9 + (double)(end.tv_nsec - start.tv_nsec);
         best = round && best < elapsed ? best : elapsed;
     }
