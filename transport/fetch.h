@@ -17,6 +17,7 @@ enum fetch_item {
     FETCH_DEFERRED = 'd', /* PACKET: one that the link has already answered with OK */
     FETCH_CLIENT = 'c',   /* PACKET: the one that the debugger waits for */
     FETCH_QUERY = 'q',    /* PACKET: gives a RECORD_REPLY */
+    FETCH_EACH = 'e',     /* PACKET: a query whose JSON names a "thread", repeated for every thread */
     FETCH_MEMORY = 'm',   /* ADDRESS,LENGTH */
     FETCH_REGIONS = 'r',  /* ADDRESS: the mappings from there on, and the selected thread's stack */
     FETCH_TOP = 't',      /* the selected thread's innermost stack and code */

@@ -44,6 +44,7 @@ static struct item parse_item(struct cursor *args)
     case FETCH_DEFERRED:
     case FETCH_CLIENT:
     case FETCH_QUERY:
+    case FETCH_EACH:
         parse_numbers(args, &item, 1);
         cursor_expect(args, ':');
         item.packet = cursor_slice(args, item.numbers[0]);
@@ -119,6 +120,9 @@ static void add_item(struct fetch *fetch, const struct item *item)
         break;
     case FETCH_REGIONS:
         fetch_add_regions(fetch, item->numbers[0]);
+        break;
+    case FETCH_EACH:
+        fetch_add_for_each_thread(fetch, item->packet);
         break;
     case FETCH_TOP:
         fetch_add_top(fetch);

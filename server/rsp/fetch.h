@@ -30,6 +30,7 @@ void fetch_flush(struct fetch *fetch);
 void fetch_add_regions(struct fetch *fetch, uint64_t address);
 void fetch_add_top(struct fetch *fetch);
 void fetch_add_threads(struct fetch *fetch);
+void fetch_add_for_each_thread(struct fetch *fetch, struct cursor query);
 void fetch_add_stacks(struct fetch *fetch);
 void fetch_add_images(struct fetch *fetch, uint64_t header, uint64_t count);
 bool fetch_is_in_other_stack(struct fetch *fetch, uint64_t address);

@@ -67,7 +67,7 @@ void fetch_add_reply(struct fetch *fetch, const struct thread *thread, struct cu
     put_text(fetch, request.at, cursor_left(&request));
     put_text(fetch, reply->data, reply->len);
     buf_free(&id);
-    spend(fetch, LOOKUP_COST + reply->len);
+    spend(fetch, LOOKUP_COST + cursor_left(&request) + reply->len);
 }
 
 static bool is_mapped(struct fetch *fetch, uint64_t address)

@@ -1,4 +1,6 @@
 /* What a debugger reads to show threads and their stacks. */
+#include <inttypes.h>
+
 #include "report/inspection.h"
 #include "rsp/fetch.h"
 #include "transport/fetch.h"
@@ -54,6 +56,28 @@ void fetch_add_threads(struct fetch *fetch)
         if (fetch->client->dialect.needs_elf && !fetch->client->dialect.reads_x86_descriptions)
             add_thread_reply(fetch, thread, "qThreadExtraInfo,");
     }
+}
+
+void fetch_add_for_each_thread(struct fetch *fetch, struct cursor query)
+{
+    static const char key[] = "\"thread\":";
+    const uint8_t *found = memmem(query.at, cursor_left(&query), key, strlen(key));
+    struct cursor rest = query;
+    if (!found || !cursor_accept_text(&rest, "jThreadExtendedInfo:"))
+        return;
+    rest.at = found + strlen(key);
+    size_t head_len = (size_t)(rest.at - query.at);
+    cursor_decimal(&rest);
+
+    struct buf request = {0};
+    for (size_t i = 0; i < fetch->process->threads.count && fetch->budget; i++) {
+        request.len = 0;
+        buf_put(&request, query.at, head_len);
+        buf_printf(&request, "%" PRIu64, fetch->process->threads.items[i]->tid);
+        buf_put(&request, rest.at, cursor_left(&rest));
+        fetch_add_reply(fetch, NULL, cursor_over(request.data, request.len));
+    }
+    buf_free(&request);
 }
 
 static void add_stack(struct fetch *fetch, struct inspection *inspection, struct thread *thread)

@@ -3,6 +3,7 @@
 import os
 import socket
 import sys
+import time
 import types
 
 import pytest
@@ -62,7 +63,7 @@ def test_gdb_on_stdio(backend, usbmuxd, gdb):
     gdb.program = phone_with(backend, usbmuxd, "calls").program
     gdb.command(f"python import os; os.environ.update({usbmuxd.env})")
     gdb.open(f"| {LINK} --token-file {backend.folder}/token {PORT}")
-    debug_calls(gdb, whole=backend.cpu != "armv7")
+    debug_calls(gdb, whole=backend.name in ("linux", "model-arm64"))
 
 
 @pytest.mark.backends("model-arm64")
@@ -195,6 +196,15 @@ def test_bad_usage(backend, arguments):
     assert link.wait() == 2 and "--help" in link.stderr.all()
 
 
+def last_words(debugger):
+    if debugger.name == "lldb":
+        return debugger.output("connect again")
+    deadline = time.monotonic() + TIMEOUT
+    while "Remote connection closed" not in debugger.console and time.monotonic() < deadline:
+        debugger.mi("-list-features")
+    return debugger.console
+
+
 @pytest.mark.backends("native", "model-arm64")
 def test_after_the_cable_is_pulled_a_new_client_picks_up_the_process(backend, usbmuxd, debugger, new_debugger):
     service = backend.service("service")
@@ -208,9 +218,7 @@ def test_after_the_cable_is_pulled_a_new_client_picks_up_the_process(backend, us
     service.ask("2", "answer 4")
 
     usbmuxd.unplug(device)
-    if debugger.name == "gdb":
-        debugger.wait()
-    assert "the cable was pulled" in (debugger.console if debugger.name == "gdb" else debugger.output("connect again"))
+    assert "the cable was pulled" in last_words(debugger)
     service.ask("3", "answer 9")
 
     usbmuxd.plug(PHONE, {PORT: server.port})

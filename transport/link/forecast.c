@@ -31,7 +31,7 @@ static const struct {
     {"qProcessInfo", {"qC"}},
     {"qXfer:features:read:target.xml:0,fffff",
      {"p0", "qOffsets", "qStructuredDataPlugins", "qXfer:auxv:read::0,fffff", "x0,0", "qSymbol::", "qShlibInfoAddr",
-      "qXfer:libraries-svr4:read::0,fffff", "jThreadExtendedInfo:"}},
+      "qXfer:libraries-svr4:read::0,fffff", "jThreadExtendedInfo:", "jGetLoadedDynamicLibrariesInfos:"}},
 };
 
 void fetch_put_packet(struct buf *items, char item, struct cursor packet)
@@ -51,7 +51,7 @@ void forecast_restart(struct forecast *forecast, bool ran)
     /* After a write the debugger is in the middle of something, and will not start over. */
     forecast->asked_habits = !ran;
     forecast->asked_threads = false;
-    forecast->read_misses = forecast->thread_misses = forecast->images = 0;
+    forecast->read_misses = forecast->thread_misses = forecast->detail_misses = forecast->images = 0;
     forecast->fetched_end = forecast->fetch_size = 0;
     forecast->memory = forecast->file = (struct sweep){0};
 }
@@ -93,13 +93,19 @@ static void follow_file(struct sweep *sweep, const struct request *request)
         *sweep = (struct sweep){.fd = request->fd, .count = request->length};
 }
 
+static bool asks_thread_details(const struct request *request)
+{
+    struct cursor packet = request->packet;
+    return cursor_accept_text(&packet, "jThreadExtendedInfo:{");
+}
+
 /* Not the list of threads: asking for that tells rspd that the stop is being shown to the user. */
 static bool is_habit_forming(const struct request *request)
 {
     struct cursor packet = request->packet;
     return request->kind == REQUEST_THREAD_QUERY ||
-           (request->kind == REQUEST_QUERY &&
-            (cursor_is(&packet, "qShlibInfoAddr") || cursor_accept_text(&packet, "qXfer:libraries-svr4:read::0,")));
+           (request->kind == REQUEST_QUERY && (cursor_is(&packet, "qShlibInfoAddr") || asks_thread_details(request) ||
+                                               cursor_accept_text(&packet, "qXfer:libraries-svr4:read::0,")));
 }
 
 void forecast_observe(struct forecast *forecast, const struct request *request)
@@ -180,6 +186,8 @@ void forecast_put_items(struct forecast *forecast, const struct request *request
         put_habits(forecast, request, items);
     if (request->kind == REQUEST_READ)
         put_for_read(forecast, request, store, items);
+    if (asks_thread_details(request) && ++forecast->detail_misses == 2)
+        fetch_put_packet(items, FETCH_EACH, request->packet);
     /* A debugger that turns to another thread, and then to yet another, is going through them all. */
     if (is_about_a_thread(request) && ++forecast->thread_misses > 1 && !forecast->asked_threads) {
         forecast->asked_threads = true;

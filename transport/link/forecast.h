@@ -18,13 +18,13 @@ struct forecast {
     /* What was asked in recent stops: a block, or a query. */
     struct habit {
         uint64_t stop, block;
-        char query[64];
+        char query[192];
     } habits[FORECAST_HABITS_MAX];
     uint64_t stop;
 
     /* In this stop. */
     bool asked_habits, asked_threads;
-    unsigned read_misses, thread_misses, images;
+    unsigned read_misses, thread_misses, detail_misses, images;
     uint64_t fetched_end, fetch_size;
     struct sweep memory, file;
 };

@@ -41,6 +41,7 @@ static const struct {
     {"qXfer:libraries-svr4:read:", REQUEST_QUERY},
     {"qXfer:threads:read::0,", REQUEST_QUERY},
     {"jThreadExtendedInfo:", REQUEST_QUERY},
+    {"jGetLoadedDynamicLibrariesInfos:\n", REQUEST_QUERY},
 
     {"Hc", REQUEST_HARMLESS},
     {"Z", REQUEST_HARMLESS},
