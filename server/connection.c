@@ -160,6 +160,13 @@ static bool link_is_slow(const struct server *server)
     return server->options->compress || is_remote || strcmp(target_host()->os_type, "ios") == 0;
 }
 
+/* These are the ways in which lldb reaches a server of its own. */
+static bool was_started_by_client(const struct options *options)
+{
+    return options->address.kind == ADDRESS_FD || options->address.reverse || options->port_pipe_path ||
+           options->port_pipe_fd >= 0;
+}
+
 static void begin_conversation(struct server *server)
 {
     static const struct stream_handlers handlers = {on_input, on_drained, on_lost};
@@ -175,6 +182,7 @@ static void begin_conversation(struct server *server)
         .context = server,
         .default_argv = server->options->program,
         .keep_aslr = server->options->keep_aslr,
+        .started_by_client = was_started_by_client(server->options),
         .link_is_slow = link_is_slow(server),
     };
     server->client = client_new(&server->control, host);

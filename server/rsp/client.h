@@ -25,6 +25,7 @@ struct client_host {
     void *context;
     char *const *default_argv; /* the program on rspd's command line, or null */
     bool keep_aslr;            /* unless the client says otherwise */
+    bool started_by_client;    /* so the two share a machine */
     bool link_is_slow;         /* so compression is worth offering */
 };
 

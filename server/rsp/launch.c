@@ -1,5 +1,6 @@
 /* Starting and ending: launch and its settings, attach, detach and kill. */
 #include <fcntl.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -181,6 +182,43 @@ static void build_environment(const struct client *client, const struct settings
     VEC_PUSH(&envp->list, NULL);
 }
 
+/* A terminal that someone is looking at has a size. */
+static bool is_unattended_terminal(const char *path)
+{
+    if (!starts_with(path, "/dev/pts/") && !starts_with(path, "/dev/ttys"))
+        return false;
+    struct winsize size = {0};
+    int fd = open(path, O_RDONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
+    if (fd >= 0) {
+        ioctl(fd, TIOCGWINSZ, &size);
+        close(fd);
+    }
+    return size.ws_row == 0;
+}
+
+/* lldb takes a device with its own OS and CPU for its own machine, and names a new terminal for each stream that the
+ * user did not redirect. It reads that terminal only if it started the server itself. Otherwise the launch would fail,
+ * or the output be lost, so those streams are forwarded like unnamed ones. */
+static void forget_clients_terminal(struct settings *settings)
+{
+    char **paths = settings->stdio;
+    for (int first = 0; first < 2; first++) {
+        bool is_unattended = paths[first] && is_unattended_terminal(paths[first]);
+        bool repeats = false;
+        for (int other = first + 1; is_unattended && other < 3; other++) {
+            if (paths[other] && strcmp(paths[first], paths[other]) == 0) {
+                repeats = true;
+                free(paths[other]);
+                paths[other] = NULL;
+            }
+        }
+        if (repeats) {
+            free(paths[first]);
+            paths[first] = NULL;
+        }
+    }
+}
+
 /* Opens the files that the client named in place of launch->stdio. The caller closes `opened`. */
 static bool open_named_files(const struct settings *settings, struct launch *launch, int opened[3], struct error *err)
 {
@@ -214,6 +252,8 @@ static bool launch_with_settings(struct client *client, struct settings *setting
         .keep_aslr = settings->aslr_chosen ? settings->keep_aslr : client->host.keep_aslr,
         .arch_name = settings->arch_name,
     };
+    if (!client->host.started_by_client)
+        forget_clients_terminal(settings);
     bool forwarded =
         client->dialect.forwards_terminal && !(settings->stdio[0] && settings->stdio[1] && settings->stdio[2]);
     bool ok = client->host.prepare_stdio(client->host.context, forwarded, &launch, err) &&

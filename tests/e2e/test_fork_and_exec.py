@@ -13,15 +13,18 @@ def test_a_child_is_not_harmed_by_its_parents_breakpoints(debugger):
     assert debugger.resume().status == 5
 
 
+def resume_past_exec_to_inner(debugger):
+    debugger.break_at("inner")
+    if debugger.resume().reason == "exec":
+        debugger.resume()
+    assert debugger.backtrace() == ["inner", "outer", "main"]
+
+
 def test_exec_is_followed_into_the_new_program(backend, debugger):
     debugger.launch("forker", "exec", backend.build("calls"))
-    debugger.break_at("inner")
 
-    stop = debugger.resume()
-    if stop.reason == "exec":
-        stop = debugger.resume()
+    resume_past_exec_to_inner(debugger)
 
-    assert debugger.backtrace() == ["inner", "outer", "main"]
     assert debugger.resume().status == 42
 
 
@@ -35,17 +38,28 @@ def test_breakpoints_work_after_a_vfork(debugger):
     assert debugger.resume().status == 5
 
 
-@linux_only
-@pytest.mark.parametrize("how", ["fork", "vfork"])
-def test_following_the_child(debugger, how):
-    debugger.launch("forker", how)
-    debugger.command(
-        "set follow-fork-mode child" if debugger.name == "gdb" else "settings set target.process.follow-fork-mode child"
-    )
-    debugger.break_at("in_child")
+def follow_children(debugger):
+    is_gdb = debugger.name == "gdb"
+    debugger.command("set follow-fork-mode child" if is_gdb else "settings set target.process.follow-fork-mode child")
 
-    assert debugger.resume().function == "in_child"
+
+@linux_only
+def test_following_the_child_of_a_fork(debugger):
+    debugger.launch("forker", "fork")
+    follow_children(debugger)
+
+    assert debugger.run_to("in_child").function == "in_child"
     assert debugger.resume().status == 5
+
+
+@linux_only
+def test_following_the_child_of_a_vfork_through_its_exec(backend, debugger):
+    debugger.launch("forker", "vfork", backend.build("calls"))
+    follow_children(debugger)
+
+    resume_past_exec_to_inner(debugger)
+
+    assert debugger.resume().status == 42
 
 
 @linux_only

@@ -78,6 +78,14 @@ def test_f21_lldb_launches_and_has_the_programs_input_and_output(backend, lldb):
     assert "read [hello]" in lines and not any("inherited" in line for line in lines)
 
 
+@pytest.mark.backends("native")
+def test_output_reaches_an_lldb_that_takes_the_device_for_its_own_machine(backend, lldb):
+    lldb.connect(backend.serve(), backend.build("calls"), stopped=False)
+
+    assert lldb.run("process launch").status == 42
+    assert "status 42" in lldb.output("status 42")
+
+
 def test_lldb_names_files_for_input_and_output(backend, lldb):
     source, result = backend.folder / "in", backend.folder / "out"
     source.write_text("from a file\n")

@@ -3,6 +3,11 @@
 import pytest
 
 
+def function_at(client, pc):
+    starts = {client.address(name): name for name in ("inner", "outer", "main")}
+    return starts[max(start for start in starts if start <= pc)]
+
+
 def step_out_by_instructions(debugger, function):
     for _ in range(40):
         if debugger.stepi().function != function:
@@ -43,10 +48,9 @@ def test_a_swallowed_hit_on_every_instruction_changes_nothing(backend, opt):
     """A first run finds the instructions; in the second the server must get past a breakpoint on each."""
     program = backend.build("calls", opt=opt)
     client, thread = backend.client(program, until="outer")
-    base, end = client.address("inner"), client.address("main")
     offsets = set()
-    while base <= (pc := client.pc(thread)) < end:
-        offsets.add(pc - base)
+    while function_at(client, pc := client.pc(thread)) != "main":
+        offsets.add(pc - client.address("inner"))
         client.step(thread)
     assert len(offsets) > 10
 

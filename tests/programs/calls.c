@@ -7,7 +7,7 @@ struct point {
 
 struct point origin = {3, 4};
 volatile int seed = 5;
-volatile int result;
+volatile int result, steps;
 
 KEEP int add(int a, int b)
 {
@@ -27,6 +27,8 @@ KEEP int norm(const struct point *point)
 KEEP int inner(int n)
 {
     result = n; /* inner begins */
+    steps = 1;
+    steps = 2;
     return n * 2 + seed;
 }
 
