@@ -55,6 +55,8 @@ size_t arch_step_targets(const struct arch *arch, enum os os, const union genera
         found = (struct step_targets){.items = targets};
     if (found.count == 0 && !has_hardware_step && arch->cpu == CPU_ARMV7)
         armv7_step_targets(os, &regs->armv7, memory, &found);
+    if (found.count == 0 && !has_hardware_step && arch->cpu == CPU_ARM64)
+        arm64_step_targets(&regs->arm64, memory, &found);
     return found.count;
 }
 

@@ -164,6 +164,25 @@ bool arm64_emulate(struct arm64_general *regs, const struct memory *memory)
     return true;
 }
 
+void arm64_step_targets(const struct arm64_general *regs, const struct memory *memory, struct step_targets *targets)
+{
+    uint32_t word;
+    if (!fetch(memory, regs->pc, &word))
+        return;
+    uint64_t next = regs->pc + 4, target;
+    if (direct_target(word, regs->pc, &target)) {
+        next = branch_is_taken(word, regs) ? target : next;
+    } else if ((word & 0xfe000000) == 0xd6000000) { /* to a register, perhaps signed */
+        bool returns_signed = (word & 0xfffffbff) == 0xd65f0bff;
+        next = value_of(regs, returns_signed ? LINK_REGISTER : field_of(word, 9, 5));
+        /* The signature fills the bits above the address, whose number varies from 36 to 48. */
+        uint32_t there;
+        for (unsigned bits = 48; bits >= 36 && !fetch(memory, next, &there); bits--)
+            next &= (UINT64_C(1) << bits) - 1;
+    }
+    step_targets_add(targets, next, 4);
+}
+
 static bool must_stay(uint32_t word)
 {
     bool is_return = (word & 0xfffffc1f) == 0xd65f0000 || (word & 0xfffffbff) == 0xd65f0bff; /* ret, retaa, retab */

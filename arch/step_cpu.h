@@ -40,6 +40,7 @@ uint64_t *x86_register(struct x86_64_general *regs, unsigned hardware_number);
 
 void arm64_exclusive_targets(const struct arm64_general *regs, const struct memory *memory,
                              struct step_targets *targets);
+void arm64_step_targets(const struct arm64_general *regs, const struct memory *memory, struct step_targets *targets);
 bool arm64_at_system_call(const struct arm64_general *regs, const struct memory *memory);
 bool arm64_emulate(struct arm64_general *regs, const struct memory *memory);
 bool arm64_displace(enum os os, const struct memory *memory, struct displaced *displaced);
