@@ -145,7 +145,8 @@ static struct unwind_rule cfa_rule(const struct walk *walk, const struct plan *p
 
 static enum walk_result stop(enum walk_result result, const char *why, struct error *err)
 {
-    error_set(err, result == WALK_END ? ERROR_NONE : ERROR_MALFORMED, "%s", why);
+    err->kind = result == WALK_END ? ERROR_NONE : ERROR_MALFORMED;
+    copy_text(err->text, sizeof err->text, why);
     return result;
 }
 
@@ -170,12 +171,20 @@ enum walk_result plan_apply(struct walk *walk, const struct plan *plan, struct r
 {
     const struct unwind_abi *abi = walk->abi;
     uint64_t cfa, cfa_place, named = 0, known = 0, saved = 0, undefined = 0;
+    uint64_t word_mask = abi->word == 4 ? UINT32_MAX : UINT64_MAX;
     if (!follow_rule(walk, plan, cfa_rule(walk, plan), abi->word, NULL, &cfa, &cfa_place, err))
         return WALK_FAILED;
     for (const struct plan_rule *next = plan->rules; next < plan->rules + plan->count; next++) {
         unsigned column = next->column, kind = next->rule.kind;
         named |= COLUMN_BIT(column);
-        if (kind == RULE_UNDEFINED) {
+        uint64_t offset = cfa + (uint64_t)next->rule.offset - walk->window_start;
+        if (kind == RULE_AT && next->rule.base == UNWIND_CFA && fits_within(offset, 8, walk->window_size)) {
+            /* Nearly every rule is one of these. */
+            caller->values[column] = load_u64(walk->window + offset) & (column >= UNWIND_D8 ? UINT64_MAX : word_mask);
+            caller->saved_at[column] = walk->window_start + offset;
+            known |= COLUMN_BIT(column);
+            saved |= COLUMN_BIT(column);
+        } else if (kind == RULE_UNDEFINED) {
             undefined |= COLUMN_BIT(column);
         } else if (follow_rule(walk, plan, next->rule, column >= UNWIND_D8 ? 8 : abi->word, &cfa,
                                &caller->values[column], &caller->saved_at[column], err)) {
@@ -300,6 +309,8 @@ enum walk_result walk_step(struct walk *walk, struct error *err)
             remember(walk, &fresh);
         plan = &fresh;
     }
+    if (plan->is_start && !plan_is_believable(walk, plan))
+        return stop(WALK_END, "outermost frame", err);
     if (plan->is_sigtramp) {
         struct unwind_row row;
         if (!darwin_sigtramp_row(walk, &row, err))

@@ -80,5 +80,6 @@ enum walk_result {
     WALK_FAILED, /* it is unchanged, and `err` says why there is no going on */
 };
 
-/* Each step takes bounded time, and no walk cycles. A huge stack is the caller's to cut short. */
+/* `err` may not be NULL. Each step takes bounded time, and no walk cycles. A huge stack is the caller's to cut short.
+ */
 enum walk_result walk_step(struct walk *walk, struct error *err);

@@ -226,19 +226,19 @@ static enum walk_result plan_in_code(struct walk *walk, struct module *module, s
     if (source != SOURCE_NONE) {
         plan_from_row(&row, module->slide, plan);
         /* Read as code, an entry point looks like any function, and would return to argc. */
-        plan->is_guess = row.method == UNWIND_BY_CODE && is_start_code(walk, module);
-        if (!plan->is_guess || plan_is_believable(walk, plan))
-            return WALK_CALLER;
-    } else if (walk->frame.pc_is_return && is_start_code(walk, module)) {
+        plan->is_start = row.method == UNWIND_BY_CODE && is_start_code(walk, module);
+        return WALK_CALLER;
+    }
+    if (walk->frame.pc_is_return && is_start_code(walk, module)) {
         row_at_entry(walk->abi->cpu, UNWIND_BY_CODE, &row);
         row.rules[UNWIND_PC].kind = RULE_UNDEFINED;
         plan_from_row(&row, 0, plan);
         return WALK_CALLER;
-    } else if (plan_guess(walk, module, plan)) {
-        return WALK_CALLER;
-    } else if (!is_start_code(walk, module) && !ends_frame_chain(walk)) {
-        return WALK_FAILED;
     }
+    if (plan_guess(walk, module, plan))
+        return WALK_CALLER;
+    if (!is_start_code(walk, module) && !ends_frame_chain(walk))
+        return WALK_FAILED;
     error_set(err, ERROR_NONE, "outermost frame");
     return WALK_END;
 }

@@ -10,6 +10,7 @@ struct plan {
     bool loses_registers; /* it tells nothing of the callee-saved registers that it does not name */
     bool is_sigtramp;     /* Darwin's: the rest is empty, since the row depends on the stack */
     bool is_guess;        /* it must prove itself on each frame */
+    bool is_start;        /* if it leads to no believable caller, this is the outermost frame */
     uint8_t count;
     struct unwind_rule cfa;
     const uint8_t *expressions;
