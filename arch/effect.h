@@ -19,7 +19,7 @@ enum operation_kind {
     OP_INSERT,  /* the 16 bits of reg at `shift` = constant */
     OP_LOAD,    /* reg = memory at a + (b << shift) + constant */
     OP_STORE,   /* memory at that address = reg */
-    OP_COMPARE, /* the flags say whether a equals b; given only where one of them is sp */
+    OP_COMPARE, /* sets the flags from a and b, where one is sp; or, without b, from something and the constant */
     OP_SIGN,    /* reg gains a pointer authentication code */
     OP_UNSIGN,  /* and loses it */
 };
@@ -50,6 +50,8 @@ enum control {
 enum {
     WHEN_EQUAL = 0,
     WHEN_NOT_EQUAL = 1,
+    WHEN_ABOVE = 8,
+    WHEN_NOT_ABOVE = 9,
     WHEN_ALWAYS = 14,
     WHEN_OTHER = 16,
 };

@@ -50,7 +50,11 @@ static void immediate_arithmetic(uint32_t word, uint64_t address, struct effect 
     }
     case 2: { /* add, sub */
         int64_t amount = bits(word, 21, 10) << (bit(word, 22) ? 12 : 0);
-        emit(effect, OP_ADD, bit(word, 29) ? arm64_or_zero(rd) : rd, rn, bit(word, 30) ? -amount : amount)->size = size;
+        if (bits(word, 30, 29) == 3 && rd == 31)
+            emit(effect, OP_COMPARE, EFFECT_NONE, EFFECT_NONE, amount);
+        else
+            emit(effect, OP_ADD, bit(word, 29) ? arm64_or_zero(rd) : rd, rn, bit(word, 30) ? -amount : amount)->size =
+                size;
         break;
     }
     case 4: { /* and, orr, eor, ands */

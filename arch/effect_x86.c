@@ -306,6 +306,8 @@ static void other_effect(const cs_insn *instruction, struct effect *effect)
 {
     const cs_detail *detail = instruction->detail;
     unsigned id = instruction->id;
+    if (id == X86_INS_CMP && detail->x86.operands[1].type == X86_OP_IMM)
+        emit(effect, OP_COMPARE, EFFECT_NONE, EFFECT_NONE, detail->x86.operands[1].imm);
     if (id == X86_INS_TEST || id == X86_INS_CMP || id == X86_INS_BT)
         return;
     const cs_x86_op *first = &detail->x86.operands[0];
@@ -347,10 +349,11 @@ static bool effect_of_opcode(const struct x86_layout *layout, const uint8_t *byt
     unsigned opcode = layout->map << 8 | layout->opcode;
     uint64_t next = address + layout->length;
     if ((opcode & ~15u) == 0x70 || (opcode & ~15u) == 0x180) {
+        static const uint8_t conditions[] = {WHEN_EQUAL, WHEN_NOT_EQUAL, WHEN_NOT_ABOVE, WHEN_ABOVE};
         const uint8_t *offset = bytes + layout->opcode_offset + 1;
         branch(effect, CONTROL_JUMP,
                next + (layout->map ? (int32_t)instruction_word(offset) : sign_extend(*offset, 8)));
-        effect->condition = opcode % 16 == 4 ? WHEN_EQUAL : opcode % 16 == 5 ? WHEN_NOT_EQUAL : WHEN_OTHER;
+        effect->condition = opcode % 16 / 4 == 1 ? conditions[opcode % 4] : WHEN_OTHER;
     } else if ((opcode == 0x90 && layout->rm == 0 && layout->prefix != 0xf3) || opcode == 0x11f ||
                (bytes[0] == 0 && bytes[1] == 0)) {
         effect->is_padding = true;

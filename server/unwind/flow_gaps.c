@@ -1,8 +1,9 @@
 /* The ways into code that no direct jump leads to: switch cases and landing pads.
  *
  * Nothing records a jump table's length. One that follows its jump, as on armv7, ends where its first case begins.
- * Any other ends where the function's next table begins, or is read on until it stops making sense. An entry counts
- * only if it points at code that is still unreached, and by the time the true ones are used up there is seldom any. */
+ * Any other ends where the check before the jump says, or where the function's next table begins, or is read on until
+ * it stops making sense. An entry counts only if it points at code that is still unreached, and by the time the true
+ * ones are used up there is seldom any. */
 #include "unwind/flow_private.h"
 
 enum {
@@ -82,14 +83,15 @@ static void follow_branch_row(struct flow *flow, uint64_t address, const struct 
     }
 }
 
-static void add_switch(struct flow *flow, const struct jump_table *table, uint32_t jump)
+static void add_switch(struct flow *flow, const struct jump_table *table, uint32_t jump, unsigned length)
 {
     flow->budget -= (int64_t)flow->switches.count / 8;
     VEC_EACH (known, &flow->switches)
         if (known->table.address == table->address && known->table.origin == table->origin &&
             is_reached(flow, known->jump))
             return;
-    VEC_PUSH(&flow->switches, (struct pending_switch){.table = *table, .jump = jump});
+    VEC_PUSH(&flow->switches,
+             (struct pending_switch){.table = *table, .jump = jump, .length = length ? length : TABLE_ENTRIES_MAX});
 }
 
 void flow_follow_indirect_jump(struct flow *flow, uint32_t index, const struct state *state)
@@ -111,7 +113,7 @@ void flow_follow_indirect_jump(struct flow *flow, uint32_t index, const struct s
         if (is_inline)
             follow_inline_table(flow, &table, state);
         else if (is_new)
-            add_switch(flow, &table, index);
+            add_switch(flow, &table, index, state->case_count);
     } else if (value_base(target) == BASE_INDEXED && is_inline) {
         step->has_table = step->has_all_targets = true;
         follow_branch_row(flow, address, state);
@@ -261,7 +263,7 @@ static bool enter_next_case(struct flow *flow)
             limit = min_u64(limit, other->table.address);
     flow->budget -= 1 + (int64_t)flow->switches.count / 8;
 
-    while (lowest->misses < TABLE_MISSES_MAX && is_reached(flow, lowest->jump) && lowest->next < TABLE_ENTRIES_MAX &&
+    while (lowest->misses < TABLE_MISSES_MAX && is_reached(flow, lowest->jump) && lowest->next < lowest->length &&
            table->address + lowest->next * table->size < limit && read_entry(flow, table, lowest->next++, &target)) {
         lowest->misses = flow_contains(flow, target) ? 0 : lowest->misses + 1;
         const struct cell *cell = lowest->misses ? NULL : flow_cell(flow, target);

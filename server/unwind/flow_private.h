@@ -58,6 +58,7 @@ struct landing_pad {
 struct pending_switch {
     struct jump_table table;
     uint32_t jump;
+    unsigned length;       /* at most */
     unsigned next, misses; /* the entry to read; how many in a row have led out of the function */
 };
 
@@ -128,5 +129,5 @@ void flow_state_after(struct flow *flow, uint32_t step, struct state *state);
 
 void flow_note_gap(struct flow *flow, enum flow_gap gap, uint64_t address);
 void flow_find_landing_pads(struct flow *flow);
-void flow_follow_indirect_jump(struct flow *flow, uint32_t step, const struct state *state);
+void flow_follow_indirect_jump(struct flow *flow, uint32_t index, const struct state *state);
 void flow_fill_gaps(struct flow *flow);

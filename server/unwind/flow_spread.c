@@ -221,6 +221,8 @@ static void take_jump(struct run *run, const struct step *step, struct state *st
     struct value sp = state->registers[flow->abi->sp];
     if (tests_sp && step->condition == WHEN_EQUAL)
         learn_equality(flow, state);
+    if (step->condition != WHEN_ALWAYS)
+        state->case_count = step->condition == WHEN_NOT_ABOVE ? flow->machine.compared_limit : 0;
     if (target)
         pass_on(run, target, state);
     else if (!flow_contains(flow, step->target))
@@ -228,6 +230,7 @@ static void take_jump(struct run *run, const struct step *step, struct state *st
     else if (!run->visit)
         flow_note_gap(flow, FLOW_UNDECODABLE, step->target);
     state->registers[flow->abi->sp] = sp;
+    state->case_count = step->condition == WHEN_ABOVE ? flow->machine.compared_limit : 0;
     if (tests_sp && step->condition == WHEN_NOT_EQUAL)
         learn_equality(flow, state);
     flow->machine.compared_with_sp = EFFECT_NONE;
@@ -359,6 +362,7 @@ static void run_block(struct run *run, uint32_t last)
     run->is_split = false;
     run->last_call = NO_STEP;
     flow->machine.compared_with_sp = EFFECT_NONE;
+    flow->machine.compared_limit = 0;
     while (index) {
         const struct step *step = &flow->steps.items[index];
         bool is_first = index == flow->blocks.items[run->block].step;

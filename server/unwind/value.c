@@ -61,6 +61,8 @@ bool state_join(const struct unwind_abi *abi, struct state *into, const struct s
     bool changed = from->slots_are_lost && !into->slots_are_lost;
     changed |= (from->reloaded & ~into->reloaded) != 0;
     into->reloaded |= from->reloaded;
+    if (into->case_count != from->case_count)
+        into->case_count = 0;
     into->slots_are_lost |= from->slots_are_lost;
     for (unsigned reg = 0; reg < EFFECT_REGISTERS; reg++) {
         if (!value_equal(into->registers[reg], from->registers[reg])) {
@@ -273,6 +275,7 @@ static void call(const struct unwind_abi *abi, unsigned kept, struct state *stat
         if (reg != abi->lr && value_restores(abi, state->registers[reg], return_column(abi)))
             destroyed &= ~COLUMN_BIT(reg);
     set_registers(state, destroyed, other);
+    state->case_count = 0;
     struct value sp = state->registers[abi->sp];
     for (unsigned i = state->slot_count; i-- > 0;) {
         struct value address = state->slots[i].address;
@@ -344,6 +347,8 @@ void machine_run(struct machine *machine, const struct operation *operation, str
         break;
     case OP_COMPARE:
         machine->compared_with_sp = operation->a == abi->sp ? operation->b : operation->a;
+        machine->compared_limit =
+            operation->b == EFFECT_NONE && (uint64_t)operation->constant < UINT16_MAX ? operation->constant + 1 : 0;
         break;
     case OP_CLOBBER:
         set_registers(state, operation->constant, other);

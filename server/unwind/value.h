@@ -93,7 +93,8 @@ enum {
 /* Slots hold only what an unwinder could want: the caller's registers, and addresses in the stack. */
 struct state {
     struct value registers[EFFECT_REGISTERS];
-    uint64_t reloaded; /* columns that some path has loaded back, so that others may never have filled their slots */
+    uint64_t reloaded;   /* columns that some path has loaded back, so that others may never have filled their slots */
+    uint16_t case_count; /* what the last conditional jump says of the length of a jump table, or 0 */
     uint8_t slot_count;
     bool slots_are_lost; /* a slot that is not listed may yet hold a saved register */
     struct slot slots[SLOTS_MAX];
@@ -135,6 +136,7 @@ struct machine {
     struct jump_table tables[8]; /* the latest few */
     uint32_t serial;
     unsigned compared_with_sp; /* the register of the last OP_COMPARE, or EFFECT_NONE */
+    uint16_t compared_limit;   /* one more than its constant, or 0 */
     struct value last_read;    /* the address of the last load */
 };
 

@@ -3,13 +3,14 @@
 import os
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 RSPD = os.environ.get("RSPD", ROOT / "build/rspd")
-RUNS = 5
+RUNS = 1 if "--quick" in sys.argv else 5
 # With libc6-dbg installed, llvm-objdump would turn to the debug file, which has no code, and print nothing.
 OBJDUMP = ["llvm-objdump-19", "-d", "--debug-file-directory=/dev/null"]
 GLIBC = {
@@ -45,8 +46,8 @@ def many_functions(folder, scale):
 
 
 def one_function(folder, scale):
-    step = "test %edi, %edi\njz 1f\npush %rax\n.cfi_adjust_cfa_offset 8\ncall *%rsi\npop %rdi\n.cfi_adjust_cfa_offset -8\n1:\n"
-    (folder / "one.s").write_text(f".cfi_startproc\n.rept {5000 * scale}\n{step}.endr\nret\n.cfi_endproc\n")
+    step = "test %edi, %edi; jz 1f; push %rax; .cfi_def_cfa_offset 16; call *%rsi; pop %rdi; .cfi_def_cfa_offset 8\n1:"
+    (folder / "one.s").write_text(f".cfi_startproc\n.rept {5000 * scale}\n{step}\n.endr\nret\n.cfi_endproc\n")
     subprocess.run(["gcc", "-c", folder / "one.s", "-o", folder / "one.o"], check=True)
     return link([folder / "one.o"], folder / "one.so")
 
@@ -63,9 +64,8 @@ def main():
             for scale in (1, 10):
                 path = build(Path(scratch), scale)
                 seconds, megabytes = measure(RSPD, "check-unwind", path)
-                print(
-                    f"| {name}, {scale}x | {path.stat().st_size / 2**20:.1f} MB | {seconds:.2f} s | {megabytes:.0f} MB |"
-                )
+                size = path.stat().st_size / 2**20
+                print(f"| {name}, {scale}x | {size:.1f} MB | {seconds:.2f} s | {megabytes:.0f} MB |")
 
 
 if __name__ == "__main__":

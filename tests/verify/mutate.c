@@ -172,8 +172,8 @@ static bool read_file(const char *path, struct buf *contents)
 {
     FILE *file = fopen(path, "rb");
     uint8_t chunk[1 << 16];
-    for (size_t size; file && (size = fread(chunk, 1, sizeof chunk, file)) > 0;)
-        buf_put(contents, chunk, size);
+    while (file && !feof(file) && !ferror(file))
+        buf_put(contents, chunk, fread(chunk, 1, sizeof chunk, file));
     return file && !fclose(file);
 }
 

@@ -42,6 +42,10 @@ X86_64_ELF = [
         movsxd rax, dword ptr [rdx+rdi*4]; add rax, rdx; jmp rax
         .L@_0: pop rcx; .cfi_def_cfa_offset 8; ret; .L@_1: <.cfi_def_cfa_offset 16|>; call stop
         .pushsection .rodata; .L@_table: .long .L@_0-.L@_table, .L@_1-.L@_table; .popsection"""),
+    ("table_has_a_neighbour", "stack-pointer", """cmp edi, 0; ja .L@_0; lea rdx, [rip+.L@_table]
+        movsxd rax, dword ptr [rdx+rdi*4]; add rax, rdx; jmp rax; .L@_1: mov eax, 0x50505050
+        .L@_0: <|.cfi_def_cfa_offset 16>; ret
+        .pushsection .rodata; .L@_table: .long .L@_0-.L@_table, .L@_1+1-.L@_table; .popsection"""),
     ("wrong_from_the_start", "stack-pointer", "<|.cfi_def_cfa_offset 16>; lea eax, [rdi+1]; ret"),
     ("return_address_slot", "return-address", """push rdi; .cfi_def_cfa_offset 16; <|.cfi_offset rip, -16>
         call leaf; pop rdi; .cfi_def_cfa_offset 8; ret"""),

@@ -8,7 +8,8 @@ __asm__(".text\n.globl __chkstk\n__chkstk: ret");
 
 EXTERNAL int use(volatile void *data)
 {
-    return *(volatile char *)data;
+    *(volatile char *)data = 1;
+    return data != 0;
 }
 
 EXTERNAL __attribute__((noreturn, cold)) void give_up(int code)
