@@ -28,9 +28,8 @@ def source_of(header):
 def constants(text):
     """Object-like macros that are neither calls, pointers, strings nor other names for variables."""
     for name, value in re.findall(r"^#define (\w+) +(.+)", text, re.M):
-        if name.isupper() or name.startswith("x86_"):
-            if not re.search(r'\(\)|[*"{]', value) and not name.startswith("__"):
-                yield name
+        if re.fullmatch(r"(x86_|_)?[A-Z][A-Z0-9_]*", name) and not re.search(r'\(\)|[*"{]', value):
+            yield name
 
 
 def layouts(text):

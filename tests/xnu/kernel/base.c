@@ -105,10 +105,10 @@ uint64_t now(void)
 
 void *reallocate(void *memory, size_t size)
 {
-    memory = realloc(memory, size ? size : 1);
-    if (!memory)
+    void *moved = realloc(memory, size ? size : 1);
+    if (!moved)
         panic("out of memory");
-    return memory;
+    return moved;
 }
 
 void *allocate(size_t size)

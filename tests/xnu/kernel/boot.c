@@ -18,7 +18,6 @@ struct planned {
 };
 
 static struct planned *plans;
-static char *plan_text;
 
 static bool take_word(struct planned *plan, const char *word)
 {
@@ -42,6 +41,7 @@ static bool take_word(struct planned *plan, const char *word)
 static void read_plans(const char *setting)
 {
     struct planned **last = &plans;
+    static char *volatile plan_text; /* The plans point into it for good. */
     char *entries, *words;
     plan_text = copy_text(setting);
     for (char *entry = strtok_r(plan_text, ";", &entries); entry; entry = strtok_r(NULL, ";", &entries)) {

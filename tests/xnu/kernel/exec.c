@@ -92,6 +92,7 @@ static void switch_task(struct proc *proc, struct task *task, const struct threa
     }
     proc->task = task;
     proc->exec_count++;
+    proc->may_change_code = proc->traced;
     settings.machine = task->machine;
     for (int signal = 1; signal < D_NSIG; signal++)
         if (proc->actions[signal].handler != D_SIG_IGN)

@@ -154,7 +154,7 @@ kern_return_t mach_vm_write(vm_map_t name, mach_vm_address_t address, vm_offset_
     if (!task->machine->coherent_caches)
         vm_keep_cached_code(&task->map, address, count);
     const struct region *region = vm_find(&task->map, address);
-    if (!task->proc->debugged && region->object->path && region->maximum & VM_PROT_EXECUTE)
+    if (!task->proc->may_change_code && region->object->path && region->maximum & VM_PROT_EXECUTE)
         TRY(pages_of(task, address, count, &task->invalid_page));
     copyout(&task->map, address, (const void *)data, count);
     return KERN_SUCCESS;

@@ -192,6 +192,7 @@ struct proc *proc_fork(struct thread *thread)
     child->strings_size = parent->strings_size;
     child->argument_count = parent->argument_count;
     child->traits = parent->traits;
+    child->may_change_code = parent->may_change_code;
     child->no_aslr = parent->no_aslr;
     child->of_interest = parent->of_interest;
     memcpy(child->actions, parent->actions, sizeof child->actions);

@@ -194,7 +194,8 @@ struct proc {
     int state;  /* p_stat */
     int status; /* p_xstat */
     bool traced, died_traced, stop_reported;
-    bool debugged;                /* CS_DEBUGGED */
+    bool debugged;                /* was traced at some time */
+    bool may_change_code;         /* CS_DEBUGGED, without CS_KILL */
     bool of_interest;             /* the debugger spawned or traced it, or an ancestor */
     struct thread *signal_waiter; /* sigwait_thread */
     enum exit_phase exit_phase;

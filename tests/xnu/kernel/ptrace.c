@@ -24,8 +24,8 @@ static int attach(struct proc *proc)
     if (proc->traced)
         return EBUSY;
 
-    proc->traced = proc->of_interest = true;
-    proc->debugged = true; /* cs_allow_invalid */
+    proc->traced = proc->debugged = proc->of_interest = true;
+    proc->may_change_code = true; /* cs_allow_invalid */
     proc->original_parent = proc->parent;
     proc->parent = debugger_pid;
     proc->status = 0;

@@ -78,7 +78,7 @@ static uint64_t run_user_code(struct thread *thread, uint64_t budget)
     struct task *task = thread->task;
     struct triggers triggers = {0};
     task->machine->set_triggers(thread, &triggers);
-    if (!task->proc->debugged)
+    if (!task->proc->may_change_code)
         triggers.invalid_page = task->invalid_page;
 
     struct stop stop = {.kind = STOP_STEP};
@@ -165,8 +165,12 @@ static uint64_t run_round(bool brief)
 void run_awhile(bool (*done)(void *), void *context)
 {
     host_wait(0);
-    for (uint64_t cost = 0; cost < AWHILE && anything_runnable() && !(done && done(context));)
+    uint64_t end = now() + 2 * MILLISECOND; /* Some system calls, such as fork, cost far more than they are charged. */
+    for (uint64_t cost = 0; cost < AWHILE && anything_runnable() && !(done && done(context));) {
         cost += run_round(false);
+        if (now() > end)
+            break;
+    }
 }
 
 bool run_until(bool (*done)(void *), void *context, uint64_t timeout, const char *name)

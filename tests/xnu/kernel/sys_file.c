@@ -225,12 +225,14 @@ static int64_t sys_fcntl(struct thread *thread, const uint64_t *argument)
 /* Only enough for isatty. */
 static int64_t sys_ioctl(struct thread *thread, const uint64_t *argument)
 {
-    return isatty(host_fd(thread, argument[0])) ? 0 : -errno;
+    int fd = host_fd(thread, argument[0]);
+    return fd < 0 ? -EBADF : isatty(fd) ? 0 : -ENOTTY;
 }
 
 static int64_t sys_lseek(struct thread *thread, const uint64_t *argument)
 {
-    return or_errno(lseek(host_fd(thread, argument[0]), long_argument(thread, argument[1]), (int)argument[2]));
+    int fd = host_fd(thread, argument[0]);
+    return fd < 0 ? -EBADF : or_errno(lseek(fd, long_argument(thread, argument[1]), (int)argument[2]));
 }
 
 static int64_t sys_unlink(struct thread *thread, const uint64_t *argument)

@@ -18,6 +18,7 @@ static int64_t sys_fork(struct thread *thread, const uint64_t *argument)
 {
     const struct proc *child = proc_fork(thread);
     (void)argument;
+    thread->yielded = true;
     thread->task->machine->syscall_return(&child->task->threads->registers, false, (uint64_t)child->pid, 1);
     return child->pid;
 }

@@ -254,7 +254,7 @@ int proc_regionfilename(int pid, uint64_t address, void *buffer, uint32_t size)
 
 static uint32_t signing_flags(const struct proc *proc)
 {
-    uint32_t flags = CS_VALID | CS_SIGNED | (proc && proc->debugged ? CS_DEBUGGED : CS_HARD | CS_KILL);
+    uint32_t flags = CS_VALID | CS_SIGNED | (proc && proc->may_change_code ? CS_DEBUGGED : CS_HARD | CS_KILL);
     if (proc && proc->traits & TRAIT_HARDENED)
         return flags | CS_PLATFORM_BINARY;
     return flags | CS_ADHOC | (proc && proc->traits & TRAIT_RESTRICTED ? CS_RUNTIME : proc ? CS_GET_TASK_ALLOW : 0);

@@ -41,7 +41,7 @@ void expect(int64_t actual, int64_t expected, const char *text, const char *file
 void settle(void)
 {
     struct kevent none;
-    for (int i = 0; i < 10 && (!i || poll(&(struct pollfd){.fd = idle_queue, .events = POLLIN}, 1, 0)); i++)
+    for (int i = 0; i < 200 && (!i || poll(&(struct pollfd){.fd = idle_queue, .events = POLLIN}, 1, 0)); i++)
         kevent(idle_queue, NULL, 0, &none, 1, &(struct timespec){0});
 }
 

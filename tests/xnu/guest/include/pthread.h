@@ -24,7 +24,7 @@ typedef struct {
 } pthread_mutex_t, pthread_cond_t, pthread_once_t;
 typedef unsigned long pthread_key_t;
 
-int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*function)(void *), void *argument);
+int pthread_create(pthread_t *result, const pthread_attr_t *attributes, void *(*function)(void *), void *argument);
 int pthread_join(pthread_t thread, void **result);
 int pthread_detach(pthread_t thread);
 __dead void pthread_exit(void *result);
