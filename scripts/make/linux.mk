@@ -1,2 +1,32 @@
 # Unicorn judges emulated and displaced instructions.
 $(BUILD)/unit/test_step $(BUILD)/capstone5/unit/test_step: UNIT_LIBS += -lunicorn
+
+# rspd for ARM Linux, linked statically with Debian's own builds of its libraries, and the first process of the guest
+# that tests it. The tests boot an arm64 kernel and, with RSPD_FULL=1, an armv7 one too.
+ARM_CFLAGS ?= -O1 -g1
+triplet_arm64 := aarch64-linux-gnu
+triplet_armv7 := arm-linux-gnueabihf
+
+# $(call arm_build,CPU,DEBIAN_ARCHITECTURE)
+define arm_build
+$(BUILD)/arm/$(1)/%.o: %.c | $(call tool,libraries-$(2))
+	@mkdir -p $$(@D)
+	@$(triplet_$(1))-gcc $(SOURCE_FLAGS) -idirafter $(TOOLS)/libraries-$(2)/usr/include $(CPPFLAGS) $(ARM_CFLAGS) \
+		-MMD -MP -c $$< -o $$@
+
+$(BUILD)/arm/$(1)/rspd: $(call objects,arm/$(1),$(SERVER_SOURCES) $(LINUX_SOURCES))
+	@echo "link $$@"
+	@$(triplet_$(1))-gcc $$^ -L$(TOOLS)/libraries-$(2)/usr/lib/$(triplet_$(1)) -luv_a -l:libcapstone.a -l:libz.a -o $$@
+
+$(BUILD)/arm/$(1)/init: $(BUILD)/arm/$(1)/tests/arm/init.o
+	@$(triplet_$(1))-gcc $$^ -o $$@
+
+arm-$(1): $(BUILD)/arm/$(1)/rspd $(BUILD)/arm/$(1)/init
+endef
+$(eval $(call arm_build,arm64,arm64))
+$(eval $(call arm_build,armv7,armhf))
+
+.PHONY: arm-arm64 arm-armv7
+ifeq ($(HOST_OS),Linux)
+test-programs-with-tools: arm-arm64 $(if $(RSPD_FULL),arm-armv7)
+endif

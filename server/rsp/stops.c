@@ -8,6 +8,7 @@
 
 struct deliveries {
     VEC(struct stop) queue; /* non-stop: the first has been sent, and waits for vStopped */
+    bool ends_early;        /* the next vStopped is answered OK, and the rest of the queue is announced anew */
     struct stop held;       /* all-stop: waits behind a report of new libraries */
     struct stop last_exit;
 };
@@ -36,17 +37,21 @@ bool stops_is_queued(struct client *client, const struct thread *thread)
     return false;
 }
 
+static void announce_first(struct client *client)
+{
+    struct buf payload = {0};
+    buf_put_text(&payload, "Stop:");
+    stop_reply_put(client, &deliveries_of(client)->queue.items[0], &payload);
+    client_notify(client, payload.data, payload.len);
+    buf_free(&payload);
+}
+
 static void notify(struct client *client, const struct stop *stop)
 {
     struct deliveries *deliveries = deliveries_of(client);
     VEC_PUSH(&deliveries->queue, *stop);
-    if (deliveries->queue.count > 1)
-        return;
-    struct buf payload = {0};
-    buf_put_text(&payload, "Stop:");
-    stop_reply_put(client, stop, &payload);
-    client_notify(client, payload.data, payload.len);
-    buf_free(&payload);
+    if (deliveries->queue.count == 1)
+        announce_first(client);
 }
 
 static void send_stop(struct client *client, const struct stop *stop)
@@ -182,7 +187,29 @@ static bool fetch_next(struct client *client, struct cursor *args, struct error 
         return false;
     if (deliveries->queue.count)
         VEC_REMOVE(&deliveries->queue, 0);
-    return reply_first_queued(client);
+    bool ends_early = deliveries->ends_early && deliveries->queue.count;
+    deliveries->ends_early = false;
+    if (!ends_early)
+        return reply_first_queued(client);
+    announce_first(client);
+    return reply_ok(client);
+}
+
+/* gdb 13 fails an assertion if it is told of a second stopped thread as it connects; versions that take error messages
+ * do not. It believes the others to be running, so those that were merely halted do run, as under gdbserver. */
+static void list_one_thread(struct client *client)
+{
+    struct deliveries *deliveries = deliveries_of(client);
+    size_t kept = 0;
+    VEC_EACH (stop, &deliveries->queue) {
+        if (kept > 0 && stop->kind == STOP_HALTED)
+            control_run(process_find_thread(control_find_process(client->control, stop->pid), stop->tid),
+                        (struct run_request){.want = WANT_CONTINUE});
+        else
+            deliveries->queue.items[kept++] = *stop;
+    }
+    deliveries->queue.count = kept;
+    deliveries->ends_early = kept > 1;
 }
 
 /* Starts the sequence again, with a stop for each stopped thread. Only an exit is kept from the old one. */
@@ -202,6 +229,8 @@ static bool list_stopped_threads(struct client *client)
                 VEC_PUSH(&deliveries->queue, stop);
         }
     }
+    if (client->dialect.errors == ERRORS_NUMBERED && client->dialect.takes_swbreak)
+        list_one_thread(client);
     return reply_first_queued(client);
 }
 
