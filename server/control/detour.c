@@ -220,7 +220,7 @@ static void end_displaced(struct thread *thread, uint64_t pc, struct target_even
         event->kind = EVENT_STEPPED;
     else if (event->kind == EVENT_TRAP)
         become_programs_trap(event);
-    thread->state->expects_late_trap = event->kind == EVENT_HALTED && at_our_trap;
+    thread->state->expects_late_trap |= event->kind == EVENT_HALTED && at_our_trap;
     if (!arch_displaced_leave(arch, copy, detour->borrowed_value, thread_edit_general(thread)))
         pass_grant(thread, detour->address, false);
 }
@@ -234,11 +234,15 @@ static void end_in_place(struct thread *thread, uint64_t pc, struct target_event
         pass_grant(thread, address, false);
 }
 
-void detour_end(struct thread *thread, struct target_event *event)
+void detour_end(struct thread *thread, bool trap_is_expected, struct target_event *event)
 {
     const struct detour *detour = &thread->state->detour;
     uint64_t pc;
     if ((detour->slot || detour->in_place || detour->target_count) && thread_pc(thread, &pc)) {
+        /* The trap that a halt overtook may come only now, when the thread has not moved. */
+        if (event->kind == EVENT_TRAP && trap_is_expected &&
+            pc == (detour->slot ? detour->slot->displaced.to : detour->address))
+            event->kind = EVENT_HALTED;
         /* Only ARM has step targets, so pc needs no rewinding. */
         for (size_t i = 0; i < detour->target_count; i++) {
             if (event->kind == EVENT_TRAP && pc == detour->targets[i].address)

@@ -40,7 +40,7 @@ static void on_signal(struct thread *thread, const struct target_event *event, u
     if (event->is_fault && calls_abandon(thread))
         return;
     if (goes_unreported(thread, event, previous_fault)) {
-        VEC_PUSH(&thread->state->signals, event->signal);
+        VEC_PUSH(&thread->state->signals, (struct queued_signal){event->signal, .is_unseen = true});
         return;
     }
     stop_pend(thread, (struct stop){.kind = STOP_SIGNAL,
@@ -175,9 +175,12 @@ static void on_thread_event(struct thread *thread, struct target_event *event)
     if (event->kind != EVENT_HALTED) {
         state->expects_late_trap = false;
         state->fault_digest = 0;
+    } else if (!thread->process->arch->trap_pc_advance) {
+        /* A halt may have overtaken a trap. If it has not, ignoring one of the program's only makes it run again. */
+        state->expects_late_trap = true;
     }
     state->running = state->halting = state->leaving = false;
-    detour_end(thread, event);
+    detour_end(thread, trap_was_expected, event);
 
     switch (event->kind) {
     case EVENT_TRAP:

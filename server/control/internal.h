@@ -126,6 +126,11 @@ struct checkpoint {
     bool orphaned;           /* its client is gone, so we put them back */
 };
 
+struct queued_signal {
+    int number;
+    bool is_unseen; /* the client has not heard of it */
+};
+
 struct thread_state {
     bool running, halting;
     bool at_vfork; /* from the vfork event to its end. While also running, the thread cannot be halted */
@@ -138,7 +143,7 @@ struct thread_state {
     uint64_t debug_version; /* of the slots that it has */
     uint64_t fault_digest;  /* the state at its last event, if that was a fault */
     VEC(struct stop) pending;
-    VEC(int) signals; /* to deliver, one at each resume */
+    VEC(struct queued_signal) signals; /* to deliver, one at each resume */
     VEC(struct pass) passes;
     struct detour detour;
 
@@ -243,7 +248,7 @@ void detour_plan_step(struct thread *thread, struct resume *how);
 
 /* Undoes any detour of a thread that has stopped. A trap that merely marked its end becomes EVENT_STEPPED, and the
  * program's own trap under a breakpoint becomes EVENT_SIGNAL. */
-void detour_end(struct thread *thread, struct target_event *event);
+void detour_end(struct thread *thread, bool trap_is_expected, struct target_event *event);
 
 /* The same for a thread that is gone. */
 void detour_abandon(struct thread *thread);

@@ -43,7 +43,7 @@ static void dissolve_stops(struct thread *thread, bool keep_signals)
         if (keep_signals)
             state->pending.items[kept++] = *stop;
         else
-            VEC_PUSH(&state->signals, stop->signal);
+            VEC_PUSH(&state->signals, (struct queued_signal){stop->signal, .is_unseen = true});
     }
     state->pending.count = kept;
     state->leaving = false;
@@ -94,7 +94,7 @@ static void detach_now(struct process *process)
     VEC_EACH (thread, &process->threads) {
         thread_flush(*thread);
         VEC_EACH (signal, &(*thread)->state->signals)
-            VEC_PUSH(&parting, (struct parting_signal){(*thread)->tid, *signal});
+            VEC_PUSH(&parting, (struct parting_signal){(*thread)->tid, signal->number});
     }
     process->phase = PHASE_ENDING;
     process->control->unsettled = true;

@@ -213,11 +213,10 @@ static bool clear_breakpoints_of_bystanders(struct process *process, bool judge_
         struct site *site = site_find(process, pc);
         if (!site_is_clients(site) || !(site->filter || judge_all))
             continue;
-        if (!pass_site(thread)) {
+        /* A signal that is waiting takes the thread to its handler first. */
+        if (!thread->state->signals.count && !pass_site(thread))
             judge_hit(thread, site);
-            thread->state->expects_late_trap = !process->arch->trap_pc_advance;
-        }
-        thread->state->leaving = pass_site(thread) != NULL;
+        thread->state->leaving = thread->state->signals.count || pass_site(thread);
         waits = waits || thread->state->leaving || thread->state->pending.count;
     }
     return waits;

@@ -50,6 +50,20 @@ bool control_attach(struct control *control, int pid, struct error *err)
     return true;
 }
 
+/* A step that went into a handler unannounced would mislead the client, which may be stepping past a breakpoint. */
+static void reveal_signals(struct thread *thread)
+{
+    struct thread_state *state = thread->state;
+    size_t kept = 0;
+    VEC_EACH (signal, &state->signals) {
+        if (signal->is_unseen)
+            stop_pend(thread, (struct stop){.kind = STOP_SIGNAL, .signal = signal->number});
+        else
+            state->signals.items[kept++] = *signal;
+    }
+    state->signals.count = kept;
+}
+
 void control_run(struct thread *thread, struct run_request request)
 {
     struct thread_state *state = thread->state;
@@ -63,8 +77,10 @@ void control_run(struct thread *thread, struct run_request request)
     state->sent_by_client = true;
     state->range_start = request.range_start;
     state->range_end = request.range_end;
+    if (request.want == WANT_STEP)
+        reveal_signals(thread);
     if (request.signal && state->signals.count < SIGNALS_QUEUED_MAX)
-        VEC_PUSH(&state->signals, request.signal);
+        VEC_PUSH(&state->signals, (struct queued_signal){.number = request.signal});
     calls_note_resume(thread);
 }
 

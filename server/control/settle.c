@@ -68,7 +68,7 @@ static void start(struct thread *thread, bool alone)
         .step = thread->want == WANT_STEP || state->leaving,
         .catch_syscalls = process->state->catches_syscalls,
         .job_control = !state->sent_by_client,
-        .signal = state->signals.count ? state->signals.items[0] : 0,
+        .signal = state->signals.count ? state->signals.items[0].number : 0,
     };
     thread_update_slots(thread);
 

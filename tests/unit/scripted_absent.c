@@ -1,0 +1,70 @@
+/* What the scripted backend's system does not have. */
+#include "target/target.h"
+
+static bool refuse(struct error *err)
+{
+    return fail(err, ERROR_UNSUPPORTED, "the scripted backend cannot do that");
+}
+
+bool target_launch(const struct launch *launch UNUSED, int *pid UNUSED, struct error *err)
+{
+    return refuse(err);
+}
+
+void target_kill(int pid UNUSED)
+{
+}
+
+void target_abandon_all(void)
+{
+}
+
+bool target_region(int pid UNUSED, uint64_t address UNUSED, struct region *region UNUSED)
+{
+    return false;
+}
+
+bool target_allocate(int pid UNUSED, uint64_t tid UNUSED, uint64_t size UNUSED, unsigned protection UNUSED,
+                     uint64_t *address UNUSED, struct error *err)
+{
+    return refuse(err);
+}
+
+bool target_deallocate(int pid UNUSED, uint64_t tid UNUSED, uint64_t address UNUSED, uint64_t size UNUSED,
+                       struct error *err)
+{
+    return refuse(err);
+}
+
+bool target_get_vector(int pid UNUSED, uint64_t tid UNUSED, union vector_regs *regs UNUSED, struct error *err)
+{
+    return refuse(err);
+}
+
+bool target_set_vector(int pid UNUSED, uint64_t tid UNUSED, const union vector_regs *regs UNUSED, struct error *err)
+{
+    return refuse(err);
+}
+
+bool target_set_debug(int pid UNUSED, uint64_t tid UNUSED, const struct debug_slots *slots UNUSED, struct error *err)
+{
+    return refuse(err);
+}
+
+void target_set_default_debug(int pid UNUSED, const struct debug_slots *slots UNUSED)
+{
+}
+
+void target_leave_syscall(int pid UNUSED, uint64_t tid UNUSED)
+{
+}
+
+uint64_t target_image_list_address(int pid UNUSED)
+{
+    return 0;
+}
+
+bool target_read_auxv(int pid UNUSED, struct buf *out UNUSED)
+{
+    return false;
+}

@@ -1,0 +1,368 @@
+#include "scripted_target.h"
+
+#include <string.h>
+
+#include "base/vec.h"
+
+enum {
+    CODE = 0x1000,
+    HANDLER = CODE + 0x80,
+    AREA_SIZE = 0x100,
+    NESTING_MAX = 64
+};
+
+struct scripted_thread {
+    union general_regs regs;
+    union general_regs interrupted[NESTING_MAX];
+    size_t nesting;
+    bool announced, running, stepping, halt_asked;
+    bool trap_in_flight;
+    int signal; /* with the kernel, and not yet reported */
+};
+
+static struct {
+    struct scripted_setup setup;
+    const struct arch *arch;
+    struct host_info host;
+    uint8_t code[AREA_SIZE], scratch[AREA_SIZE], original[AREA_SIZE];
+    struct scripted_thread threads[SCRIPTED_THREADS_MAX];
+    size_t thread_count;
+    bool held, detached;
+    int signals_owed;
+    const char *harm;
+    struct target_event events[64];
+    size_t event_count;
+} kernel;
+
+static struct scripted_thread *thread_of(uint64_t tid)
+{
+    return &kernel.threads[tid - 1];
+}
+
+static void harm(const char *what)
+{
+    if (!kernel.harm)
+        kernel.harm = what;
+}
+
+static void queue(enum event_kind kind, uint64_t tid, int signal)
+{
+    kernel.events[kernel.event_count++] =
+        (struct target_event){.kind = kind, .pid = SCRIPTED_PID, .tid = tid, .signal = signal};
+}
+
+static void stop_with(uint64_t tid, enum event_kind kind, int signal)
+{
+    struct scripted_thread *thread = thread_of(tid);
+    if (!thread->announced)
+        queue(EVENT_THREAD_BORN, tid, 0);
+    if (thread->announced || kind != EVENT_HALTED)
+        queue(kind, tid, signal);
+    thread->announced = true;
+    thread->running = thread->halt_asked = false;
+}
+
+static uint8_t *memory_at(uint64_t address, size_t *len)
+{
+    uint64_t base = address - CODE < AREA_SIZE ? CODE : kernel.setup.scratch;
+    if (!base || address - base >= AREA_SIZE)
+        return NULL;
+    *len = min_u64(*len, AREA_SIZE - (address - base));
+    return (base == CODE ? kernel.code : kernel.scratch) + (address - base);
+}
+
+uint64_t *scripted_counter(union general_regs *regs, int index)
+{
+    uint64_t *on_x86[] = {&regs->x86_64.rax, &regs->x86_64.rcx, &regs->x86_64.rdx};
+    return kernel.setup.cpu == CPU_ARM64 ? &regs->arm64.x[index] : on_x86[index];
+}
+
+struct instruction {
+    enum {
+        INCREMENT,
+        JUMP,
+        TRAP,
+        RETURN_FROM_SIGNAL,
+        ILLEGAL
+    } action;
+    int counter;
+    uint64_t next;
+};
+
+static struct instruction decode_arm64(const uint8_t *bytes, uint64_t pc)
+{
+    uint32_t word = (uint32_t)load_le(bytes, 4);
+    if ((word & ~0x63U) == 0x91000400)
+        return (struct instruction){INCREMENT, (int)(word & 3), pc + 4};
+    if (word >> 26 == 5)
+        return (struct instruction){JUMP, -1, pc + (uint64_t)sign_extend(word, 26) * 4};
+    if (word == 0xd4000001)
+        return (struct instruction){RETURN_FROM_SIGNAL, -1, 0};
+    return (struct instruction){word == 0xd4200000 ? TRAP : ILLEGAL, -1, pc};
+}
+
+static struct instruction decode_x86(const uint8_t *bytes, uint64_t pc)
+{
+    if (bytes[0] == 0x48 && bytes[1] == 0xff)
+        return (struct instruction){INCREMENT, bytes[2] & 3, pc + 3};
+    if (bytes[0] == 0xe9)
+        return (struct instruction){JUMP, -1, pc + 5 + (uint64_t)sign_extend(load_le(bytes + 1, 4), 32)};
+    if (bytes[0] == 0xff && bytes[1] == 0x25)
+        return (struct instruction){JUMP, -1, load_le(bytes + 6 + load_le(bytes + 2, 4), 8)};
+    if (bytes[0] == 0x0f && bytes[1] == 0x05)
+        return (struct instruction){RETURN_FROM_SIGNAL, -1, 0};
+    return (struct instruction){bytes[0] == 0xcc ? TRAP : ILLEGAL, -1, pc + 1};
+}
+
+static void execute(uint64_t tid)
+{
+    struct scripted_thread *thread = thread_of(tid);
+    uint64_t pc = arch_pc(kernel.arch, &thread->regs);
+    size_t len = 1;
+    const uint8_t *bytes = memory_at(pc, &len);
+    struct instruction instruction = {ILLEGAL, -1, pc};
+    if (bytes)
+        instruction = kernel.setup.cpu == CPU_ARM64 ? decode_arm64(bytes, pc) : decode_x86(bytes, pc);
+    if (instruction.action == ILLEGAL || (instruction.action == TRAP && kernel.detached)) {
+        harm("a thread ran into something that is not its program");
+        return;
+    }
+    arch_set_pc(kernel.arch, &thread->regs, instruction.next);
+    if (instruction.action == TRAP) {
+        thread->trap_in_flight = true;
+        return;
+    }
+    if (thread->announced && !kernel.detached)
+        kernel.setup.before_instruction(tid, instruction.counter);
+    if (instruction.action == INCREMENT)
+        ++*scripted_counter(&thread->regs, instruction.counter);
+    if (instruction.action == RETURN_FROM_SIGNAL)
+        thread->regs = thread->interrupted[--thread->nesting];
+    if (thread->stepping)
+        stop_with(tid, EVENT_STEPPED, 0);
+}
+
+static void enter_handler(struct scripted_thread *thread)
+{
+    if (arch_pc(kernel.arch, &thread->regs) - CODE >= AREA_SIZE)
+        harm("a signal handler saw a scratch address");
+    kernel.signals_owed--;
+    if (thread->nesting == NESTING_MAX)
+        return;
+    thread->interrupted[thread->nesting++] = thread->regs;
+    arch_set_pc(kernel.arch, &thread->regs, HANDLER);
+}
+
+void scripted_turn(uint64_t tid)
+{
+    struct scripted_thread *thread = thread_of(tid);
+    if (thread->trap_in_flight) {
+        thread->trap_in_flight = false;
+        stop_with(tid, EVENT_TRAP, 0);
+    } else if (!scripted_is_running(tid)) {
+        return;
+    } else if (thread->signal && !kernel.detached) {
+        stop_with(tid, EVENT_SIGNAL, thread->signal);
+        thread->signal = 0;
+    } else if (thread->halt_asked) {
+        stop_with(tid, EVENT_HALTED, 0);
+    } else {
+        execute(tid);
+    }
+}
+
+void scripted_add_thread(void)
+{
+    if (kernel.thread_count == SCRIPTED_THREADS_MAX)
+        return;
+    struct scripted_thread *thread = thread_of(++kernel.thread_count);
+    arch_set_pc(kernel.arch, &thread->regs, CODE);
+    thread->running = true;
+    if (!kernel.setup.like_mach)
+        stop_with(kernel.thread_count, EVENT_HALTED, 0);
+}
+
+void scripted_send_signal(uint64_t tid, int signal)
+{
+    kernel.signals_owed += !thread_of(tid)->signal;
+    thread_of(tid)->signal = signal;
+}
+
+struct scripted_places scripted_begin(struct scripted_setup setup)
+{
+    static const uint8_t arm64[] = {0x00, 4, 0, 0x91, 0x21, 4, 0, 0x91, 0x42, 4, 0, 0x91, 0xfd, 0xff, 0xff, 0x17};
+    static const uint8_t x86[] = {0x48, 0xff, 0xc0, 0x48, 0xff, 0xc1, 0x48, 0xff, 0xc2, 0xe9, 0xf2, 0xff, 0xff, 0xff};
+    bool is_arm = setup.cpu == CPU_ARM64;
+    memset(&kernel, 0, sizeof kernel);
+    kernel.setup = setup;
+    kernel.arch = arch_of(setup.cpu);
+    kernel.host = (struct host_info){.os = OS_LINUX, .cpu = setup.cpu, .announces_threads = !setup.like_mach};
+    memcpy(kernel.code, is_arm ? arm64 : x86, is_arm ? sizeof arm64 : sizeof x86);
+    store_le(kernel.code + HANDLER - CODE, 4, is_arm ? 0xd4000001 : 0x050f);
+    memcpy(kernel.original, kernel.code, AREA_SIZE);
+    return (struct scripted_places){CODE, CODE + (is_arm ? 4 : 3), CODE + (is_arm ? 12 : 9)};
+}
+
+size_t scripted_thread_count(void)
+{
+    return kernel.thread_count;
+}
+
+bool scripted_is_running(uint64_t tid)
+{
+    return thread_of(tid)->running && !kernel.held;
+}
+
+uint64_t scripted_count(uint64_t tid, int index)
+{
+    return *scripted_counter(&thread_of(tid)->regs, index);
+}
+
+int scripted_signals_missing(void)
+{
+    int missing = kernel.signals_owed;
+    for (size_t i = 0; i < kernel.thread_count; i++)
+        missing -= kernel.threads[i].signal != 0;
+    return missing;
+}
+
+const char *scripted_harm(void)
+{
+    return kernel.harm;
+}
+
+const struct host_info *target_host(void)
+{
+    return &kernel.host;
+}
+
+bool target_next_event(struct target_event *event)
+{
+    if (!kernel.event_count)
+        return false;
+    *event = kernel.events[0];
+    memmove(kernel.events, kernel.events + 1, --kernel.event_count * sizeof *event);
+    return true;
+}
+
+bool target_attach(int pid, struct error *err UNUSED)
+{
+    while (kernel.thread_count < kernel.setup.threads)
+        scripted_add_thread();
+    target_scan_threads(pid);
+    queue(EVENT_STARTED, 0, 0);
+    return true;
+}
+
+void target_detach(int pid UNUSED, const struct parting_signal *signals, size_t count)
+{
+    static const uint8_t zeros[AREA_SIZE];
+    if (memcmp(kernel.code, kernel.original, AREA_SIZE) != 0 || memcmp(kernel.scratch, zeros, AREA_SIZE) != 0)
+        harm("memory was left changed");
+    for (size_t i = 0; i < count; i++)
+        enter_handler(thread_of(signals[i].tid));
+    for (uint64_t tid = 1; tid <= kernel.thread_count; tid++) {
+        struct scripted_thread *thread = thread_of(tid);
+        if (scripted_is_running(tid) && thread->announced)
+            harm("a running thread was detached");
+        thread->running = true;
+        thread->stepping = thread->halt_asked = thread->trap_in_flight = false;
+    }
+    kernel.held = false;
+    kernel.detached = true;
+    queue(EVENT_DETACHED, 0, 0);
+}
+
+void target_resume(int pid UNUSED, uint64_t tid, struct resume how)
+{
+    struct scripted_thread *thread = thread_of(tid);
+    if (thread->running)
+        harm("a running thread was resumed");
+    thread->running = true;
+    thread->stepping = how.step;
+    /* A thread that has trapped takes no signal before its trap is reported. */
+    if (how.signal && thread->trap_in_flight) {
+        kernel.signals_owed--;
+    } else if (how.signal) {
+        enter_handler(thread);
+        if (how.step)
+            stop_with(tid, EVENT_STEPPED, 0);
+    }
+}
+
+void target_scan_threads(int pid UNUSED)
+{
+    for (uint64_t tid = 1; tid <= kernel.thread_count; tid++) {
+        if (!thread_of(tid)->announced)
+            stop_with(tid, EVENT_HALTED, 0);
+    }
+}
+
+void target_commit(int pid)
+{
+    if (kernel.held)
+        target_scan_threads(pid);
+    kernel.held = false;
+}
+
+void target_halt_thread(int pid UNUSED, uint64_t tid)
+{
+    if (thread_of(tid)->running && kernel.setup.like_mach)
+        stop_with(tid, EVENT_HALTED, 0);
+    thread_of(tid)->halt_asked = thread_of(tid)->running;
+}
+
+void target_halt_process(int pid)
+{
+    for (uint64_t tid = 1; tid <= kernel.thread_count; tid++)
+        target_halt_thread(pid, tid);
+    kernel.held = kernel.setup.like_mach;
+}
+
+size_t target_read(int pid UNUSED, uint64_t address, void *out, size_t len)
+{
+    const uint8_t *bytes = memory_at(address, &len);
+    if (!bytes)
+        return 0;
+    memcpy(out, bytes, len);
+    return len;
+}
+
+bool target_write(int pid UNUSED, uint64_t address, const void *bytes, size_t len, struct error *err)
+{
+    size_t room = len;
+    uint8_t *place = memory_at(address, &room);
+    if (!place || room < len)
+        return fail(err, ERROR_MEMORY, "unmapped");
+    memcpy(place, bytes, len);
+    return true;
+}
+
+bool target_scratch(int pid UNUSED, uint64_t *address, size_t *size)
+{
+    *address = kernel.setup.scratch;
+    *size = AREA_SIZE / 2;
+    return *address != 0;
+}
+
+bool target_get_general(int pid UNUSED, uint64_t tid, union general_regs *regs, struct error *err UNUSED)
+{
+    if (thread_of(tid)->running)
+        harm("the registers of a running thread were read");
+    *regs = thread_of(tid)->regs;
+    return true;
+}
+
+bool target_set_general(int pid UNUSED, uint64_t tid, const union general_regs *regs, struct error *err UNUSED)
+{
+    if (thread_of(tid)->running)
+        harm("the registers of a running thread were written");
+    thread_of(tid)->regs = *regs;
+    return true;
+}
+
+bool target_describe_process(int pid UNUSED, struct process_info *info, struct error *err UNUSED)
+{
+    *info = (struct process_info){.cpu = kernel.setup.cpu, .has_hardware_step = true};
+    return true;
+}
