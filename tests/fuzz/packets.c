@@ -1,0 +1,238 @@
+/* A conversation with a live process, through the Linux backend. Each line of the input is a packet, or raw bytes if
+ * it starts with a space. The process can make no system call but read, write and exit, whatever is written into it.
+ * Covers: server/rsp/[a-ce-z]*.c server/rsp/d[ei]*.c server/base/framer.c server/base/cursor.c */
+#include <fcntl.h>
+#include <linux/seccomp.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "rsp/client.h"
+
+enum {
+    KNOWN_PAGE = 0x10000,
+    WAIT_MS = 20000
+};
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static struct control control;
+static struct client *client;
+static int victim;
+static bool is_confined;
+static char folder[] = "/tmp/rspd-fuzz-XXXXXX";
+
+/* Every path becomes one of two in our own folder, but for the plain files of /proc, which the backend reads. */
+static const char *confine(const char *path, bool only_reads)
+{
+    static char replaced[sizeof folder + 8];
+    if (!is_confined ||
+        (only_reads && starts_with(path, "/proc/") && path[6] >= '1' && path[6] <= '9' && !strstr(path, "..") &&
+         !strstr(path, "/root") && !strstr(path, "/cwd") && !strstr(path, "/fd") && !strstr(path, "map_files")))
+        return path;
+    snprintf(replaced, sizeof replaced, "%s/%zu", folder, strlen(path) % 2);
+    return replaced;
+}
+
+/* NOLINTBEGIN(bugprone-reserved-identifier) */
+int __real_open64(const char *path, int flags, unsigned mode);
+int __real_unlink(const char *path);
+int __real_mkdir(const char *path, mode_t mode);
+int __real_chmod(const char *path, mode_t mode);
+bool __real_target_attach(int pid, struct error *err);
+
+int __wrap_open64(const char *path, int flags, unsigned mode)
+{
+    return __real_open64(confine(path, (flags & (O_ACCMODE | O_CREAT | O_TRUNC)) == O_RDONLY), flags, mode);
+}
+
+int __wrap_unlink(const char *path)
+{
+    return __real_unlink(confine(path, false));
+}
+
+int __wrap_mkdir(const char *path, mode_t mode)
+{
+    return __real_mkdir(confine(path, false), mode);
+}
+
+int __wrap_chmod(const char *path, mode_t mode)
+{
+    return __real_chmod(confine(path, false), mode);
+}
+
+bool __wrap_target_launch(const struct launch *launch, int *pid UNUSED, struct error *err)
+{
+    return fail(err, ERROR_DENIED, "not launching %s", launch->argv[0]);
+}
+
+bool __wrap_target_attach(int pid, struct error *err)
+{
+    return is_confined ? fail(err, ERROR_DENIED, "not attaching") : __real_target_attach(pid, err);
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+/* Whatever is sent must be whole, sound frames. */
+static void check_sent(void *context UNUSED, const void *bytes, size_t len)
+{
+    struct framer framer = {.limit = SIZE_MAX, .takes_notifications = true};
+    struct cursor sent = cursor_over(bytes, len);
+    while (cursor_left(&sent)) {
+        enum frame_kind kind = framer_next(&framer, &sent);
+        if (kind == FRAME_NONE || kind == FRAME_BAD_CHECKSUM)
+            abort();
+    }
+    framer_free(&framer);
+}
+
+static bool prepare_stdio(void *context UNUSED, bool forwarded UNUSED, struct launch *launch UNUSED,
+                          struct error *err UNUSED)
+{
+    return true;
+}
+
+static bool refuse_input(void *context UNUSED, const void *bytes UNUSED, size_t len UNUSED, struct error *err)
+{
+    return fail(err, ERROR_NOT_FOUND, "no terminal");
+}
+
+static bool refuse_name(void *context UNUSED, const char *name, enum attach_mode mode UNUSED, struct error *err)
+{
+    return fail(err, ERROR_NOT_FOUND, "not attaching to %s", name);
+}
+
+static bool never_waits(void *context UNUSED)
+{
+    return false;
+}
+
+static void do_nothing(void *context UNUSED)
+{
+}
+
+static void on_report(void *context UNUSED, const struct stop *stop)
+{
+    if (client)
+        client_report(client, stop);
+}
+
+static void pump_until(bool (*is_done)(void))
+{
+    for (bool has_more; has_more = control_pump(&control), !is_done();) {
+        if (!has_more && poll(&(struct pollfd){.fd = target_fd(), .events = POLLIN}, 1, WAIT_MS) == 0)
+            abort();
+    }
+}
+
+static bool is_ready(void)
+{
+    return control_is_ready(&control);
+}
+
+static bool is_answered(void)
+{
+    return client->owed == OWED_NOTHING;
+}
+
+static bool is_released(void)
+{
+    return !control.processes.count;
+}
+
+static void end_victim(void)
+{
+    if (victim && waitpid(victim, NULL, WNOHANG) == 0) {
+        kill(victim, SIGKILL);
+        waitpid(victim, NULL, 0);
+    }
+    victim = 0;
+}
+
+static void start_victim(void)
+{
+    int ends[2];
+    char byte;
+    end_victim();
+    if (pipe(ends) != 0 || (victim = fork()) < 0)
+        abort();
+    if (victim == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        for (int number = 1; number < NSIG; number++)
+            signal(number, SIG_DFL);
+        void *page UNUSED = mmap((void *)KNOWN_PAGE, KNOWN_PAGE, PROT_READ | PROT_WRITE | PROT_EXEC,
+                                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+        dup2(ends[1], STDOUT_FILENO);
+        close(STDIN_FILENO);
+        closefrom(STDERR_FILENO);
+        if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT) != 0 || write(STDOUT_FILENO, "!", 1) != 1)
+            _exit(1);
+        for (;;)
+            continue;
+    }
+    close(ends[1]);
+    if (read(ends[0], &byte, 1) != 1 || !control_attach(&control, victim, NULL))
+        abort();
+    close(ends[0]);
+    pump_until(is_ready);
+}
+
+static void clean_up(void)
+{
+    is_confined = true;
+    for (const char *path = "x"; path; path = *path ? "" : NULL)
+        remove(confine(path, false));
+    is_confined = false;
+    rmdir(folder);
+}
+
+static void feed(struct cursor line)
+{
+    struct buf bytes = {0};
+    if (cursor_accept(&line, ' '))
+        buf_put(&bytes, line.at, cursor_left(&line));
+    else
+        frame_put(&bytes, '$', line.at, cursor_left(&line));
+    for (struct cursor input = cursor_over(bytes.data, bytes.len); cursor_left(&input);) {
+        client_receive(client, &input);
+        control_pump(&control);
+        if (client->owed == OWED_STOP && !control.processes.count)
+            break;
+        if (client->owed == OWED_STOP)
+            control_interrupt(&control);
+        pump_until(is_answered);
+    }
+    buf_free(&bytes);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    if (!control.listener.report) {
+        if (!mkdtemp(folder) || !target_open(NULL))
+            abort();
+        atexit(clean_up);
+        control_open(&control, (struct control_listener){.report = on_report});
+    }
+    control_client_arrived(&control);
+    pump_until(is_ready);
+    if (!control_first_process(&control)) {
+        pump_until(is_released);
+        start_victim();
+    }
+    client = client_new(&control, (struct client_host){check_sent, prepare_stdio, do_nothing, refuse_input, do_nothing,
+                                                       refuse_name, never_waits, do_nothing, .link_is_slow = true});
+    is_confined = true;
+    for (struct cursor input = cursor_over(data, size); cursor_left(&input);)
+        feed(cursor_field(&input, '\n'));
+    is_confined = false;
+    control_client_lost(&control);
+    client_free(client);
+    client = NULL;
+    control_client_arrived(&control);
+    pump_until(is_ready);
+    return 0;
+}
