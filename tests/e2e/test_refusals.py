@@ -77,6 +77,7 @@ def test_no_entitlement(backend):
 
     server = backend.start("127.0.0.1:0", "--attach", service.pid, env={"XNU_WITHHOLD": "debugger,root"})
 
+    server.stderr.find("rspd: ")
     service.ask("3", "answer 9\n")
     assert service.finish() == 0
     assert_refused(server, "entitlement")

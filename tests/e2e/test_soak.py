@@ -20,6 +20,13 @@ def cycle(backend, server, service, number):
     service.stdout.expect(f"answer {number * number}\n")
 
 
+def resident(process, backend):
+    """On the model, without the buffer into which the emulator translates the guest's code again after each patch."""
+    if not backend.is_model:
+        return process.memory_info().rss
+    return sum(mapping.rss for mapping in process.memory_maps(grouped=False) if not mapping.perms.startswith("rwx"))
+
+
 def soak(backend, cycles):
     """(the growth of resident memory, that of descriptors, the model's most port rights)"""
     service = backend.service("service", 3)
@@ -28,7 +35,7 @@ def soak(backend, cycles):
 
     def measure():
         client = backend.connect(server)
-        figures = process.memory_info().rss, process.num_fds()
+        figures = resident(process, backend), process.num_fds()
         backend.disown(client)
         return figures
 
