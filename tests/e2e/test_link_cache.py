@@ -72,7 +72,9 @@ class Traffic:
         return [f"qMemoryRegionInfo:{self.random.choice(self.places) + self.random.randrange(40000):x}"]
 
     def setting(self):
-        return [self.random.choice(["QEnableErrorStrings", "QPassSignals:e;ff;", "QPassSignals:100;", "QPassSignals:x"])]
+        return [
+            self.random.choice(["QEnableErrorStrings", "QPassSignals:e;ff;", "QPassSignals:100;", "QPassSignals:x"])
+        ]
 
     def breakpoint(self):
         address = self.client.address(self.random.choice(["descend", "worker", "main"]))

@@ -8,11 +8,11 @@ static int depth, waiting;
 volatile int progress;
 uint64_t *bulk;
 
-KEEP static int descend(int left, const char *label)
+KEEP static int descend(int left)
 {
     volatile int local[8] = {left};
     if (left > 1)
-        return descend(left - 1, label) + local[0];
+        return descend(left - 1) + local[0];
     pthread_mutex_lock(&lock);
     waiting++;
     pthread_cond_signal(&arrived);
@@ -23,7 +23,7 @@ KEEP static int descend(int left, const char *label)
 
 KEEP static void *worker(void *argument)
 {
-    USE(descend(depth, "worker"));
+    USE(descend(depth));
     return argument;
 }
 
