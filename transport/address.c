@@ -8,20 +8,34 @@
 
 static const uint8_t v4_prefix[12] = {[10] = 0xff, [11] = 0xff};
 
+/* gdb's spellings of TCP, and what each makes of localhost. */
+static const struct {
+    const char *prefix, *loopback;
+} schemes[] = {{"tcp:", "localhost"}, {"tcp4:", "127.0.0.1"}, {"tcp6:", "::1"}};
+
 static bool parse_host(const char *text, size_t len, struct address *address, struct error *err)
 {
-    const char *host = text;
-    if (len >= 2 && host[0] == '[' && host[len - 1] == ']') {
+    const char *host = text, *loopback = "localhost";
+    for (size_t i = 0; i < COUNT(schemes); i++) {
+        size_t prefix_len = strlen(schemes[i].prefix);
+        if (host == text && prefix_len <= len && starts_with(text, schemes[i].prefix)) {
+            host += prefix_len;
+            len -= prefix_len;
+            loopback = schemes[i].loopback;
+        }
+    }
+    bool bracketed = len >= 2 && host[0] == '[' && host[len - 1] == ']';
+    if (bracketed) {
         host++;
         len -= 2;
-    } else if (memchr(host, ':', len) || memchr(host, '[', len) || memchr(host, ']', len)) {
-        return fail(err, ERROR_MALFORMED, "'%s' is not an address: write HOST:PORT, or [::1]:PORT for IPv6", text);
     }
     if (len >= sizeof address->host)
         return fail(err, ERROR_LIMIT, "the host name is longer than %zu bytes", sizeof address->host - 1);
     memcpy(address->host, host, len);
+    if (!bracketed && strpbrk(address->host, ":[]") && inet_pton(AF_INET6, address->host, &(struct in6_addr){0}) != 1)
+        return fail(err, ERROR_MALFORMED, "%s: cannot resolve name: write HOST:PORT, or [::1]:PORT for IPv6", text);
     if (!len || !strcasecmp(address->host, "localhost"))
-        copy_text(address->host, sizeof address->host, "localhost");
+        copy_text(address->host, sizeof address->host, loopback);
     return true;
 }
 

@@ -22,7 +22,8 @@ struct address {
     const char *name;
 };
 
-/* HOST:PORT, [IPV6]:PORT, :PORT, PORT, unix:PATH, `-` or stdio. `text` must outlive the address. */
+/* HOST:PORT, [IPV6]:PORT, :PORT, PORT, unix:PATH, `-` or stdio, and gdb's tcp:, tcp4: and tcp6: before any of the
+ * first three. `text` must outlive the address. */
 bool address_parse(const char *text, struct address *address, struct error *err);
 
 /* IPv4 is held in its IPv6-mapped form. */

@@ -90,7 +90,7 @@ static bool resolve(const char *host, struct candidates *found, struct error *er
     struct addrinfo *list;
     int code = getaddrinfo(host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &list);
     if (code != 0)
-        return fail(err, ERROR_SYSTEM, "cannot resolve the host name '%s': %s", host, gai_strerror(code));
+        return fail(err, ERROR_SYSTEM, "%s: cannot resolve name: %s", host, gai_strerror(code));
     for (struct addrinfo *entry = list; entry && found->count < LISTENERS_MAX; entry = entry->ai_next) {
         bool usable = entry->ai_family == AF_INET || entry->ai_family == AF_INET6;
         for (size_t i = 0; usable && i < found->count; i++)

@@ -67,7 +67,7 @@ def test_listening_everywhere_warns_unless_there_is_a_token(backend, address, wi
         ("192.0.2.1:1234", "--allow 192.0.2.1"),
         ("localhost:65536", "port from 0 to 65535"),
         ("localhost:", "port from 0 to 65535"),
-        ("::1:1234", r"\[::1\]:PORT"),
+        ("::1", r"\[::1\]:PORT"),
         ("unix:/" + "x" * 200, "longer than"),
     ],
 )

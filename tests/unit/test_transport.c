@@ -20,7 +20,9 @@ TEST(addresses)
         {"[::1]:80", "::1 80"},         {"[127.0.0.1]:5", "127.0.0.1 5"},
         {"unix:/a:1", "/a:1"},          {"unix:", "lacks a path"},
         {"host", "not an address"},     {"", "not an address"},
-        {"::1:80", "[::1]:PORT"},       {"[::1]", "must end in a port"},
+        {"::1:80", "::1 80"},           {"::1", "[::1]:PORT"},
+        {"tcp6::80", "::1 80"},         {"tcp4:localhost:80", "127.0.0.1 80"},
+        {"tcp:80", "tcp 80"},           {"[::1]", "must end in a port"},
         {"a:-1", "must end in a port"}, {"a:65536", "must end in a port"},
     };
     for (size_t i = 0; i < COUNT(cases); i++) {
