@@ -8,8 +8,8 @@
 #include "base/text.h"
 
 static const char *program = "rspd";
-static int log_fd = -1;
-static bool logs_packets;
+static int log_fd = STDERR_FILENO;
+static bool logs[] = {[LOG_DEBUG] = false, [LOG_PACKETS] = false, [LOG_TIMES] = true};
 
 void log_set_program(const char *name)
 {
@@ -18,18 +18,25 @@ void log_set_program(const char *name)
 
 bool log_open(const char *path, bool packets, struct error *err)
 {
-    log_fd = path ? open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600) : STDERR_FILENO;
-    if (log_fd < 0)
+    int fd = path ? open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600) : STDERR_FILENO;
+    if (fd < 0)
         return fail_errno(err, "cannot open the log file %s", path);
-    logs_packets = packets;
+    log_fd = fd;
+    logs[LOG_DEBUG] = true;
+    logs[LOG_PACKETS] = packets;
     return true;
+}
+
+void log_switch(enum log_part part, bool is_on)
+{
+    logs[part] = is_on;
 }
 
 static void write_line(int fd, const char *label, const void *bytes, size_t len)
 {
     int saved_errno = errno;
     struct buf line = {0};
-    if (fd == log_fd && label != program) {
+    if (logs[LOG_TIMES] && label != program) {
         struct timespec now;
         clock_gettime(CLOCK_REALTIME, &now);
         buf_printf(&line, "%lld.%06ld ", (long long)now.tv_sec, (long)now.tv_nsec / 1000);
@@ -52,14 +59,14 @@ void log_notice(const char *format, ...)
     buf_vprintf(&text, format, values);
     va_end(values);
     write_line(STDERR_FILENO, program, text.data, text.len);
-    if (log_fd >= 0 && log_fd != STDERR_FILENO)
+    if (log_fd != STDERR_FILENO)
         write_line(log_fd, "notice", text.data, text.len);
     buf_free(&text);
 }
 
 void log_debug(const char *format, ...)
 {
-    if (log_fd < 0)
+    if (!logs[LOG_DEBUG])
         return;
     struct buf text = {0};
     va_list values;
@@ -72,6 +79,6 @@ void log_debug(const char *format, ...)
 
 void log_packet(const char *direction, const void *bytes, size_t len)
 {
-    if (logs_packets)
+    if (logs[LOG_PACKETS])
         write_line(log_fd, direction, bytes, len);
 }

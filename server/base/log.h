@@ -9,6 +9,15 @@ void log_set_program(const char *name);
 /* Starts the diagnostic log, in `path` or, if that is null, on stderr. `packets` adds the traffic. */
 bool log_open(const char *path, bool packets, struct error *err);
 
+enum log_part {
+    LOG_DEBUG,
+    LOG_PACKETS,
+    LOG_TIMES,
+};
+
+/* Switches a part of the log while running. With no log open, it goes to stderr. */
+void log_switch(enum log_part part, bool is_on);
+
 /* Goes to stderr and to the log. */
 void log_notice(const char *format, ...) PRINTF_LIKE(1, 2);
 

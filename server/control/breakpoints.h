@@ -19,7 +19,7 @@ bool breakpoint_set(struct process *process, struct breakpoint *breakpoint, stru
 bool breakpoint_clear(struct process *process, uint64_t address, bool hardware, struct error *err);
 bool breakpoint_is_set(const struct process *process, uint64_t address);
 
-/* For all threads, present and future. Fails with ERROR_UNSUPPORTED for a kind that the CPU lacks. */
+/* For all threads, present and future. On x86 a read is any access that leaves the bytes as they were. */
 bool watchpoint_set(struct process *process, struct debug_slot watch, struct error *err);
 bool watchpoint_clear(struct process *process, struct debug_slot watch, struct error *err);
 

@@ -70,11 +70,14 @@ static uint64_t new_call_return(struct thread *thread, const union general_regs 
 void calls_note_resume(struct thread *thread)
 {
     const struct arch *arch = thread->process->arch;
+    client_step_forget(thread);
     const union general_regs *now = innermost(thread) ? thread_general(thread, NULL) : NULL;
     for (struct checkpoint *last; now && (last = innermost(thread)); thread->state->checkpoints.count--) {
         const union general_regs *before = &last->regs.general;
         if (!last->return_address)
             last->return_address = new_call_return(thread, before, now);
+        if (!last->return_address && !last->was_call && !thread->state->client_step)
+            client_step_note(thread, before);
         bool is_back = arch_sp(arch, now) > arch_sp(arch, before) ||
                        (arch_sp(arch, now) == arch_sp(arch, before) && arch_pc(arch, now) == arch_pc(arch, before));
         if (last->return_address && !is_back)

@@ -152,6 +152,7 @@ static struct scratch_slot *make_slot(struct process *process, const union gener
 static void begin_in_place(struct thread *thread, struct site *site, bool by_syscall_stop, struct resume *how)
 {
     thread->state->detour.in_place = true;
+    thread->state->shuns_copy = false;
     site_lift(thread->process, site, true);
     if (site->hardware.is_set)
         thread_drop_hardware_breakpoints(thread);
@@ -172,7 +173,7 @@ enum detour_start detour_begin(struct thread *thread, struct site *site, bool al
 
     /* An IT block changes what the same Thumb bytes do, so there the instruction is looked at anew. */
     bool in_it_block = process->arch->cpu == CPU_ARMV7 && (regs->armv7.cpsr & 0x0600fc00);
-    bool may_move = !process->info.general_is_read_only;
+    bool may_move = !process->info.general_is_read_only && !thread->state->shuns_copy;
     bool may_displace = may_move && !in_it_block && (!how->step || process->info.has_hardware_step);
     struct scratch_slot *slot = may_displace ? find_slot(process->state->space, site->address, source) : NULL;
     union general_regs emulated = *regs;
@@ -220,6 +221,11 @@ static void end_displaced(struct thread *thread, uint64_t pc, struct target_even
         event->kind = EVENT_STEPPED;
     else if (event->kind == EVENT_TRAP)
         become_programs_trap(event);
+    /* The handler would be told the copy's address, so the fault is made to happen again in the original. */
+    if (event->kind == EVENT_SIGNAL && event->is_fault && event->address == copy->to) {
+        event->kind = EVENT_HALTED;
+        thread->state->shuns_copy = true;
+    }
     thread->state->expects_late_trap |= event->kind == EVENT_HALTED && at_our_trap;
     if (!arch_displaced_leave(arch, copy, detour->borrowed_value, thread_edit_general(thread)))
         pass_grant(thread, detour->address, false);

@@ -5,10 +5,13 @@
 /* What __builtin_debugtrap is on arm64. Clients expect to find pc past it, as it is after an int3. */
 #define ARM64_DEBUG_TRAP 0xd43e0000U
 
-static bool is_clients_trap_at_pc(struct thread *thread)
+/* gdb ends its calls at a breakpoint on the stack, which faults instead of trapping. */
+static bool is_unexecutable_breakpoint(struct thread *thread, const struct target_event *event)
 {
+    int signal = signal_to_gdb(target_host()->os, event->signal);
     uint64_t pc;
-    return thread_pc(thread, &pc) && site_is_clients(site_find(thread->process, pc));
+    return event->is_fault && (signal == SIGNAL_SEGV || signal == SIGNAL_BUS) && thread_pc(thread, &pc) &&
+           event->address == pc && site_is_clients(site_find(thread->process, pc));
 }
 
 /* Whether this very fault was the thread's last event too. */
@@ -29,9 +32,6 @@ static bool goes_unreported(struct thread *thread, const struct target_event *ev
     bool recurs = event->is_fault && policy->passes_recurring_faults && fault_recurs(thread, event, previous_fault);
     if (thread->want == WANT_STEP || event->signal == SIGNAL_TRAP)
         return false;
-    /* gdb ends its calls at a breakpoint on the stack, which faults instead of trapping. */
-    if (event->is_fault && is_clients_trap_at_pc(thread))
-        return false;
     return recurs || (event->signal <= SIGNAL_MAX && policy->passed[event->signal]);
 }
 
@@ -39,6 +39,10 @@ static void on_signal(struct thread *thread, const struct target_event *event, u
 {
     if (event->is_fault && calls_abandon(thread))
         return;
+    if (is_unexecutable_breakpoint(thread, event)) {
+        stop_pend(thread, (struct stop){.kind = STOP_BREAKPOINT, .address = event->address});
+        return;
+    }
     if (goes_unreported(thread, event, previous_fault)) {
         VEC_PUSH(&thread->state->signals, (struct queued_signal){event->signal, .is_unseen = true});
         return;
@@ -105,7 +109,7 @@ void finish_step(struct thread *thread)
 
 static void on_watch(struct thread *thread, const struct target_event *event)
 {
-    const struct debug_slot *watch = watchpoint_near(thread->process, event->address);
+    const struct debug_slot *watch = watchpoint_hit(thread->process, event->address);
     if (!watch) {
         if (event->stepped)
             finish_step(thread);
@@ -147,7 +151,9 @@ static void on_fork(struct thread *thread, const struct target_event *event)
         space_inherit(child, parent, thread->state->heard_at);
     thread->state->at_vfork = event->is_vfork;
 
-    bool is_heard = event->is_vfork ? control->policy.hears_vforks : control->policy.hears_forks;
+    /* A client takes its breakpoints out of a forked child, so it must not hear of a clone that shares them. */
+    bool is_heard =
+        event->is_vfork ? control->policy.hears_vforks : control->policy.hears_forks && !event->shares_memory;
     if (parent->state->killed) {
         control_kill(child);
     } else if (is_heard && process_is_attended(parent) && control->processes.count <= PROCESSES_MAX) {
@@ -181,6 +187,8 @@ static void on_thread_event(struct thread *thread, struct target_event *event)
     }
     state->running = state->halting = state->leaving = false;
     detour_end(thread, trap_was_expected, event);
+    if (state->client_step && state->client_step->orphaned)
+        client_step_finish(thread);
 
     switch (event->kind) {
     case EVENT_TRAP:

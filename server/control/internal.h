@@ -126,6 +126,12 @@ struct checkpoint {
     bool orphaned;           /* its client is gone, so we put them back */
 };
 
+/* The registers around a displaced step that the client makes itself. */
+struct client_step {
+    union general_regs before, as_resumed;
+    bool orphaned;
+};
+
 struct queued_signal {
     int number;
     bool is_unseen; /* the client has not heard of it */
@@ -136,6 +142,7 @@ struct thread_state {
     bool at_vfork; /* from the vfork event to its end. While also running, the thread cannot be halted */
     bool leaving;  /* must step off a breakpoint before the next report */
     bool expects_late_trap;
+    bool shuns_copy;       /* its next detour must be in place */
     bool sent_by_client;   /* it has not run since the client resumed it */
     bool stepping_off_hit; /* its last resume was a step away from a breakpoint that it had hit */
     uint64_t range_start, range_end;
@@ -153,6 +160,7 @@ struct thread_state {
     VEC(struct saved_registers) saved;
     uint32_t last_saved_number;
     VEC(struct checkpoint) checkpoints;
+    struct client_step *client_step; /* of its last resume, or null */
 };
 
 struct kept_data {
@@ -162,6 +170,11 @@ struct kept_data {
 
 struct allocation {
     uint64_t address, size;
+};
+
+struct watch {
+    struct debug_slot request;
+    uint64_t contents; /* a digest of the bytes, where the hardware cannot tell a read from a write */
 };
 
 struct process_state {
@@ -174,7 +187,7 @@ struct process_state {
     bool killed;
     struct thread *vforker; /* its vfork was reported and is not over */
 
-    VEC(struct debug_slot) watches; /* as requested, hardware breakpoints included */
+    VEC(struct watch) watches; /* hardware breakpoints included */
     struct debug_slots slots;
     uint64_t debug_version;
 
@@ -212,8 +225,8 @@ void watchpoints_clear_all(struct process *process);
 void watchpoints_inherit(struct process *child, const struct process *parent);
 bool watchpoint_is_set(const struct process *process, const struct debug_slot *watch);
 
-/* The watchpoint that an access reported at `address` belongs to, or null. */
-const struct debug_slot *watchpoint_near(const struct process *process, uint64_t address);
+/* The watchpoint that an access reported at `address` has hit, or null. */
+const struct debug_slot *watchpoint_hit(struct process *process, uint64_t address);
 
 /* Gives a stopped thread the process's slots, if it lacks them. */
 void thread_update_slots(struct thread *thread);
@@ -256,7 +269,7 @@ void detour_abandon(struct thread *thread);
 /* For a thread whose memory is gone as well: leaves detour_abandon nothing to write. */
 void detour_forget(struct thread *thread);
 
-/* ---- Calls that a client makes in the program: calls.c ---- */
+/* ---- Calls and steps that a client sets up in the program: calls.c, client_step.c ---- */
 
 void calls_note_write(struct thread *thread);
 void calls_note_resume(struct thread *thread);
@@ -270,6 +283,13 @@ void calls_undo_writes(struct thread *thread);
 /* Puts a stopped thread back to where it was before its orphaned calls. False if it has none. */
 bool calls_abandon(struct thread *thread);
 bool calls_are_unfinished(const struct thread *thread);
+
+/* The client is resuming a thread whose registers it has changed from `before`. */
+void client_step_note(struct thread *thread, const union general_regs *before);
+void client_step_forget(struct thread *thread);
+
+/* The client is gone: ends its displaced step, now or when the thread next stops. */
+void client_step_finish(struct thread *thread);
 
 /* ---- Events, reports and the rest: events.c, reports.c, release.c, settle.c ---- */
 

@@ -158,6 +158,7 @@ void thread_free(struct thread *thread)
     struct process *process = thread->process;
     struct thread_state *state = thread->state;
     detour_abandon(thread);
+    client_step_forget(thread);
     VEC_EACH (stop, &state->pending) {
         struct process *child = stop->child ? process_with_pid(process->control, stop->child) : NULL;
         if (child)

@@ -83,13 +83,22 @@ static bool waits_in_vfork(const struct process *process)
     return false;
 }
 
+static bool is_last_in_space(const struct process *process)
+{
+    VEC_EACH (user, &process->state->space->users) {
+        if (*user != process && (*user)->phase != PHASE_ENDING)
+            return false;
+    }
+    return true;
+}
+
 static void detach_now(struct process *process)
 {
     VEC(struct parting_signal) parting = {0};
     VEC_EACH (thread, &process->threads)
         calls_abandon(*thread);
     breakpoints_clear_all(process);
-    if (process->state->space->users.count == 1)
+    if (is_last_in_space(process))
         space_restore_scratch(process);
     VEC_EACH (thread, &process->threads) {
         thread_flush(*thread);
@@ -155,6 +164,7 @@ static void lose_client(struct process *process)
     process->state->vforker = NULL;
     VEC_EACH (thread, &process->threads) {
         VEC_FREE(&(*thread)->state->saved);
+        client_step_finish(*thread);
         calls_orphan(*thread);
         if (runs)
             calls_undo_writes(*thread);

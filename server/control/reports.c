@@ -179,8 +179,11 @@ static int rank(const struct thread *thread)
 {
     enum stop_kind kind = reportable_stop(thread)->kind;
     if (thread->process->control->policy.hears_all_threads && kind == STOP_VFORK)
-        return 2;
-    return thread->want == WANT_STEP ? 0 : 1;
+        return 3;
+    /* gdb reads watched values afresh at its library breakpoint, and would then see no change to report. */
+    if (thread->want != WANT_STEP)
+        return kind == STOP_WATCHPOINT ? 1 : 2;
+    return 0;
 }
 
 static struct thread *choose_thread(const struct control *control)

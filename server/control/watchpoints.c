@@ -11,7 +11,7 @@ static size_t find_watch(const struct process *process, const struct debug_slot 
 {
     size_t i = 0;
     for (; i < process->state->watches.count; i++) {
-        const struct debug_slot *other = &process->state->watches.items[i];
+        const struct debug_slot *other = &process->state->watches.items[i].request;
         if (other->address == watch->address && other->kind == watch->kind &&
             (other->length == watch->length || watch->kind == WATCH_EXECUTE))
             break;
@@ -24,27 +24,60 @@ bool watchpoint_is_set(const struct process *process, const struct debug_slot *w
     return find_watch(process, watch) < process->state->watches.count;
 }
 
-const struct debug_slot *watchpoint_near(const struct process *process, uint64_t address)
+static bool sees_writes_too(const struct process *process, const struct debug_slot *request)
+{
+    return request->kind == WATCH_READ && process->arch->cpu == CPU_X86_64;
+}
+
+static uint64_t digest_contents(struct process *process, const struct debug_slot *request)
+{
+    uint8_t bytes[ACCESS_SIZE_MAX];
+    size_t len = process_read(process, request->address, bytes, min_u64(request->length, sizeof bytes));
+    uint64_t digest = 0;
+    for (size_t i = 0; i < len; i++)
+        digest = (digest ^ bytes[i]) * 0x100000001b3U + 1;
+    return digest;
+}
+
+static bool was_written(struct process *process, struct watch *watch)
+{
+    uint64_t before = watch->contents;
+    watch->contents = digest_contents(process, &watch->request);
+    return watch->contents != before;
+}
+
+const struct debug_slot *watchpoint_hit(struct process *process, uint64_t address)
 {
     const struct debug_slot *nearest = NULL;
     uint64_t least = process->arch->watch_fires_before ? ACCESS_SIZE_MAX : 1;
     VEC_EACH (watch, &process->state->watches) {
-        uint64_t last = watch->address + watch->length - 1;
-        uint64_t distance = address < watch->address ? watch->address - address : address - min_u64(address, last);
-        if (watch->kind != WATCH_EXECUTE && distance < least) {
+        const struct debug_slot *request = &watch->request;
+        uint64_t last = request->address + request->length - 1;
+        uint64_t distance = address < request->address ? request->address - address : address - min_u64(address, last);
+        if (request->kind == WATCH_EXECUTE ||
+            (!distance && sees_writes_too(process, request) && was_written(process, watch)))
+            continue;
+        if (distance < least) {
             least = distance;
-            nearest = watch;
+            nearest = request;
         }
     }
     return nearest;
+}
+
+static bool add_slots(const struct process *process, struct debug_slot request, struct debug_slots *slots)
+{
+    if (sees_writes_too(process, &request))
+        request.kind = WATCH_ACCESS;
+    return debug_slots_add(process->arch, &process->info.debug, request, slots);
 }
 
 static void fill_slots(const struct process *process, bool with_breakpoints, struct debug_slots *slots)
 {
     slots->count = 0;
     VEC_EACH (watch, &process->state->watches) {
-        if (with_breakpoints || watch->kind != WATCH_EXECUTE)
-            debug_slots_add(process->arch, &process->info.debug, *watch, slots);
+        if (with_breakpoints || watch->request.kind != WATCH_EXECUTE)
+            add_slots(process, watch->request, slots);
     }
 }
 
@@ -99,17 +132,15 @@ bool watchpoint_set(struct process *process, struct debug_slot watch, struct err
 {
     if (watch.kind != WATCH_EXECUTE && (!watch.length || watch.address + watch.length < watch.address))
         return fail(err, ERROR_MALFORMED, "a watchpoint needs a range of at least one byte that does not wrap");
-    if (watch.kind == WATCH_READ && process->arch->cpu == CPU_X86_64)
-        return fail(err, ERROR_UNSUPPORTED, "x86 cannot watch reads alone");
+
     if (watchpoint_is_set(process, &watch))
         return true;
     struct debug_slots slots = process->state->slots;
-    if (process->state->watches.count == WATCHES_MAX ||
-        !debug_slots_add(process->arch, &process->info.debug, watch, &slots))
+    if (process->state->watches.count == WATCHES_MAX || !add_slots(process, watch, &slots))
         return fail_for_slots(process, &watch, err);
     if (!try_slots(process, &slots, err))
         return false;
-    VEC_PUSH(&process->state->watches, watch);
+    VEC_PUSH(&process->state->watches, (struct watch){watch, digest_contents(process, &watch)});
     publish(process);
     return true;
 }
@@ -135,7 +166,9 @@ void watchpoints_clear_all(struct process *process)
 void watchpoints_inherit(struct process *child, const struct process *parent)
 {
     VEC_EACH (watch, &parent->state->watches) {
-        struct site *site = watch->kind == WATCH_EXECUTE ? site_make(child, watch->address, watch->length, NULL) : NULL;
+        const struct debug_slot *request = &watch->request;
+        struct site *site =
+            request->kind == WATCH_EXECUTE ? site_make(child, request->address, (unsigned)request->length, NULL) : NULL;
         if (site)
             site->hardware.is_set = true;
         VEC_PUSH(&child->state->watches, *watch);

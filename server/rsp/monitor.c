@@ -1,4 +1,5 @@
 /* qRcmd: the commands that a user types after `monitor`. */
+#include "base/log.h"
 #include "base/text.h"
 #include "report/backtrace.h"
 #include "report/catch.h"
@@ -44,6 +45,28 @@ static bool show_last_error(struct client *client, struct cursor words UNUSED, s
     return true;
 }
 
+/* The words are gdbserver's, which scripts may look for. */
+static bool switch_log(struct client *client UNUSED, struct cursor words, struct buf *out, struct error *err)
+{
+    static const struct {
+        const char *name, *on, *off, *title;
+    } parts[] = {
+        [LOG_DEBUG] = {"debug", "1", "0", "Debug output"},
+        [LOG_PACKETS] = {"remote-debug", "1", "0", "Protocol debug output"},
+        [LOG_TIMES] = {"debug-format", "all", "none", "All extra debug format options"},
+    };
+    struct cursor name = cursor_word(&words);
+    for (size_t part = 0; part < COUNT(parts); part++) {
+        bool is_on = cursor_is(&words, parts[part].on);
+        if (cursor_is(&name, parts[part].name) && (is_on || cursor_is(&words, parts[part].off))) {
+            log_switch((enum log_part)part, is_on);
+            buf_printf(out, "%s %s.\n", parts[part].title, is_on ? "enabled" : "disabled");
+            return true;
+        }
+    }
+    return fail(err, ERROR_MALFORMED, "usage: monitor set debug 0|1, remote-debug 0|1, or debug-format all|none");
+}
+
 static bool quit(struct client *client, struct cursor words, struct buf *out UNUSED, struct error *err)
 {
     if (cursor_left(&words))
@@ -67,12 +90,16 @@ static const struct command commands[] = {
     {"help", NEEDS_NOTHING, show_help, "  help                          show this list\n"},
     {"libraries", NEEDS_PROCESS, show_libraries,
      "  libraries [NAME|all]          gdb on Darwin: list the system libraries, or load their symbols\n"},
+    {"set", NEEDS_NOTHING, switch_log,
+     "  set debug 0|1                 log events, to stderr unless --log was given\n"
+     "  set remote-debug 0|1          log packets\n"
+     "  set debug-format all|none     log with or without times\n"},
 };
 
 static bool show_help(struct client *client UNUSED, struct cursor words UNUSED, struct buf *out,
                       struct error *err UNUSED)
 {
-    buf_put_text(out, "rspd's monitor commands:\n");
+    buf_put_text(out, "The following monitor commands are supported:\n");
     for (size_t i = 0; i < COUNT(commands); i++)
         buf_put_text(out, commands[i].help);
     return true;
@@ -86,9 +113,8 @@ static bool run_line(struct client *client, struct cursor line, struct buf *out,
             return client_select(client, commands[i].needs, (struct thread_id){0}, err) &&
                    commands[i].run(client, line, out, err);
     }
-    if (!cursor_left(&name))
-        return show_help(client, line, out, err);
-    return fail(err, ERROR_UNSUPPORTED, "there is no monitor command `%.*s`: see `monitor help`",
+
+    return fail(err, ERROR_UNSUPPORTED, "Unknown monitor command `%.*s`: see `monitor help`",
                 (int)min_u64(cursor_left(&name), 64), name.at);
 }
 

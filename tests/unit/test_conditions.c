@@ -6,6 +6,7 @@
 
 #pragma GCC diagnostic ignored "-Wparentheses"
 #pragma GCC diagnostic ignored "-Wsign-compare"
+#pragma GCC diagnostic ignored "-Wtype-limits"
 
 /* The value, or the error with the column that it points at. */
 static const char *evaluate(const char *text)
