@@ -4,6 +4,7 @@ XNU_FLAGS := -Itests/xnu/include
 XNU_SOURCES := $(wildcard tests/xnu/kernel/*.c)
 UNICORN_LIBS ?= -lunicorn
 OBJCOPY ?= objcopy
+HEAP_CALLS := malloc calloc realloc strdup strndup free
 
 # Only the sources that call Darwin see the model's headers. The rest are the host build's own objects.
 DARWIN_CALLERS := $(MACH_SOURCES) transport/sockets.c
@@ -16,8 +17,8 @@ $(BUILD)/model/%.o: %.c
 	$(COMPILE) $(XNU_FLAGS) -c $< -o $@
 
 $(BUILD)/rspd-model: $(call objects,host,$(filter-out $(DARWIN_CALLERS),$(SERVER_SOURCES))) \
-	$(call objects,model,$(DARWIN_CALLERS)) $(XNU)/kernel.o
-	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(SERVER_LIBS) $(UNICORN_LIBS) -o $@
+	$(call objects,model,$(DARWIN_CALLERS) tests/xnu/heap.c) $(XNU)/kernel.o
+	$(CC) $(CFLAGS) $(LDFLAGS) $(HEAP_CALLS:%=-Wl,--wrap=%) $^ $(SERVER_LIBS) $(UNICORN_LIBS) -o $@
 
 $(BUILD)/xnu-run: $(BUILD)/model/tests/xnu/run.o $(XNU)/kernel.o
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(UNICORN_LIBS) -o $@

@@ -105,7 +105,7 @@ uint64_t now(void)
 
 void *reallocate(void *memory, size_t size)
 {
-    void *moved = realloc(memory, size ? size : 1);
+    void *moved = reallocarray(memory, size ? size : 1, 1);
     if (!moved)
         panic("out of memory");
     return moved;

@@ -12,10 +12,13 @@ struct planned {
     struct planned *next;
     int pid;
     unsigned traits;
+    bool outlives;
     uint64_t time;
     const char *when, *input, *output;
     char *argv[MAX_WORDS + 1];
 };
+
+uint64_t xnu_peak_heap; /* kept by heap.c, where that is linked */
 
 static struct planned *plans;
 
@@ -31,6 +34,8 @@ static bool take_word(struct planned *plan, const char *word)
         plan->input = word + 6;
     else if (!strncmp(word, "stdout=", 7))
         plan->output = word + 7;
+    else if (!strcmp(word, "outlives"))
+        plan->outlives = true;
     else if (trait_named(word))
         plan->traits |= trait_named(word);
     else
@@ -73,6 +78,7 @@ static void start(const struct planned *plan)
 {
     struct proc *proc = proc_create_outside(plan->pid, LAUNCHD_PID);
     proc->traits |= plan->traits;
+    proc->of_interest = plan->outlives;
     proc_give_file(proc, 0, open_or_share(plan->input, O_RDONLY | O_NONBLOCK, 0));
     proc_give_file(proc, 1, open_or_share(plan->output, O_WRONLY | O_CREAT | O_APPEND, 1));
     proc_give_file(proc, 2, host_fd_copy(2));
@@ -191,8 +197,9 @@ static void shut_down(void)
         if (proc->task)
             report(proc->debugged, "pid %d is still running", proc->pid);
     }
-    report(false, "calls=%" PRIu64 " rights=%" PRIu64 " peak-rights=%" PRIu64 " instructions=%" PRIu64,
-           statistics.calls, live_rights, statistics.peak_rights, statistics.instructions);
+    report(false,
+           "calls=%" PRIu64 " rights=%" PRIu64 " peak-rights=%" PRIu64 " instructions=%" PRIu64 " peak-heap=%" PRIu64,
+           statistics.calls, live_rights, statistics.peak_rights, statistics.instructions, xnu_peak_heap);
     if (statistics.faults)
         _exit(FAULT_STATUS);
 }

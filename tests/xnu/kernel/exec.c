@@ -89,6 +89,7 @@ static void switch_task(struct proc *proc, struct task *task, const struct threa
         task->threads->pending = caller->pending;
         task->threads->signal_ast = true;
         task_destroy(proc->task);
+        proc->exec_delay = (unsigned)seeded(0, 0, 4);
     }
     proc->task = task;
     proc->exec_count++;

@@ -196,10 +196,10 @@ struct proc {
     bool traced, died_traced, stop_reported;
     bool debugged;                /* was traced at some time */
     bool may_change_code;         /* CS_DEBUGGED, without CS_KILL */
-    bool of_interest;             /* the debugger spawned or traced it, or an ancestor */
+    bool of_interest;             /* the drain waits for it, and for its children */
     struct thread *signal_waiter; /* sigwait_thread */
     enum exit_phase exit_phase;
-    unsigned exit_delay;
+    unsigned exit_delay, exec_delay; /* in rounds of the scheduler */
 
     struct signal_action actions[D_NSIG];
     int signal_sender;

@@ -142,6 +142,10 @@ static uint64_t run_round(bool brief)
             proc_continue_exit(proc);
         if (!proc->task)
             continue;
+        if (proc->exec_delay) {
+            proc->exec_delay--;
+            continue;
+        }
         if (proc->task->workers_wanted && !proc->task->worker_delay--)
             workqueue_add_thread(proc->task);
         for (struct thread *thread = proc->task->threads; thread; thread = thread->next) {

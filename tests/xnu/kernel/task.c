@@ -20,6 +20,8 @@ kern_return_t task_for_pid(mach_port_name_t self, int pid, mach_port_name_t *nam
     *name = MACH_PORT_NULL;
     if (self != mach_task_self() || !proc || settings.lacks & LACKS_DEBUGGER || proc->traits & TRAIT_RESTRICTED)
         return KERN_FAILURE;
+    if (proc->exec_delay) /* The exec is half done. */
+        return KERN_FAILURE;
     if (proc->traits & TRAIT_OTHER_USER && settings.lacks & LACKS_ROOT)
         return KERN_FAILURE;
     *name = right_give_send(proc->task->port);

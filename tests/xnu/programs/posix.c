@@ -43,6 +43,20 @@ static void compute(void)
            255, 'z', seven / 3.0, (unsigned long long)hash / 1000);
 }
 
+/* More mappings than the model shows its CPU at once. */
+static void use_many_mappings(void)
+{
+    static int *pages[300];
+    int sum = 0;
+    for (int i = 0; i < 300; i++)
+        pages[i] = mmap(NULL, sizeof(int), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    for (int i = 0; i < 300; i++)
+        *pages[i] += i;
+    for (int i = 0; i < 300; i++)
+        sum += i & 1 ? *pages[i]++ : -*pages[i];
+    printf("mappings %d\n", sum);
+}
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static _Thread_local int own = 100;
@@ -167,6 +181,7 @@ int main(int argc, char **argv)
     if (argc < 2)
         return printf("%s", getenv("WORD"));
     compute();
+    use_many_mappings();
     run_threads();
     take_signals();
     load(argv[1]);
