@@ -82,7 +82,7 @@ THOROUGH = [
     test_linux.test_blocking_calls_survive_a_call_in_each_thread,
     test_linux.test_a_timed_wait_ends_however_often_it_is_halted,
     test_linux.test_attaching_after_the_first_thread_has_exited,
-    test_linux.test_a_clone_that_shares_memory_is_not_harmed_by_breakpoints,
+    test_linux.test_a_clone_that_shares_memory_is_debugged_as_a_thread,
     test_linux.test_a_withheld_signal_keeps_its_contents_when_it_is_given_later,
 ]
 WITH_SLOTS = [

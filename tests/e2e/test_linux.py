@@ -94,12 +94,14 @@ def test_attaching_after_the_first_thread_has_exited(backend):
     assert service.wait() == 7
 
 
-def test_a_clone_that_shares_memory_is_not_harmed_by_breakpoints(backend):
-    client, _ = backend.client("linux_oddities", "clone", dialect="lldb")
+def test_a_clone_that_shares_memory_is_debugged_as_a_thread(debugger):
+    debugger.launch("linux_oddities", "clone")
+    debugger.break_at("visit")
 
-    client.run_to("visit")
+    stops = [debugger.resume() for _ in range(2)]
 
-    assert client.resume().text.startswith("W02")
+    assert [(stop.function, stop.thread) for stop in stops] == [("visit", 2), ("visit", 1)]
+    assert debugger.resume().status == 2
 
 
 def test_a_withheld_signal_keeps_its_contents_when_it_is_given_later(backend):

@@ -225,7 +225,7 @@ static void check_families(enum cpu cpu, bool thumb, const struct family *famili
             same_state(m, "emulated", &emulated, was_emulated ? &expected : &before);
             bool was_displaced = check_displaced(m, NEAR_SCRATCH, &before, &expected, expected_arena);
             check_displaced(m, m->far_scratch, &before, &expected, expected_arena);
-            if (cpu == CPU_ARMV7)
+            if (cpu != CPU_X86_64)
                 check_targets(m, &before, &expected);
             ran++;
             moved += was_emulated || was_displaced;

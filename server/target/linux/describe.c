@@ -92,14 +92,15 @@ void target_filesystem_root(int pid, char root[TARGET_NAME_MAX])
 bool target_describe_thread(int pid, uint64_t tid, struct thread_info *info)
 {
     *info = (struct thread_info){.core = -1};
-    if (!tracee_find(pid, tid))
+    const struct tracee *tracee = tracee_find(pid, tid);
+    if (!tracee)
         return false;
 
     /* Under task/, since /proc/TID/stat adds up the times of all the threads. */
     char name[TARGET_NAME_MAX];
     snprintf(name, sizeof name, "task/%d/stat", (int)tid);
     struct buf file = {0};
-    proc_read(pid, name, &file);
+    proc_read(tracee->group, name, &file);
     const char *text = buf_text(&file), *open = strchr(text, '('), *at = strrchr(text, ')');
     bool found = open && at && open < at;
     if (found) {

@@ -76,16 +76,20 @@ void detach_on_stop(struct tracee *tracee, int status)
         tracee_forget(tracee);
 }
 
+/* One that waits in vfork, for instance, cannot be stopped and so cannot be detached until its child lets it go. */
+void detach_thread(struct tracee *tracee)
+{
+    if (tracee->place != PLACE_RUNNING && release(tracee, tracee->parting_signal))
+        return;
+    tracee_halt(tracee);
+    tracee->process = NULL;
+}
+
 void detach_process(struct traced_process *process)
 {
     size_t position = 0;
-    for (struct tracee *tracee; (tracee = map_next(&process->tracees, &position));) {
-        /* One that waits in vfork cannot be stopped, and so cannot be detached, until its child lets it go. */
-        if (tracee->place != PLACE_RUNNING && release(tracee, tracee->parting_signal))
-            continue;
-        tracee_halt(tracee);
-        tracee->process = NULL;
-    }
+    for (struct tracee *tracee; (tracee = map_next(&process->tracees, &position));)
+        detach_thread(tracee);
     process_forget(process);
 }
 

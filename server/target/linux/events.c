@@ -140,6 +140,9 @@ static void on_stop(struct tracee *tracee, int status)
         tracee_set_place(tracee, PLACE_IN_CALL);
         tracee_report(tracee, (struct target_event){.kind = EVENT_VFORK_DONE});
         break;
+    case PTRACE_EVENT_EXEC:
+        family_on_sharers_exec(tracee);
+        break;
     case PTRACE_EVENT_EXIT:
         family_on_exiting(tracee);
         break;
@@ -215,9 +218,11 @@ static void collect(void)
 
 bool target_next_event(struct target_event *event)
 {
-    if (event_queue_is_empty(&backend.events))
+    /* One batch is followed by a pause, which saves a call: if there is more, the descriptor says so. */
+    if (event_queue_is_empty(&backend.events) && !backend.is_in_batch)
         collect();
-    if (!event_queue_pop(&backend.events, event))
+    backend.is_in_batch = event_queue_pop(&backend.events, event);
+    if (!backend.is_in_batch)
         return false;
     struct traced_process *process = event->kind == EVENT_EXECED ? process_held(event->pid, NULL) : NULL;
     if (process)

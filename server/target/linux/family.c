@@ -74,7 +74,8 @@ static uint64_t clone_flags(struct tracee *parent, bool is_vfork)
     return flags;
 }
 
-/* The kind of ptrace event follows from the child's exit signal, and does not say whether it is a thread. */
+/* The kind of ptrace event follows from the child's exit signal, and does not say whether it is a thread. Any child
+ * that goes on in the same memory meets the same breakpoints, so it is shown as one. */
 void family_on_child(struct tracee *parent, bool is_vfork)
 {
     tracee_set_place(parent, is_vfork ? PLACE_IN_VFORK : PLACE_IN_CALL);
@@ -83,8 +84,12 @@ void family_on_child(struct tracee *parent, bool is_vfork)
         tracee_proceed(parent, 0);
         return;
     }
-    if (syscall(SYS_tgkill, parent->process->pid, tid, 0) == 0 || errno == EPERM) {
+    uint64_t flags = clone_flags(parent, is_vfork);
+    bool is_thread = syscall(SYS_tgkill, parent->group, tid, 0) == 0 || errno == EPERM;
+    if (is_thread || ((flags & CLONE_VM) && !is_vfork)) {
         struct tracee *thread = tracee_add(parent->process, tid);
+        thread->group = is_thread ? parent->group : tid;
+        parent->process->has_sharers |= !is_thread;
         tracee_set_place(thread, PLACE_HALTED);
         tracee_report(thread, (struct target_event){.kind = EVENT_THREAD_BORN});
         tracee_proceed(parent, 0);
@@ -95,10 +100,9 @@ void family_on_child(struct tracee *parent, bool is_vfork)
     child->was_launched = parent->process->was_launched;
     tracee_set_place(tracee_add(child, tid), PLACE_HALTED);
     process_open_memory(child);
-    tracee_report(parent, (struct target_event){.kind = EVENT_FORKED,
-                                                .child = tid,
-                                                .is_vfork = is_vfork,
-                                                .shares_memory = clone_flags(parent, is_vfork) & CLONE_VM});
+    tracee_report(parent,
+                  (struct target_event){
+                      .kind = EVENT_FORKED, .child = tid, .is_vfork = is_vfork, .shares_memory = flags & CLONE_VM});
 }
 
 /* The threads that made these stops are dead, and nothing more can be learnt of them. */
@@ -115,6 +119,17 @@ static void drop_queued_stops(int pid)
     backend.events = kept;
 }
 
+/* They keep the old memory, so they are no longer part of this process. */
+static void release_sharers(struct traced_process *process)
+{
+    size_t position = 0;
+    for (struct tracee *tracee; (tracee = map_next(&process->tracees, &position));) {
+        if (tracee->group != process->pid)
+            detach_thread(tracee);
+    }
+    process->has_sharers = false;
+}
+
 void family_on_exec(struct traced_process *process)
 {
     unsigned long former_tid = 0;
@@ -122,13 +137,15 @@ void family_on_exec(struct traced_process *process)
     const struct tracee *former = tracee_find(process->pid, former_tid);
     long traced_call = former ? former->traced_call : -1;
 
+    release_sharers(process);
     process_forget_threads(process);
     process->traces_leader = true;
     struct tracee *tracee = tracee_add(process, process->pid);
     tracee->traced_call = traced_call;
     tracee_set_place(tracee, PLACE_IN_CALL);
     if (process->is_starting) {
-        tracee->halt_wanted = true;
+        tracee->halt_wanted = process->execs_to_skip == 0;
+        process->execs_to_skip -= process->execs_to_skip > 0;
         tracee_proceed(tracee, 0);
         return;
     }
@@ -156,7 +173,8 @@ void family_on_exiting(struct tracee *tracee)
     trace(PTRACE_GETEVENTMSG, tracee->tid, 0, (uintptr_t)&message);
     int status = (int)message;
     struct traced_process *process = tracee->process;
-    bool leaves_others = exits_alone(tracee, status) && (process->tracees.count > 1 || process->is_starting);
+    bool leaves_others =
+        (process->has_sharers || exits_alone(tracee, status)) && (process->tracees.count > 1 || process->is_starting);
 
     trace(PTRACE_CONT, tracee->tid, 0, 0);
     tracee_set_place(tracee, PLACE_RUNNING);
@@ -171,6 +189,8 @@ void family_on_exiting(struct tracee *tracee)
 static void end_process(struct traced_process *process, int status)
 {
     struct target_event event = {.kind = EVENT_EXITED, .pid = process->pid, .tid = process->pid};
+    if (process->was_reaped)
+        status = process->exit_status;
     if (WIFSIGNALED(status))
         event.signal = WTERMSIG(status);
     else
@@ -181,22 +201,40 @@ static void end_process(struct traced_process *process, int status)
     release_orphans();
 }
 
+/* For a thread that has died, or left in some other way, without family_on_exiting having told of it. */
+static void lose_thread(struct tracee *tracee, int status)
+{
+    struct traced_process *process = tracee->process;
+    if (process && process->has_sharers && process->tracees.count > 1)
+        tracee_report(tracee, (struct target_event){.kind = EVENT_THREAD_GONE, .status = WEXITSTATUS(status)});
+    tracee_forget(tracee);
+
+    /* Without a leader to wait for, the last thread's death is the process's. It cannot be making way for an exec,
+     * since the thread that called that would still be here. */
+    if (process && !process->traces_leader && !process->is_starting && process->tracees.count == 0)
+        end_process(process, status);
+}
+
+void family_on_sharers_exec(struct tracee *tracee)
+{
+    trace(PTRACE_DETACH, tracee->tid, 0, 0);
+    lose_thread(tracee, 0);
+}
+
 void family_on_reaped(int tid, int status)
 {
     free(map_remove(&backend.newborns, tid));
     struct traced_process *process = process_held(tid, NULL);
-    if (process) {
+    struct tracee *tracee = map_get(&backend.tracees, tid);
+    if (process && (!process->has_sharers || process->tracees.count == (tracee ? 1U : 0U))) {
         end_process(process, status);
         return;
     }
-    struct tracee *tracee = map_get(&backend.tracees, tid);
-    if (!tracee)
-        return;
-    process = tracee->process;
-    tracee_forget(tracee);
-
-    /* Without a leader to wait for, the last thread's death is the process's, unless it is making way for an exec,
-     * in which case the thread that called it would still be here. */
-    if (process && !process->traces_leader && !process->is_starting && process->tracees.count == 0)
-        end_process(process, status);
+    if (process) {
+        process->traces_leader = false;
+        process->was_reaped = true;
+        process->exit_status = status;
+    }
+    if (tracee)
+        lose_thread(tracee, status);
 }

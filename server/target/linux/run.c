@@ -104,7 +104,7 @@ static void inject(struct tracee *tracee, int signal)
         info.si_pid = getpid();
         info.si_uid = getuid();
     }
-    if (syscall(SYS_tgkill, tracee->process->pid, tracee->tid, signal) != 0)
+    if (syscall(SYS_tgkill, tracee->group, tracee->tid, signal) != 0)
         return;
     if (tracee->injected.count == INJECTED_MAX)
         VEC_REMOVE(&tracee->injected, 0);
@@ -131,7 +131,7 @@ void tracee_send_parting(struct tracee *tracee, int signal)
 {
     /* The kernel lets us forge the contents of a queued signal, but not of one from itself or from kill. */
     siginfo_t info;
-    int pid = tracee->process->pid;
+    int pid = tracee->group;
     if (!take_dropped(tracee, signal, &info) || syscall(SYS_rt_tgsigqueueinfo, pid, tracee->tid, signal, &info) != 0)
         syscall(SYS_tgkill, pid, tracee->tid, signal);
 }
@@ -203,15 +203,24 @@ void target_scan_threads(int pid UNUSED)
 
 void target_kill(int pid)
 {
-    if (process_held(pid, NULL))
+    const struct traced_process *process = process_held(pid, NULL);
+    if (!process)
+        return;
+    if (!process->was_reaped)
         kill(pid, SIGKILL);
+    size_t position = 0;
+    for (const struct tracee *tracee; (tracee = map_next(&process->tracees, &position));) {
+        if (tracee->group != pid)
+            kill(tracee->group, SIGKILL);
+    }
 }
 
 bool target_send_signal(int pid, int signal, struct error *err)
 {
     if (!process_held(pid, err))
         return false;
-    return kill(pid, signal) == 0 || fail_errno(err, "cannot send signal %d to process %d", signal, pid);
+    return kill(process_spokesman(pid), signal) == 0 ||
+           fail_errno(err, "cannot send signal %d to process %d", signal, pid);
 }
 
 bool target_ignore_exceptions(uint32_t mask UNUSED, struct error *err)

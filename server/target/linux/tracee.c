@@ -156,6 +156,7 @@ struct tracee *tracee_add(struct traced_process *process, int tid)
 {
     struct tracee *tracee = xcalloc(1, sizeof *tracee);
     tracee->tid = tid;
+    tracee->group = process->pid;
     tracee->process = process;
     tracee->traced_call = -1;
     map_put(&backend.tracees, tid, tracee);

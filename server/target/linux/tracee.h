@@ -40,6 +40,7 @@ struct broken_call {
 
 struct tracee {
     int tid;
+    int group; /* its process to the kernel. A clone that only shares our process's memory has another */
     struct traced_process *process; /* null once that is detached: the thread is released when it next stops */
     enum place place;
     struct resume how; /* as it was last resumed, without the signal */
@@ -82,8 +83,12 @@ struct traced_process {
     size_t running_count; /* of those */
     int memory_fd;
     bool was_launched;
-    bool is_starting;       /* control has yet to hear of its threads */
-    bool traces_leader;     /* false if the leader had exited before the attach */
+    bool is_starting;   /* control has yet to hear of its threads */
+    bool traces_leader; /* false if the leader had exited before the attach */
+    bool has_sharers;   /* it has had threads of another group, which may outlive its own */
+    bool was_reaped;    /* they have, and `exit_status` waits for the last of them */
+    int exit_status;
+    unsigned execs_to_skip; /* while it is starting: those of a wrapper */
     bool exec_is_queued;    /* control still means the old threads when it names one */
     bool obeys_job_control; /* a group stop is left to last */
     struct mappings mappings;
@@ -97,6 +102,7 @@ struct backend {
     struct map tracees;   /* by tid */
     struct map newborns;  /* by tid: those that stopped before their parent told of them */
     struct event_queue events;
+    bool is_in_batch; /* the last request for an event got one */
     VEC(int) awaited; /* interrupted threads, in the order in which they should stop */
     size_t awaited_head;
     uint64_t epoch; /* changes whenever a thread runs */
@@ -177,6 +183,7 @@ int family_await_child(const struct tracee *parent);
 
 void family_on_child(struct tracee *parent, bool is_vfork);
 void family_on_exec(struct traced_process *process);
+void family_on_sharers_exec(struct tracee *tracee);
 void family_on_exiting(struct tracee *tracee);
 void family_on_reaped(int tid, int status);
 
@@ -192,6 +199,9 @@ bool attach_check_cpu(int tid, const char *subject, struct error *err);
 
 /* Forgets the process. Its stopped threads are released now, and the others when they stop. */
 void detach_process(struct traced_process *process);
+
+/* The same for one thread, ahead of process_forget_threads. */
+void detach_thread(struct tracee *tracee);
 void detach_on_stop(struct tracee *tracee, int status);
 
 /* ---- blocking.c ---- */
