@@ -48,11 +48,8 @@ static bool parse_options(struct cursor *args, struct breakpoint *breakpoint, st
 static bool change_watchpoint(struct client *client, bool insert, struct debug_slot watch, struct error *err)
 {
     bool (*change)(struct process *, struct debug_slot, struct error *) = insert ? watchpoint_set : watchpoint_clear;
-    if (watch.kind == WATCH_READ && client->process->arch->cpu == CPU_X86_64) {
-        if (client->dialect.emulates_read_watch)
-            return true;
-        watch.kind = WATCH_ACCESS;
-    }
+    if (watch.kind == WATCH_READ && client->process->arch->cpu == CPU_X86_64 && client->dialect.emulates_read_watch)
+        return true;
     return change(client->process, watch, err) && reply_ok(client);
 }
 

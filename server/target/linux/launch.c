@@ -66,6 +66,22 @@ static void close_others_at_exec(void)
         fcntl(fd, F_SETFD, FD_CLOEXEC);
 }
 
+/* When such a process exits, its group gets SIGHUP, which would kill a program that it had just detached from. */
+static bool leads_terminal(int pid)
+{
+    int terminal = getsid(0) == pid ? open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1;
+    return terminal >= 0 && close(terminal) == 0;
+}
+
+/* A background group of our session would be stopped when it reads the terminal; another session is not. */
+static void leave_group(void)
+{
+    if (isatty(STDIN_FILENO))
+        setsid();
+    else
+        setpgid(0, 0);
+}
+
 static _Noreturn void become_program(const struct launch *launch, const char *path, int channel)
 {
     reset_signals();
@@ -73,11 +89,8 @@ static _Noreturn void become_program(const struct launch *launch, const char *pa
         give_up(channel, STAGE_STDIO);
     close_others_at_exec();
 
-    /* A background group of our session would be stopped when it reads the terminal; another session is not. */
-    if (launch->own_group && isatty(STDIN_FILENO))
-        setsid();
-    else if (launch->own_group)
-        setpgid(0, 0);
+    if (launch->own_group || leads_terminal(getppid()))
+        leave_group();
     if (launch->directory && *launch->directory && chdir(launch->directory) != 0)
         give_up(channel, STAGE_DIRECTORY);
     if (!launch->keep_aslr)
