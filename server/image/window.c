@@ -4,12 +4,18 @@
 
 #include "image/reader.h"
 
+enum {
+    TRUSTED_SIZE_MAX = 1 << 20, /* a larger window must be shown to have an end */
+};
+
 /* The size comes from an untrusted header, so running out of memory is an ordinary failure. */
 static bool allocate(struct window *window)
 {
     if (window->bytes)
         return true;
-    if (window->size > INT32_MAX * UINT64_C(2) || window->size >= SIZE_MAX / 2)
+    uint8_t last;
+    if (window->size >= SIZE_MAX / 2 ||
+        (window->size > TRUSTED_SIZE_MAX && !memory_read(window->source, window->start + window->size - 1, &last, 1)))
         return false;
     window->bytes = calloc((size_t)window->size + 1, 1);
     window->loaded = calloc((size_t)(window->size / WINDOW_BLOCK) + 1, 1);
