@@ -22,8 +22,9 @@ struct view;
 /* `dsym` may be null. Both images must outlive the view, which copies neither code nor DWARF. Null on failure. */
 struct view *view_make(struct image *image, struct image *dsym, const struct view_options *options, struct error *err);
 
-/* For when gdb will not ask for the slide, as after an exec: a file that has the view's segments at their loaded
- * addresses, and names the view, as `name` in the same folder, for its separate debug file. Null on failure. */
+/* For when gdb will not ask for the slide, after an exec or in non-stop mode: a file that has the view's segments at
+ * their loaded addresses, and names the view, as `name` in the same folder, for its separate debug file. Null on
+ * failure. */
 struct view *view_make_shell(const struct view *view, uint64_t slide, const char *name, struct error *err);
 
 void view_free(struct view *view);

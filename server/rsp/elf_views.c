@@ -203,13 +203,14 @@ bool elf_views_open(struct client *client, int pid, const char *path, struct ser
 
     /* gdb names the process when it wants symbols, and none for `remote get`, which must give the real file. */
     bool wants_symbols = pid != 0 || !client->dialect.multiprocess;
+    bool asks_for_slide = !views_of(process)->follows_exec && !client->control->policy.non_stop;
     bool is_image = false;
     for (size_t i = 0; i < images.list.count && !is_image; i++) {
         const char *suffix = after_path(process, &images, i, path);
         is_image = suffix && (suffix[0] || wants_symbols);
         if (is_image)
             *view = open_view(process, &images.list.items[i], err);
-        if (*view && i == 0 && !suffix[0] && views_of(process)->follows_exec)
+        if (*view && i == 0 && !suffix[0] && !asks_for_slide)
             *view = open_shell(*view, err);
     }
     loaded_images_free(&images);

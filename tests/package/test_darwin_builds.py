@@ -28,7 +28,7 @@ def libraries(path):
         ("macos-arm64", r"ARM64 +ALL +0x00 +EXECUTE", "macos"),
         ("macos-x86_64", r"X86_64 +ALL +\S+ +EXECUTE", "macos"),
         ("ios-arm64", r"ARM64 +ALL +0x00 +EXECUTE", "ios"),
-        ("ios-arm64e", r"ARM64 +E +(0x80|PAC00) +EXECUTE", "ios"),
+        ("ios-arm64e", r"ARM64 +E +(LIB64|PAC00) +EXECUTE", "ios"),  # two names for the ABI's version bit
     ],
 )
 def test_each_slice_is_signed_with_its_entitlements_and_needs_only_the_system(name, header, platform):
