@@ -11,6 +11,7 @@ from harness import TOOLS, Program, scaled, tool
 pytestmark = pytest.mark.backends("model")
 
 MH_DYLIB_IN_CACHE = 0x80000000
+NO_FRAME_POINTERS = ["-fomit-frame-pointer", "-fno-optimize-sibling-calls"]
 
 
 def names(debugger):
@@ -40,15 +41,23 @@ def assert_true_stacks(stacks):
         assert after[1:] == before[1:] or after == before[1:] or is_call, f"{before} became {after}"
 
 
-def test_bt_matches_lldb_at_every_instruction_without_frame_pointers(backend, gdb, lldb):
+def test_bt_is_true_at_every_instruction_without_frame_pointers(gdb):
+    gdb.launch("frame_shapes", opt="-O2", flags=NO_FRAME_POINTERS)
+
+    stacks = stacks_through(gdb, "with_variable_frame", 1000)
+
+    assert len(stacks) > 80 and max(map(len, stacks)) == 5
+    assert_true_stacks(stacks)
+
+
+def test_bt_matches_lldb_at_every_instruction_without_frame_pointers(gdb, lldb):
+    """On arm64 lldb 19 believes __eh_frame even inside a prologue, so it needs tables that describe those."""
     stacks = []
     for debugger in (gdb, lldb):
-        debugger.launch("frame_shapes", opt="-O2", flags=["-fomit-frame-pointer", "-fno-optimize-sibling-calls"])
+        debugger.launch("frame_shapes", opt="-O2", flags=[*NO_FRAME_POINTERS, "-fasynchronous-unwind-tables"])
         stacks.append(stacks_through(debugger, "with_variable_frame", 1000))
 
-    assert len(stacks[0]) > 80 and max(map(len, stacks[0])) == 5
-    assert_true_stacks(stacks[0])
-    assert stacks[0] == stacks[1]
+    assert len(stacks[0]) > 80 and stacks[0] == stacks[1]
 
 
 @pytest.mark.backends("model-arm64", "model-x86_64")
@@ -67,13 +76,20 @@ def test_bt_matches_lldb_at_every_instruction_in_a_zlib_that_apples_tools_built(
     assert stacks[0] == stacks[1]
 
 
-def test_finish_returns_from_inside_a_prologue_and_restores_the_callers_variables(gdb):
-    gdb.launch("frame_shapes", opt="-O2", flags=["-fomit-frame-pointer"])
+@pytest.mark.parametrize("steps", [1, 8])
+def test_finish_from_a_prologue_or_a_body_gives_the_registers_that_the_callers_frame_showed(backend, gdb, steps):
+    registers = {"arm64": ["x19", "x20", "x29"], "armv7": ["r4", "r5", "r7"], "x86_64": ["rbx", "rbp", "r14"]}
+    registers = [*registers[backend.cpu], "sp", "pc"]
+    gdb.launch("frame_shapes", opt="-O2", flags=NO_FRAME_POINTERS)
     gdb.run_to(gdb.address("with_locals") & ~1)
-    gdb.stepi()
+    for _ in range(steps):
+        gdb.run("nexti")
+    gdb.command("frame 1")
+    predicted = [gdb.register(name) for name in registers]
+    gdb.command("frame 0")
 
     assert gdb.finish().function == "shrink_wrapped"
-    assert [gdb.value(name) for name in ("n", "b")] == [2, 2]
+    assert [gdb.register(name) for name in registers] == predicted
 
 
 def test_bt_leads_through_a_signal_handler_to_a_frameless_function(gdb):
