@@ -26,8 +26,9 @@ static bool list_ids(struct client *client, struct cursor *args UNUSED, struct e
             put_thread_id(client, (*process)->pid, (*thread)->tid, &client->reply);
         }
     }
+    /* From an empty list lldb would conclude that there was a process, and that it has exited. */
     if (!client->reply.len)
-        buf_put_byte(&client->reply, 'l');
+        buf_put_text(&client->reply, client->dialect.takes_thread_lists ? "OK" : "l");
     return true;
 }
 

@@ -93,6 +93,7 @@ struct launch {
     int stdio[3];          /* become the program's 0, 1 and 2; it gets no other descriptor of ours */
     bool own_group;        /* leave our process group, so that signals from our terminal miss the program */
     bool keep_aslr;
+    bool is_wrapped; /* argv starts with a wrapper such as `env X=1`, and the program is what that execs. Linux only */
     const char *arch_name; /* which slice of a fat file; null for the system's choice */
 };
 

@@ -116,10 +116,11 @@ def test_m4_a_signal_is_delivered_only_if_the_client_passes_it(backend):
     assert exit_status(client, f"vCont;C{SIGUSR1:02x}:{thread}") == 1
 
 
-def test_m5_a_fault_that_is_passed_on_stops_once_and_then_kills(backend):
-    client, thread = backend.client("fault")
+@pytest.mark.parametrize("fault", ["far", "overflow"])
+def test_m5_a_fault_that_is_passed_on_stops_once_and_then_kills(backend, fault):
+    client, thread = backend.client("darwin", fault)
 
-    assert client.resume().kind == "T"
+    assert client.resume().text.startswith(f"T{SIGSEGV:02x}")
 
     assert client.resume(f"vCont;C{SIGSEGV:02x}:{thread}").text.startswith(f"X{SIGSEGV:02x}")
 

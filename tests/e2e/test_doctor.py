@@ -28,7 +28,9 @@ def test_every_check_passes(backend):
 
 
 @pytest.mark.backends("model-arm64")
-@pytest.mark.parametrize(("system", "key"), [("macos", "com.apple.security.cs.debugger"), ("ios", "task_for_pid-allow")])
+@pytest.mark.parametrize(
+    ("system", "key"), [("macos", "com.apple.security.cs.debugger"), ("ios", "task_for_pid-allow")]
+)
 def test_a_missing_entitlement_is_named_with_the_command_that_adds_it(backend, system, key):
     status, checks = doctor(backend, XNU_OS=system, XNU_WITHHOLD="debugger,root")
 

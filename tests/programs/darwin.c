@@ -98,6 +98,13 @@ static int fault_far_away(void)
     return 1;
 }
 
+static int overflow_stack(void)
+{
+    volatile char frame[4000];
+    frame[0] = 1;
+    return finished ? 0 : overflow_stack() + frame[0];
+}
+
 static int kill_self(void)
 {
     return kill(getpid(), SIGKILL);
@@ -109,8 +116,8 @@ int main(int argc, char **argv)
         const char *name;
         int (*run)(void);
     } modes[] = {
-        {"queue", use_queue},           {"hole", make_hole},     {"signals", signal_two_threads},
-        {"child", fork_slow_child}, {"far", fault_far_away}, {"sigkill", kill_self},
+        {"queue", use_queue},    {"hole", make_hole},    {"signals", signal_two_threads}, {"child", fork_slow_child},
+        {"far", fault_far_away}, {"sigkill", kill_self}, {"overflow", overflow_stack},
     };
     for (size_t i = 0; argc > 1 && i < sizeof modes / sizeof modes[0]; i++) {
         if (strcmp(argv[1], modes[i].name) == 0)

@@ -74,19 +74,6 @@ bool target_ignore_exceptions(uint32_t mask, struct error *err)
     return true;
 }
 
-/* A signal to a process that is marked as stopped wakes no sleeping thread (psignal_internal). The kernel has given
- * it to the oldest one. */
-static void wake_for_signal(struct mach_process *process)
-{
-    struct mach_thread *oldest = NULL;
-    EACH_THREAD (thread, process) {
-        if (!oldest || thread->id < oldest->id)
-            oldest = thread;
-    }
-    if (oldest)
-        thread_abort_safely(oldest->port.name);
-}
-
 /* The handlers come before the attach, or its SIGSTOP is lost. The attach also lifts one suspension: the spawn's, or
  * that of job control. We add none until the stop arrives, as a thread that is parked by then would sleep through it.
  */
@@ -111,9 +98,10 @@ bool process_seize(int pid, bool launched, struct error *err)
         process_forget(process);
         return false;
     }
-    threads_scan(process);
-    if (was_stopped)
-        wake_for_signal(process);
+
+    /* A signal to a process that is marked as stopped wakes no sleeping thread (psignal_internal). */
+    if (threads_scan(process) && was_stopped)
+        thread_abort_safely(threads_oldest(process)->port.name);
     return true;
 }
 

@@ -50,7 +50,7 @@ struct mach_thread {
     struct resume resume; /* the latest request */
 
     uint32_t signals_to_pass;  /* control has passed these on; they are not reported when they come back */
-    bool bus_may_become_segv;  /* as a refused fault does if it overflowed the main stack (handle_ux_exception) */
+    int refused_access;        /* the signal foreseen for a refused bad access; the kernel may choose the other */
     uint32_t signals_to_raise; /* taken off the thread while it was stopped, and owed to it again */
 
     bool step_is_set;      /* the CPU's step bit may be set */
@@ -152,6 +152,8 @@ void right_release(struct right *right);
 void port_release(mach_port_t name);
 
 struct mach_thread *thread_named(const struct mach_process *process, uint64_t id);
+
+struct mach_thread *threads_oldest(const struct mach_process *process);
 
 /* For the entry points of target.h. */
 bool thread_lookup(int pid, uint64_t tid, struct mach_process **process, struct mach_thread **thread,
@@ -255,6 +257,7 @@ size_t task_read(task_t task, uint32_t page_size, uint64_t address, void *out, s
 bool task_write(task_t task, const struct process_info *info, bool is_held, uint64_t address, const void *bytes,
                 size_t len, struct error *err);
 
+bool is_stack_guard(const struct mach_process *process, uint64_t address);
 void scratch_release(struct mach_process *process);
 
 /* ---- registers.c ---- */

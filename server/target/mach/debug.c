@@ -15,7 +15,7 @@ struct debug_state {
     union {
         struct arm64_debug_state arm64;
         struct arm32_debug_state arm32;
-        struct x86_debug_state x86;
+        struct x86_debug_registers x86;
     } words;
 };
 
@@ -116,7 +116,7 @@ bool step_set(struct mach_process *process, struct mach_thread *thread, bool ste
 
 const struct debug_slot *debug_take_x86_hit(const struct mach_thread *thread, bool *stepped)
 {
-    struct x86_debug_state state;
+    struct x86_debug_registers state;
     if (thread->slots.count == 0 ||
         state_get(thread->port.name, FLAVOR_X86_DEBUG, &state, sizeof state) != KERN_SUCCESS)
         return NULL;

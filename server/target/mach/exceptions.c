@@ -51,7 +51,7 @@ void hold_release(struct mach_process *process, struct mach_thread *thread, int 
     } else if (signal) {
         result = KERN_FAILURE;
         thread->signals_to_pass |= SIGNAL_BIT(signal);
-        thread->bus_may_become_segv = signal == SIGNAL_BUS;
+        thread->refused_access = hold.exception.type == EXC_BAD_ACCESS ? signal : 0;
     }
     exception_answer(hold.reply_port, result);
 }
@@ -72,9 +72,9 @@ void hold_tell_signal(struct mach_process *process, struct mach_thread *thread)
 static bool take_passed_signal(struct mach_process *process, struct mach_thread *thread, int signal)
 {
     uint32_t bit = SIGNAL_BIT(signal);
-    if (thread->bus_may_become_segv && (signal == SIGNAL_BUS || signal == SIGNAL_SEGV)) {
-        thread->bus_may_become_segv = false;
-        bit = SIGNAL_BIT(SIGNAL_BUS);
+    if (thread->refused_access && (signal == SIGNAL_BUS || signal == SIGNAL_SEGV)) {
+        bit = SIGNAL_BIT(thread->refused_access);
+        thread->refused_access = 0;
     }
     uint32_t *expected = (thread->signals_to_pass & bit) ? &thread->signals_to_pass : &process->signals_to_pass;
     bool was_expected = *expected & bit;
@@ -184,10 +184,16 @@ static void on_fault(struct mach_process *process, struct mach_thread *thread)
         return;
     }
 
-    struct target_event event = {.kind = EVENT_SIGNAL, .signal = thread->hold.signal};
+    struct target_event event = {.kind = EVENT_SIGNAL};
     event.is_fault = exception->type <= EXC_ARITHMETIC;
     if (exception->type == EXC_BAD_ACCESS && !(cpu == CPU_X86_64 && exception->codes[0] == CODE_X86_GENERAL_PROTECTION))
         event.address = cpu == CPU_ARMV7 ? (uint32_t)exception->codes[1] : exception->codes[1];
+
+    /* An overflow of the main thread's stack is a protection failure that becomes SIGSEGV (handle_ux_exception). */
+    if (thread->hold.signal == SIGNAL_BUS && exception->codes[0] == KERN_PROTECTION_FAILURE &&
+        thread == threads_oldest(process) && is_stack_guard(process, event.address))
+        thread->hold.signal = SIGNAL_SEGV;
+    event.signal = thread->hold.signal;
     tell(process, thread, event);
 }
 

@@ -123,6 +123,8 @@ bool target_launch(const struct launch *launch, int *pid, struct error *err)
 {
     char path[TARGET_PATH_MAX];
     pid_t child = 0;
+    if (launch->is_wrapped)
+        return fail(err, ERROR_UNSUPPORTED, "a wrapper works on Linux only; set the environment from the debugger");
     if (!program_find(launch, path, err) || !spawn(launch, path, &child, err))
         return false;
     if (!process_seize(child, true, err)) {

@@ -68,6 +68,13 @@ static bool mapping_from(task_t task, uint64_t address, struct mapping *mapping)
     return mapping->end > address;
 }
 
+bool is_stack_guard(const struct mach_process *process, uint64_t address)
+{
+    struct mapping mapping;
+    return mapping_from(process->task.name, address, &mapping) && mapping.start <= address &&
+           mapping.info.user_tag == VM_MEMORY_STACK && mapping.info.protection == VM_PROT_NONE;
+}
+
 static bool is_shared(const struct mapping *mapping)
 {
     unsigned mode = mapping->info.share_mode;

@@ -64,7 +64,7 @@ struct x86_vector_state {
     uint8_t ymmh[16][16];
 };
 
-struct x86_debug_state {
+struct x86_debug_registers {
     uint64_t dr[8];
 };
 
@@ -77,7 +77,7 @@ _Static_assert(sizeof(struct arm32_debug_state) == 66 * sizeof(natural_t), "ARM_
 _Static_assert(sizeof(struct x86_general_state) == 42 * sizeof(natural_t), "x86_THREAD_STATE64_COUNT");
 _Static_assert(offsetof(struct x86_vector_state, xsave_header) == 131 * sizeof(natural_t), "x86_FLOAT_STATE64_COUNT");
 _Static_assert(sizeof(struct x86_vector_state) == 211 * sizeof(natural_t), "x86_AVX_STATE64_COUNT");
-_Static_assert(sizeof(struct x86_debug_state) == 16 * sizeof(natural_t), "x86_DEBUG_STATE64_COUNT");
+_Static_assert(sizeof(struct x86_debug_registers) == 16 * sizeof(natural_t), "x86_DEBUG_STATE64_COUNT");
 
 static inline mach_msg_type_number_t state_count(size_t size)
 {

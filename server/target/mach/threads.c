@@ -76,6 +76,16 @@ struct mach_thread *thread_named(const struct mach_process *process, uint64_t id
     return map_get(&process->threads_by_id, id);
 }
 
+struct mach_thread *threads_oldest(const struct mach_process *process)
+{
+    struct mach_thread *oldest = NULL;
+    EACH_THREAD (thread, process) {
+        if (!oldest || thread->id < oldest->id)
+            oldest = thread;
+    }
+    return oldest;
+}
+
 bool thread_lookup(int pid, uint64_t tid, struct mach_process **process, struct mach_thread **thread, struct error *err)
 {
     *process = process_named(pid);
