@@ -1,7 +1,13 @@
 # `make darwin`: signed binaries for macOS and iOS, built on Debian against Apple's headers, with libuv and capstone
-# linked in. On a Mac, plain `make` builds for that Mac and signs with SIGN.
+# linked in. On a Mac, plain `make` builds for that Mac and signs the result.
+MACOS_SIGNING := --force --sign - --identifier rspd --entitlements launchd/macos.entitlements
+
 ifeq ($(HOST_OS),Darwin)
-SIGN = codesign --force --sign - --identifier rspd --entitlements launchd/macos.entitlements
+all: $(BUILD)/host/signed
+
+$(BUILD)/host/signed: $(BUILD)/rspd launchd/macos.entitlements
+	codesign $(MACOS_SIGNING) $<
+	@touch $@
 endif
 
 DARWIN := $(BUILD)/darwin
@@ -33,7 +39,7 @@ darwin_link = $(APPLE_TOOL)ld -arch $(slice_cpu) -platform_version $(slice_os) $
 	$(APPLE_SDK_VERSION) -fatal_warnings -dead_strip -dead_strip_dylibs -no_adhoc_codesign -Z \
 	$(filter %.o,$^) $(filter %.a %.tbd,$^) -o $@
 
-sign_macos = $(CODESIGN) --force --sign - --identifier rspd --entitlements launchd/macos.entitlements $@
+sign_macos = $(CODESIGN) $(MACOS_SIGNING) $@
 sign_ios = $(PYTHON) scripts/sign_ios.py $(CODESIGN) launchd/ios.entitlements $@
 $(DARWIN)/%: export CODESIGN_ALLOCATE := $(APPLE_TOOL)codesign_allocate
 

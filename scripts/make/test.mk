@@ -30,7 +30,7 @@ test:
 demo:
 	@scripts/install-packages.sh demo
 	@echo "Building rspd"
-	@$(MAKE) $(SUBMAKE_FLAGS) --silent $(BUILD)/rspd $(if $(filter Linux,$(HOST_OS)),model)
+	@$(MAKE) $(SUBMAKE_FLAGS) --silent all $(if $(filter Linux,$(HOST_OS)),model)
 	@scripts/demo.sh $(BUILD)
 
 # Debian has capstone 4 and Homebrew has 5. Only arch/ includes it, so only arch/ is compiled again; the unit tests

@@ -60,6 +60,12 @@ def test_the_link_for_macos_is_signed_without_entitlements(name):
     assert "@rpath/libusbmuxd-2.0.dylib" in libraries(program)
 
 
+def test_plain_make_on_a_mac_links_the_mach_backend_and_signs_it(tmp_path):
+    plan = output("make", "--dry-run", "HOST_OS=Darwin", f"BUILD={tmp_path}", cwd=ROOT)
+    assert "server/target/mach/" in plan and "server/target/linux/" not in plan
+    assert re.search(rf"^codesign .*--entitlements launchd/macos.entitlements {tmp_path}/rspd$", plan, re.MULTILINE)
+
+
 def test_macos_entitlements_have_nothing_that_gets_a_self_signed_binary_killed():
     entitlements = launchd_file("macos.entitlements")
     assert entitlements["com.apple.security.cs.debugger"] is True
