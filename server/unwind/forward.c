@@ -104,11 +104,12 @@ static void run_operations(struct search *search, struct path *path, const struc
         struct term result = {0};
         if (op->kind == OP_STORE)
             store(path, sum(search, path, op, 1), op->reg == EFFECT_NONE ? result : path->registers[op->reg]);
-        if (op->kind == OP_STORE || op->kind == OP_COMPARE || op->kind == OP_SIGN || op->kind == OP_UNSIGN ||
-            op->reg == EFFECT_NONE)
+        if (op->kind == OP_STORE || op->kind == OP_COMPARE || op->reg == EFFECT_NONE)
             continue;
         if (op->kind == OP_ADD || op->kind == OP_SUB)
             result = sum(search, path, op, op->kind == OP_ADD ? 1 : -1);
+        else if (op->kind == OP_SIGN || op->kind == OP_UNSIGN) /* the walker strips every return address */
+            result = term_of(path, op->a);
         else if (op->kind == OP_LOAD)
             result = load(search, path, sum(search, path, op, 1), op->size);
         bool is_narrowed = op->kind != OP_LOAD && op->size && op->size < search->walk->abi->word;
@@ -243,6 +244,7 @@ bool forward_rows(struct walk *walk, enum forward_reach reach,
     struct path path = {.address = frame->values[UNWIND_PC], .is_thumb = frame->is_thumb, .assumed = WHEN_ALWAYS};
     for (unsigned column = 0; column < UNWIND_COLUMNS; column++)
         path.registers[column] = (struct term){.kind = TERM_REGISTER, .base = (uint8_t)column};
+    forget(&path, COLUMN_BIT(EFFECT_PC));
     if (frame->pc_is_return)
         forget(&path, ~(walk->abi->preserved | COLUMN_BIT(walk->abi->sp)));
     postpone(&search, &path);

@@ -6,6 +6,7 @@
 
 enum {
     PROLOGUE_DISTANCE_MAX = 16384, /* bytes to look back */
+    PROLOGUE_SIZE_MAX = 48,
     SPILL_DISTANCE_MAX = 12,
     PROLOGUES_MAX = 4,
     ARM_FP = 11,
@@ -102,37 +103,73 @@ static uint64_t find_start(struct image *image, uint64_t push, bool is_thumb)
     return push;
 }
 
-static bool guess_from_start(struct guess *guess, struct module *module, uint64_t start)
+/* Stripped armv7 code often has no table. Any function of it that makes a call starts by pushing lr. This finds the
+ * last such push at or before a link-time address, or gives 0. */
+static uint64_t find_push(struct image *image, uint64_t address, bool is_thumb)
 {
-    const struct frame *frame = &guess->walk->frame;
-    struct image_function function = {start, start + 2 * PROLOGUE_DISTANCE_MAX, frame->is_thumb};
-    const struct image_segment *segment = image_segment_at(module->image, start);
-    function.end = min_u64(function.end, segment->address + segment->size);
-    struct unwind_row row;
-    struct error ignored;
-    return code_row_within(module->code, &function, true, frame_lookup_pc(frame) - module->slide, &row, &ignored) &&
-           is_believable(guess, &row);
+    uint64_t step = is_thumb ? 2 : 4;
+    const uint8_t *code;
+    for (uint64_t push = align_down(address, step);
+         address - push < PROLOGUE_DISTANCE_MAX && (code = image_bytes(image, push, 4)); push -= step)
+        if (pushes_lr(code, is_thumb))
+            return push;
+    return 0;
 }
 
-/* Stripped armv7 code often has no table. Any function of it that makes a call starts by pushing lr. */
+static bool row_from_start(struct module *module, uint64_t start, bool is_thumb, uint64_t address,
+                           struct unwind_row *row)
+{
+    const struct image_segment *segment = image_segment_at(module->image, start);
+    struct image_function function = {
+        start, min_u64(start + 2 * PROLOGUE_DISTANCE_MAX, segment->address + segment->size), is_thumb};
+    struct error ignored;
+    return code_row_within(module->code, &function, true, address, row, &ignored);
+}
+
 static bool guess_from_prologue(struct guess *guess, struct module *module)
 {
-    const struct frame *frame = &guess->walk->frame;
-    uint64_t address = frame_lookup_pc(frame) - module->slide, step = frame->is_thumb ? 2 : 4;
-
-    unsigned tried = 0;
-    for (uint64_t start = align_down(address, step); address - start < PROLOGUE_DISTANCE_MAX; start -= step) {
-        const uint8_t *code = image_bytes(module->image, start, 4);
-        if (!code || tried == PROLOGUES_MAX)
-            break;
-        if (!pushes_lr(code, frame->is_thumb))
-            continue;
-        tried++;
-        uint64_t spill = find_start(module->image, start, frame->is_thumb);
-        if (guess_from_start(guess, module, spill) || (spill != start && guess_from_start(guess, module, start)))
+    bool is_thumb = guess->walk->frame.is_thumb;
+    uint64_t address = frame_lookup_pc(&guess->walk->frame) - module->slide, push = address + 1;
+    for (unsigned tried = 0; tried < PROLOGUES_MAX && (push = find_push(module->image, push - 1, is_thumb)); tried++) {
+        uint64_t start = find_start(module->image, push, is_thumb);
+        struct unwind_row row;
+        if ((row_from_start(module, start, is_thumb, address, &row) && is_believable(guess, &row)) ||
+            (start != push && row_from_start(module, push, is_thumb, address, &row) && is_believable(guess, &row)))
             return true;
     }
     return false;
+}
+
+/* No path leads to code behind a computed goto, but it has the frame that its function's prologue built. */
+static bool guess_from_body(struct guess *guess, struct module *module)
+{
+    bool is_thumb = guess->walk->frame.is_thumb;
+    uint64_t push = find_push(module->image, frame_lookup_pc(&guess->walk->frame) - module->slide, is_thumb);
+    uint64_t start = push ? find_start(module->image, push, is_thumb) : 0;
+    struct unwind_row row;
+    return push && row_from_start(module, start, is_thumb, push + PROLOGUE_SIZE_MAX, &row) &&
+           is_believable(guess, &row);
+}
+
+/* Then it is left over from one of the function's own calls, and names no caller. */
+static bool lr_is_in_same_function(const struct walk *walk, const struct module *module)
+{
+    const struct frame *frame = &walk->frame;
+    return (frame->known & COLUMN_BIT(walk->abi->lr)) &&
+           find_push(module->image, frame->values[walk->abi->lr] - module->slide, frame->is_thumb) ==
+               find_push(module->image, frame_lookup_pc(frame) - module->slide, frame->is_thumb);
+}
+
+/* From the surest way to the least sure. */
+static bool guess_from_code(struct guess *guess, struct module *module)
+{
+    struct walk *walk = guess->walk;
+    bool has_prologues = module && walk->abi->cpu == CPU_ARMV7;
+    return forward_rows(walk, FORWARD_NO_CALLS, is_believable, guess) ||
+           (has_prologues && guess_from_prologue(guess, module)) ||
+           forward_rows(walk, FORWARD_CALLS, is_believable, guess) ||
+           (has_prologues && lr_is_in_same_function(walk, module) && guess_from_body(guess, module)) ||
+           forward_rows(walk, FORWARD_JUMPS, is_believable, guess) || (has_prologues && guess_from_body(guess, module));
 }
 
 /* `fp` points `below` words under a saved return address, which has the caller's `fp` just under it. */
@@ -158,10 +195,7 @@ bool plan_guess(struct walk *walk, struct module *module, struct plan *plan)
     struct guess guess = {walk, plan};
     if (walk->guesses_left) {
         walk->guesses_left--;
-        if (forward_rows(walk, FORWARD_NO_CALLS, is_believable, &guess) ||
-            (module && walk->abi->cpu == CPU_ARMV7 && guess_from_prologue(&guess, module)) ||
-            forward_rows(walk, FORWARD_CALLS, is_believable, &guess) ||
-            forward_rows(walk, FORWARD_JUMPS, is_believable, &guess))
+        if (guess_from_code(&guess, module))
             return true;
     }
     if (guess_from_frame_pointer(&guess))

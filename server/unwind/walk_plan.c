@@ -218,7 +218,7 @@ static bool plan_bad_call(struct walk *walk, struct plan *plan)
 static enum walk_result plan_in_code(struct walk *walk, struct module *module, struct plan *plan, struct error *err)
 {
     struct unwind_row row;
-    error_set(err, ERROR_NOT_FOUND, "0x%" PRIx64 " is in no image, and its caller cannot be found",
+    error_set(err, ERROR_NOT_FOUND, "0x%" PRIx64 " is in no image, and no path from it returns",
               walk->frame.values[UNWIND_PC]);
     enum source source = module ? module_row(walk, module, &row, err) : SOURCE_NONE;
     if (source == SOURCE_DOUBTFUL && plan_guess(walk, module, plan) && plan->method == UNWIND_BY_CODE)
@@ -237,8 +237,10 @@ static enum walk_result plan_in_code(struct walk *walk, struct module *module, s
     }
     if (plan_guess(walk, module, plan))
         return WALK_CALLER;
-    if (!is_start_code(walk, module) && !ends_frame_chain(walk))
+    if (!is_start_code(walk, module) && !ends_frame_chain(walk)) {
+        error_set(err, err->kind, "%s; nor does the frame pointer lead to a caller", err->text);
         return WALK_FAILED;
+    }
     error_set(err, ERROR_NONE, "outermost frame");
     return WALK_END;
 }

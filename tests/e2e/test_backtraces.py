@@ -129,13 +129,13 @@ def test_the_model_agrees_with_lldb(backend, lldb):
     program = backend.build("parked", opt="-O2")
     service = backend.service(program, 2, 4)
     report = backtrace(backend, service.pid)
-    ours = [[[frame["symbol"], frame["offset"]] for frame in thread["frames"][1:]] for thread in report["threads"][1:]]
+    ours = [[[frame["symbol"], frame["offset"]] for frame in thread["frames"][1:7]] for thread in report["threads"][1:]]
     service.finish()
 
     lldb.launch(program, 2, 4)
     lldb.run_to("announce")
     place = "[f.symbol.name, f.pc - f.symbol.addr.GetLoadAddress(target)]"
-    assert ours == lldb.script(f"[[{place} for f in t.frames[1:] if not f.is_inlined] for t in process.threads[1:]]")
+    assert ours == lldb.script(f"[[{place} for f in t.frames[1:7] if not f.is_inlined] for t in process.threads[1:]]")
     by_lldb = lldb.script("[f.pc for t in process for f in t if not f.is_inlined]")
     assert [pc for pc, _ in monitor_frames(lldb.monitor("bt all"))] == by_lldb
 

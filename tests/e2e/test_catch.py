@@ -80,5 +80,4 @@ def test_the_handler_is_found_from_mach_o_tables(debugger):
 @pytest.mark.backends("model-armv7")
 def test_setjmp_exceptions_are_refused(backend):
     client, _ = backend.client("calls")
-    with pytest.raises(Exception, match="setjmp"):
-        client.monitor("catch on")
+    assert "setjmp" in "".join(client.monitor("catch on"))

@@ -12,7 +12,7 @@ SAMPLE = {
     "ELF-x86_64-clang-O0-fno-omit-frame-pointer": 30_000,
     "ELF-arm64-gcc-Os-fomit-frame-pointer": 30_000,
     "ELF-arm64-clang-Oz": 30_000,
-    "ELF-arm64-clang-O2-mbranch-protection=standard": 30_000,
+    "Mach-O-arm64-clang-O2-mbranch-protection=standard": 30_000,
     "ELF-armv7-gcc-O2-fomit-frame-pointer-mthumb": 30_000,
     "ELF-armv7-clang-Os-fno-omit-frame-pointer-marm": 30_000,
     "Mach-O-arm64-clang-O2-fomit-frame-pointer": 30_000,

@@ -87,7 +87,8 @@ TEST(a_guess_must_lead_to_an_address_after_a_call)
     struct frame frame = opaque_arm64();
     frame.values[FP] = STACK + 32;
     put(STACK + 40, 8, CODE + 16);
-    check_walk(CPU_ARM64, &frame, "0x10004 is in no image, and its caller cannot be found");
+    check_walk(CPU_ARM64, &frame,
+               "0x10004 is in no image, and no path from it returns; nor does the frame pointer lead to a caller");
 }
 
 TEST(a_record_that_points_to_itself)
@@ -132,7 +133,9 @@ TEST(an_armv7_signal_frame_gives_the_instruction_set)
     put(STACK + 160 + 4 * 15, 4, CODE + 32);
     put(STACK + 160 + 4 * 16, 4, ARMV7_CPSR_THUMB);
     put(STACK + 1028, 4, CODE + 65);
-    check_walk(CPU_ARMV7, &frame, "32 signal, 64 code, 0x10040 is in no image, and its caller cannot be found");
+    check_walk(CPU_ARMV7, &frame,
+               "32 signal, 64 code, 0x10040 is in no image, and no path from it returns; nor does the frame pointer "
+               "lead to a caller");
 }
 
 TEST(walks_over_random_stacks_end_and_say_why)
