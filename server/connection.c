@@ -172,6 +172,7 @@ static void begin_conversation(struct server *server)
     static const struct stream_handlers handlers = {on_input, on_drained, on_lost};
     struct client_host host = {
         .send = send_bytes,
+        .launch = server_launch,
         .prepare_stdio = prepare_stdio,
         .release_stdio = release_stdio,
         .feed_terminal = feed_terminal,

@@ -30,6 +30,7 @@ const char options_help[] =
     "  --token-file FILE   serve only peers that present this secret, as rspd-link does\n"
     "  --allow CIDR        accept only these peers; may repeat\n"
     "  --keep-aslr         launch programs at random addresses\n"
+    "  --wrapper WORDS --  launch through a command that execs the program, such as env (Linux)\n"
     "  --compress          offer lldb compression on loopback too, as for a tunnel\n"
     "  --log FILE          write diagnostics there\n"
     "  --log-packets       log the traffic too (to stderr without --log)\n"
@@ -64,6 +65,7 @@ enum option {
     OPTION_TOKEN_FILE,
     OPTION_VERSION,
     OPTION_WAITFOR,
+    OPTION_WRAPPER,
 };
 
 static const struct spelling {
@@ -87,6 +89,7 @@ static const struct spelling {
     {"--token-file", NULL, OPTION_TOKEN_FILE, true},
     {"--version", "-V", OPTION_VERSION, false},
     {"--waitfor", "-w", OPTION_WAITFOR, true},
+    {"--wrapper", NULL, OPTION_WRAPPER, false},
     /* What lldb passes to debugserver and lldb-server. */
     {"--disable-aslr", NULL, OPTION_DISABLE_ASLR, false},
     {"--launch", "-x", OPTION_LAUNCH_STYLE, true},
@@ -224,6 +227,18 @@ static bool attaches_in_gdbservers_order(const struct parser *parser, char **wor
     return !parse_decimal(words[0], INT_MAX, &pid) || parse_decimal(words[1], INT_MAX, &pid);
 }
 
+static bool take_wrapper(struct options *options, char ***words, struct error *err)
+{
+    options->wrapper = *words;
+    while (**words && strcmp(**words, "--") != 0)
+        ++*words;
+    options->wrapper_count = (size_t)(*words - options->wrapper);
+    if (!**words || !options->wrapper_count)
+        return fail(err, ERROR_MALFORMED, "--wrapper needs a command, and -- after it");
+    ++*words;
+    return true;
+}
+
 /* Takes one option and moves *words past it. */
 static bool take_option(struct parser *parser, char ***words, struct error *err)
 {
@@ -232,6 +247,8 @@ static bool take_option(struct parser *parser, char ***words, struct error *err)
     const char *equals = strchr(word, '=');
     if (!spelling)
         return fail(err, ERROR_MALFORMED, "there is no option %s: see rspd --help", word);
+    if (spelling->option == OPTION_WRAPPER && !equals)
+        return take_wrapper(parser->options, words, err);
     if (!spelling->takes_value) {
         apply_flag(parser, spelling->option);
         return !equals || fail(err, ERROR_MALFORMED, "%s takes no value", spelling->name);

@@ -13,6 +13,9 @@ struct options {
     const char *attach; /* a pid or a name */
     const char *wait_for;
 
+    char *const *wrapper; /* words that go before each program that is launched */
+    size_t wrapper_count;
+
     bool once, multi;
     uint64_t linger_seconds;
     bool keep_aslr, compress;

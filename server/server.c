@@ -242,6 +242,24 @@ static void on_report(void *context, const struct stop *stop)
         client_report(server->client, stop);
 }
 
+bool server_launch(void *context, const struct launch *launch, int *pid, struct error *err)
+{
+    struct server *server = context;
+    const struct options *options = server->options;
+    VEC(char *) argv = {0};
+    for (size_t i = 0; i < options->wrapper_count; i++)
+        VEC_PUSH(&argv, options->wrapper[i]);
+    for (char *const *word = launch->argv; *word; word++)
+        VEC_PUSH(&argv, *word);
+    VEC_PUSH(&argv, NULL);
+    struct launch whole = *launch;
+    whole.argv = argv.items;
+    whole.is_wrapped = options->wrapper_count > 0;
+    bool ok = control_launch(&server->control, &whole, pid, err);
+    VEC_FREE(&argv);
+    return ok;
+}
+
 static bool start_process(struct server *server, struct error *err)
 {
     const struct options *options = server->options;
@@ -255,7 +273,7 @@ static bool start_process(struct server *server, struct error *err)
     if (options->attach)
         return search_pid_or_name(options->attach, &pid, err) && control_attach(&server->control, pid, err);
     struct launch launch = {options->program, environ, .stdio = {0, 1, 2}, .keep_aslr = options->keep_aslr};
-    return !options->program || control_launch(&server->control, &launch, &pid, err);
+    return !options->program || server_launch(server, &launch, &pid, err);
 }
 
 /* One that was ignored when we started, as under nohup, stays ignored. A shell does that to SIGINT and SIGQUIT for

@@ -45,6 +45,7 @@ int serve(const struct options *options);
 /* Pumps run control and applies the rules of the server's lifetime. Every callback from the loop ends with it. */
 void server_advance(struct server *server);
 
+bool server_launch(void *context, const struct launch *launch, int *pid, struct error *err);
 void server_fail(struct server *server, const struct error *err);
 void server_client_lost(struct server *server);
 

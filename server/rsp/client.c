@@ -16,6 +16,7 @@ struct wire {
     struct buf frame; /* the last reply, kept for a client that asks for it again */
     bool no_acks, no_acks_next;
     bool owes_ack;
+    bool withholds_reply;
     bool compresses, compresses_next;
     unsigned compress_pause; /* replies to send as they are, after one that did not shrink */
     z_stream zlib;
@@ -62,6 +63,11 @@ void *client_state(struct client *client, size_t size, void (*release)(void *sta
 void client_stop_acks(struct client *client)
 {
     client->wire->no_acks_next = true;
+}
+
+void client_withhold_reply(struct client *client)
+{
+    client->wire->withholds_reply = true;
 }
 
 void client_compress(struct client *client)
@@ -123,6 +129,11 @@ static void send_ack(struct client *client)
 void client_send(struct client *client, const void *payload, size_t len)
 {
     struct wire *wire = client->wire;
+    if (wire->withholds_reply) {
+        wire->withholds_reply = false;
+        send_ack(client);
+        return;
+    }
     log_packet("sent", payload, len);
     /* The acknowledgement rides in front, so that both go in one write. */
     wire->frame.len = 0;

@@ -10,6 +10,8 @@
 /* What a client needs of the server around it. */
 struct client_host {
     void (*send)(void *context, const void *bytes, size_t len);
+    /* control_launch, through the wrapper if rspd was given one. */
+    bool (*launch)(void *context, const struct launch *launch, int *pid, struct error *err);
     /* Fills in launch->stdio: with a terminal that comes back through client_print if `forwarded`, else with ours. */
     bool (*prepare_stdio)(void *context, bool forwarded, struct launch *launch, struct error *err);
     /* The launch is over, whether it worked or not. */
@@ -100,5 +102,6 @@ void client_send(struct client *client, const void *payload, size_t len);
 void client_notify(struct client *client, const void *payload, size_t len);
 void client_send_text(struct client *client, const void *text, size_t len); /* as O packets */
 void client_stop_acks(struct client *client);                               /* after this reply */
+void client_withhold_reply(struct client *client);                          /* for a packet that has none */
 void client_compress(struct client *client);                                /* after this reply */
 void client_send_error(struct client *client, const struct error *err);

@@ -258,7 +258,7 @@ static bool launch_with_settings(struct client *client, struct settings *setting
         client->dialect.forwards_terminal && !(settings->stdio[0] && settings->stdio[1] && settings->stdio[2]);
     bool ok = client->host.prepare_stdio(client->host.context, forwarded, &launch, err) &&
               open_named_files(settings, &launch, opened, err) &&
-              control_launch(client->control, &launch, &client->owed_pid, err);
+              client->host.launch(client->host.context, &launch, &client->owed_pid, err);
     client->host.release_stdio(client->host.context);
     for (size_t i = 0; i < COUNT(opened); i++) {
         if (opened[i] >= 0)
@@ -314,6 +314,32 @@ static bool run_program(struct client *client, struct cursor *args, struct error
         take_argument(args, &argv);
     } while (cursor_left(args));
     return launch(client, args, argv, OWED_START, err);
+}
+
+static void kill_every_process(struct client *client)
+{
+    VEC_EACH (process, &client->control->processes) {
+        if (process_is_visible(*process))
+            control_kill(*process);
+    }
+}
+
+/* R runs the last program again, with its arguments. The client learns the outcome from its next packet. */
+static bool restart(struct client *client, struct cursor *args, struct error *err)
+{
+    const struct settings *settings = settings_of(client);
+    char *const *previous = settings->argv.list.count ? settings->argv.list.items : client->host.default_argv;
+    cursor_hex(args);
+    if (!cursor_finish(args, err))
+        return false;
+    client_withhold_reply(client);
+    if (!previous)
+        return true;
+    struct strings argv = {0};
+    for (; *previous; previous++)
+        VEC_PUSH(&argv.list, xstrdup(*previous));
+    kill_every_process(client);
+    return launch(client, args, argv, OWED_START_OK, err);
 }
 
 /* A<length>,<position>,<hex>,... Clients disagree on the base of the two numbers, and both are redundant. */
@@ -422,10 +448,7 @@ static bool kill_all(struct client *client, struct cursor *args, struct error *e
         return false;
     client->owed = client->dialect.answers_kill ? OWED_END_STATUS : OWED_END_SILENT;
     client->owed_pid = selected->pid;
-    VEC_EACH (process, &client->control->processes) {
-        if (process_is_visible(*process))
-            control_kill(*process);
-    }
+    kill_every_process(client);
     return true;
 }
 
@@ -440,6 +463,7 @@ static bool feed_program(struct client *client, struct cursor *args, struct erro
 
 const struct packet launch_packets[] = {
     {"vRun", NEEDS_NOTHING, run_program},
+    {"R", NEEDS_NOTHING, restart},
     {"A", NEEDS_NOTHING, launch_by_arguments},
     {"qLaunchSuccess", NEEDS_NOTHING, say_whether_launched},
     {"QSetWorkingDir", NEEDS_NOTHING, set_directory},

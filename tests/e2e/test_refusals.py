@@ -99,6 +99,7 @@ def test_an_address_that_is_not_ours_points_to_allow(backend):
         (["localhost:"], "port"),
         (["--linger", "soon", ":0"], "soon"),
         (["--linger", "-1", ":0"], "-1"),
+        (["--wrapper", "env", ":0"], "-- after"),
         ([":0", "--attach"], "--attach"),
         (["--allow", "127.0.0.1/40", ":0"], "/40"),
         (["--log", "/dev/null/log", ":0"], "/dev/null/log"),

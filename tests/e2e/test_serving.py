@@ -160,6 +160,26 @@ def test_extended_mode_outlives_the_process(backend):
     assert run_to_exit(client) == ("W", 42)
 
 
+def test_restart_runs_the_program_again_and_has_no_reply(backend):
+    client, thread = backend.client("counter", 3, until="tick")
+    client.ok("!")
+
+    client.send("R00")
+
+    assert client.status().thread != thread and len(client.threads()) == 1
+    client.run_to("done")
+    assert client.read_int(client.address("ticks")) == 3
+
+
+@pytest.mark.backends("linux")
+def test_a_wrapper_prepares_the_programs_environment(backend, gdb):
+    gdb.launch("identity", options=["--wrapper", "env", "GREETING=wrapped", "--"])
+    gdb.server.close_input()
+
+    assert gdb.resume().status == 3
+    gdb.server.stdout.expect(r"greeting \[wrapped\]")
+
+
 def test_it_exits_when_its_process_has_ended(debugger):
     debugger.launch("calls", until=None)
 

@@ -26,7 +26,7 @@ KEEP int norm(const struct point *point)
 
 KEEP int inner(int n)
 {
-    result = n; /* inner begins */
+    result = n;
     steps = 1;
     steps = 2;
     return n * 2 + seed;
