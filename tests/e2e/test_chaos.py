@@ -1,5 +1,6 @@
 """Seeded chaos: whenever and however a session ends, an attached program goes on to the right result."""
 
+import contextlib
 import random
 import signal
 import socket
@@ -99,5 +100,23 @@ def test_a_real_debugger_that_is_killed_at_random(backend, debugger, seed):
     debugger.relay.await_request(rb"vCont|[cs]", start=packets)
     debugger.crash()
 
+    service.ask("", "right\n")
+    assert service.finish() == 0
+
+
+@pytest.mark.parametrize("seed", range(scaled(2, 100)))
+@pytest.mark.heavy
+def test_the_link_drops_amid_gdbs_own_displaced_steps(backend, gdb, seed):
+    """In non-stop mode gdb gets past a breakpoint by copying the instruction elsewhere and moving pc there."""
+    backend.env["XNU_SEED"] = seed + 1
+    gdb.command("set non-stop on")
+    service = gdb.attach("selfcheck", options=["--linger", "0"])
+    gdb.break_at("mix", ignore=1 << 30)
+
+    gdb.relay.cut_after(60 + random.Random(seed).randrange(100))
+    with contextlib.suppress(AssertionError):
+        gdb.mi("-exec-continue --all")
+
+    gdb.server.stderr.find("detached from process")
     service.ask("", "right\n")
     assert service.finish() == 0

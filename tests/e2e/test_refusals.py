@@ -51,7 +51,7 @@ def test_no_such_pid_or_name(backend):
 
 def test_a_name_that_two_processes_have(backend):
     program = backend.build("service").copy(backend.folder / f"svc{backend.unique}")
-    twins = [backend.service(program), backend.service(program)]
+    twins = [backend.service(program, traits=["outlives"]) for _ in range(2)]
 
     server = backend.start("127.0.0.1:0", "--attach", program.path.name)
 
@@ -73,7 +73,7 @@ def test_a_process_that_is_already_traced(backend):
 
 @pytest.mark.backends("model")
 def test_no_entitlement(backend):
-    service = backend.service("service")
+    service = backend.service("service", traits=["outlives"])
 
     server = backend.start("127.0.0.1:0", "--attach", service.pid, env={"XNU_WITHHOLD": "debugger,root"})
 

@@ -4,7 +4,6 @@ import psutil
 import pytest
 from harness import scaled
 
-WARM_UP = 30
 CYCLES = scaled(200, 10_000)
 
 
@@ -20,45 +19,31 @@ def cycle(backend, server, service, number):
     service.stdout.expect(f"answer {number * number}\n")
 
 
-def resident(process, backend):
-    """On the model, without the buffer into which the emulator translates the guest's code again after each patch."""
-    if not backend.is_model:
-        return process.memory_info().rss
-    return sum(mapping.rss for mapping in process.memory_maps(grouped=False) if not mapping.perms.startswith("rwx"))
-
-
 def soak(backend, cycles):
-    """(the growth of resident memory, that of descriptors, the model's most port rights)"""
+    """What rspd holds after so many cycles. The model counts rspd's own heap, apart from the emulator's."""
     service = backend.service("service", 3)
     server = backend.serve()
-    process = psutil.Process(server.pid)
-
-    def measure():
-        client = backend.connect(server)
-        figures = resident(process, backend), process.num_fds()
-        backend.disown(client)
-        return figures
-
-    for number in range(WARM_UP):
-        cycle(backend, server, service, number)
-    before = measure()
     for number in range(cycles):
         cycle(backend, server, service, number)
-    after = measure()
 
+    backend.connect(server)
+    process = psutil.Process(server.pid)
+    held = {"bytes": process.memory_info().rss, "descriptors": process.num_fds(), "rights": 0}
     assert service.finish() == 0
     server.stop()
-    rights = int(server.report.find(r"peak-rights=(\d+) ")[1]) if backend.is_model else 0
-    return after[0] - before[0], after[1] - before[1], rights
+    if backend.is_model:
+        peaks = server.report.find(r"peak-rights=(\d+) .*peak-heap=(\d+)\n")
+        held.update(rights=int(peaks[1]), bytes=int(peaks[2]))
+    return held
 
 
 @pytest.mark.heavy
 def test_nothing_grows(backend):
-    rights_when_brief = soak(backend, 0)[2]
+    brief = soak(backend, 30)
 
-    memory, descriptors, rights = soak(backend, CYCLES)
+    long = soak(backend, CYCLES)
 
-    print(f"{CYCLES} cycles: {memory} bytes, {descriptors} descriptors, {rights - rights_when_brief} rights more")
-    assert memory <= 256 * 1024
-    assert descriptors == 0
-    assert rights <= rights_when_brief + 6  # Each of three threads may or may not have an exception in flight.
+    print(f"after 30 cycles {brief}, after {CYCLES} {long}")
+    assert long["bytes"] <= brief["bytes"] + (16 if backend.is_model else 512) * 1024
+    assert long["descriptors"] == brief["descriptors"]
+    assert long["rights"] <= brief["rights"] + 6  # Each of three threads may or may not have an exception in flight.

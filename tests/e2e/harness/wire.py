@@ -1,6 +1,7 @@
 """The protocol's framing, written from GDB's manual, and a relay that records what crosses it."""
 
 import contextlib
+import math
 import re
 import socket
 import struct
@@ -94,6 +95,7 @@ class Relay:
         self.port = self._listener.getsockname()[1]
         self._sockets = []
         self._chunks = []
+        self._cut_at = math.inf
         self._parsed_chunks = 0
         self._unparsed = {True: b"", False: b""}
         self._packets = []
@@ -121,6 +123,8 @@ class Relay:
                     self._chunks.append((from_client, data))
                     self._arrived.notify_all()
                 sink.sendall(data)
+                if len(self._chunks) >= self._cut_at:
+                    break
         for end in (source, sink):
             with contextlib.suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)
@@ -160,6 +164,10 @@ class Relay:
                 end.shutdown(socket.SHUT_RDWR)
 
     close = cut
+
+    def cut_after(self, count):
+        """Drops the connection once about that many more packets have crossed."""
+        self._cut_at = len(self._chunks) + count
 
     def transcript(self):
         lines = (f"{'->' if sent else '<-'} {repr(payload[:200])[2:-1]:.200}" for sent, payload in self.packets()[-40:])
