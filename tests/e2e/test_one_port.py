@@ -183,3 +183,16 @@ def test_f22_files_go_both_ways_unchanged(backend, gdb):
     gdb.command(f"remote delete {remote}")
     with pytest.raises(CommandError, match="No such file"):
         gdb.command(f"remote get {remote} {back}")
+
+
+def test_f22_lldb_lists_processes_and_copies_files(backend, lldb):
+    program = backend.build("service").copy(backend.folder / f"svc{backend.unique}")
+    service = backend.service(program)
+    lldb.command("platform select remote-gdb-server")
+    lldb.command(f"platform connect connect://127.0.0.1:{backend.serve().port}")
+
+    assert re.search(rf"^{service.pid} .*{program.path.name}", lldb.command("platform process list"), re.MULTILINE)
+    lldb.command(f"platform put-file {program} {backend.folder}/there")
+    lldb.command(f"platform get-file {backend.folder}/there {backend.folder}/back")
+
+    assert (backend.folder / "back").read_bytes() == program.path.read_bytes()

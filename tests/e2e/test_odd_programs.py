@@ -1,0 +1,145 @@
+"""Programs that do what a debug server does not expect."""
+
+import os
+import signal
+
+import psutil
+import pytest
+from harness import scaled
+
+
+def test_the_main_thread_ends_first(debugger):
+    debugger.launch("oddities", "main-leaves")
+
+    assert debugger.run_to("reached").thread == 2
+    assert debugger.value("traps + 1") == 1
+    assert debugger.resume().status == 6
+
+
+@pytest.mark.seeds
+def test_one_thread_exits_the_process_while_others_hit_a_breakpoint(backend):
+    client, _ = backend.client("oddities", "exit-among-hits")
+    client.breakpoint("reached", options=";X3,220027")
+
+    assert client.resume().text.startswith("W06")
+
+
+def test_a_breakpoint_in_a_library_that_is_unloaded_and_loaded_again(backend, debugger):
+    debugger.launch("oddities", "reload", backend.build("plugin", shared=True))
+    debugger.break_at("plugin_entry")
+
+    assert [(debugger.resume().function, debugger.value("n")) for _ in range(3)] == [
+        ("plugin_entry", n) for n in range(3)
+    ]
+    assert debugger.resume().status == 7 + 8 + 9
+
+
+def test_lldb_goes_on_from_a_trap_that_is_compiled_in(lldb):
+    lldb.launch("oddities", "debugtrap", compiler="clang")
+
+    assert lldb.resume().function == "main"
+    assert lldb.resume().status == 6
+
+
+def test_the_programs_own_sigtrap_can_be_passed_to_it(gdb):
+    gdb.launch("oddities", "own-sigtrap")
+
+    assert gdb.resume().signal == "SIGTRAP"
+    assert gdb.run("signal SIGTRAP").status == 1
+
+
+@pytest.mark.heavy
+def test_a_program_that_stops_itself_can_be_continued(debugger):
+    debugger.launch("oddities", "stop-self")
+    debugger.break_at("reached")
+
+    stops = [debugger.resume()]
+    while stops[-1].signal == "SIGSTOP" and len(stops) < 4:
+        stops.append(debugger.resume())
+
+    assert (stops[0].signal, stops[-1].function) == ("SIGSTOP", "reached")
+
+
+def test_a_program_that_kills_itself(backend):
+    client, _ = backend.client("oddities", "kill-self")
+
+    assert client.resume().text.startswith("X09")
+
+
+@pytest.mark.heavy
+def test_all_of_a_flood_of_output_reaches_lldb_in_order(backend, lldb):
+    lldb.connect(backend.serve(), backend.build("oddities"), stopped=False)
+
+    assert lldb.run("process launch -- flood").status == 6
+    assert lldb.output("line 19999 of many").splitlines() == [f"line {i} of many" for i in range(20000)]
+
+
+@pytest.mark.backends("native")
+def test_the_program_is_killed_from_outside_while_it_is_stopped(debugger):
+    service = debugger.attach("service", 3)
+
+    os.kill(service.pid, signal.SIGKILL)
+
+    assert service.wait() == -signal.SIGKILL
+    assert debugger.server.wait() == 0
+
+
+@pytest.mark.backends("native")
+def test_a_process_that_was_stopped_by_job_control_stays_so_after_a_detach(backend, debugger):
+    service = backend.service("service", 3)
+    os.kill(service.pid, signal.SIGSTOP)
+    os.waitid(os.P_PID, service.pid, os.WSTOPPED | os.WNOWAIT)
+    debugger.connect(backend.attach(service))
+    assert len(debugger.threads()) == 3
+
+    debugger.detach()
+    debugger.server.wait()
+
+    service.send("3")
+    assert psutil.Process(service.pid).status() in ("stopped", "running")  # running only on its way back to the stop
+    assert "answer" not in service.stdout.text
+    os.kill(service.pid, signal.SIGCONT)
+    service.stdout.expect("answer 9\n")
+
+
+@pytest.mark.heavy
+def test_a_launched_program_runs_on_after_a_detach(debugger):
+    debugger.launch("calls", until="inner")
+    debugger.break_at("main")
+
+    debugger.detach()
+
+    debugger.server.stdout.expect("status 42\n")
+
+
+@pytest.mark.heavy
+def test_very_many_threads(debugger):
+    count = scaled(60, 1000)
+    debugger.launch("threads", count, until="all_started")
+
+    assert len({thread.name for thread in debugger.threads()[1:]}) == count
+    assert debugger.resume().status == 0
+
+
+@pytest.mark.heavy
+def test_a_call_that_faults_is_unwound(debugger):
+    before = debugger.launch("calls", until="inner")
+    if debugger.name == "gdb":
+        debugger.command("set unwindonsignal on")
+
+    with pytest.raises(AssertionError, match="signal|interrupted"):
+        debugger.value("norm((struct point *)8)")
+
+    assert debugger.register("pc") == before.pc
+    assert debugger.resume().status == 42
+
+
+def test_a_call_while_the_program_is_blocked_in_a_system_call(debugger):
+    service = debugger.attach("service")
+
+    assert debugger.value("handle(9)") == 81
+
+    debugger.go()
+    service.ask("4", "answer 16\n")
+    service.close_input()
+    assert debugger.wait().status == 0
