@@ -20,7 +20,18 @@ SOURCE_FLAGS := -std=gnu11 -I. -Iserver -D_GNU_SOURCE -D_DARWIN_C_SOURCE -D_FILE
 LIBRARY_CFLAGS ?= $(patsubst -I%,-isystem %,$(patsubst %/include/capstone,%/include, \
 	$(shell $(PKG_CONFIG) --cflags libuv capstone 2>/dev/null)))
 UV_LIBS ?= $(shell $(PKG_CONFIG) --libs libuv 2>/dev/null || echo -luv)
+
+# Linux's shared capstone costs 5 MB of memory to relocate tables for CPUs that rspd never decodes. So the archive is
+# preferred, with those CPUs' entry points defined away so that the linker leaves them out.
+CAPSTONE_ARCHIVE := $(if $(filter Linux,$(HOST_OS)), \
+	$(wildcard $(shell $(PKG_CONFIG) --variable=libdir capstone 2>/dev/null)/libcapstone.a))
+OTHER_CPUS = $(shell nm $(CAPSTONE_ARCHIVE) | \
+	awk '/ U .*_(global_init|option)$$/ && $$2 !~ /^(ARM|AArch64|X86|cs)_/ {print $$2}')
+ifneq ($(strip $(CAPSTONE_ARCHIVE)),)
+CAPSTONE_LIBS ?= $(foreach name,$(sort $(OTHER_CPUS)),-Wl,--defsym=$(name)=0) $(CAPSTONE_ARCHIVE)
+else
 CAPSTONE_LIBS ?= $(shell $(PKG_CONFIG) --libs capstone 2>/dev/null || echo -lcapstone)
+endif
 SERVER_LIBS ?= $(UV_LIBS) $(CAPSTONE_LIBS) -lz
 COMPILE = $(CC) $(SOURCE_FLAGS) $(LIBRARY_CFLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP
 

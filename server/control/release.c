@@ -33,7 +33,10 @@ static void dissolve_stops(struct thread *thread, bool keep_signals)
 {
     struct thread_state *state = thread->state;
     size_t kept = 0;
-    recall_reported_signal(thread);
+    /* The next client is told of a signal that the thread is stopped at, as the last one was. */
+    const struct stop *last = &thread->last_stop;
+    if (!keep_signals || last->kind != STOP_SIGNAL || thread->process->control->policy.withheld[last->signal])
+        recall_reported_signal(thread);
     VEC_EACH (stop, &state->pending) {
         struct process *child = stop->child ? process_with_pid(thread->process->control, stop->child) : NULL;
         if (child)
