@@ -81,6 +81,9 @@ def test_the_program_is_killed_from_outside_while_it_is_stopped(debugger):
     os.kill(service.pid, signal.SIGKILL)
 
     assert service.wait() == -signal.SIGKILL
+    with debugger.wire() as wire:
+        assert debugger.resume().reason in ("killed", "exited")
+    assert wire.stop_replies[-1].startswith(b"X09")
     assert debugger.server.wait() == 0
 
 

@@ -9,6 +9,10 @@ from harness import CommandError, is_error
 pytestmark = pytest.mark.heavy
 
 
+def select_remote_platform(backend, lldb):
+    lldb.command("platform select remote-" + ("macosx" if backend.is_mach else "linux"))
+
+
 def prepare_gdb_launch(backend, gdb, program):
     server = backend.serve()
     gdb.connect(server, program, stopped=False)
@@ -61,8 +65,7 @@ def test_gdb_runs_the_program_again_with_its_breakpoints(backend, gdb):
 
 
 def test_f21_lldb_launches_and_has_the_programs_input_and_output(backend, lldb):
-    if not backend.is_model:  # or lldb would name a terminal of its own
-        lldb.command("platform select remote-" + ("macosx" if backend.is_mach else "linux"))
+    select_remote_platform(backend, lldb)
     lldb.connect(backend.serve(), backend.build("identity"), stopped=False)
 
     number = lldb.break_at("read_line")
@@ -128,7 +131,9 @@ def test_lldb_attaches(backend, lldb, by):
     service = backend.service(program)
     lldb.connect(backend.serve(), program, stopped=False)
 
-    lldb.command(f"process attach --{by} {service.pid if by == 'pid' else program.path.name}")
+    # Without --waitfor, lldb looks the name up on its own machine.
+    by_name = f"--waitfor --include-existing --name {program.path.name}"
+    lldb.command("process attach " + (by_name if by == "name" else f"--pid {service.pid}"))
     service.send("3")
     lldb.run_to("handle")
     lldb.detach()
@@ -188,7 +193,7 @@ def test_f22_files_go_both_ways_unchanged(backend, gdb):
 def test_f22_lldb_lists_processes_and_copies_files(backend, lldb):
     program = backend.build("service").copy(backend.folder / f"svc{backend.unique}")
     service = backend.service(program)
-    lldb.command("platform select remote-gdb-server")
+    select_remote_platform(backend, lldb)
     lldb.command(f"platform connect connect://127.0.0.1:{backend.serve().port}")
 
     assert re.search(rf"^{service.pid} .*{program.path.name}", lldb.command("platform process list"), re.MULTILINE)

@@ -201,7 +201,12 @@ class Gdb(Debugger):
     unwatch = delete
 
     def evaluate(self, expression):
-        return self.mi(f"-data-evaluate-expression {_quote(expression)}")["value"]
+        stops = deque(self._stops)
+        try:
+            return self.mi(f"-data-evaluate-expression {_quote(expression)}")["value"]
+        except CommandError:
+            self._stops = stops  # A call that was cut short is an error here, and no stop to wait for.
+            raise
 
     def value(self, expression):
         return int(self.evaluate(f"(long long)({expression})"))
