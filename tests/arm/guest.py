@@ -13,8 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from harness import BUILD, TIMEOUT, Backend, Process, Server, Stream, tool
+from harness import BUILD, TIMEOUT, Backend, Process, Raw, Server, Stream, tool
 from harness.backend import NativeService
+from harness.raw import AT_ENTRY
 
 AGENT_PORT = 1000
 SERVER_PORT = 1234
@@ -199,6 +200,16 @@ class GuestService(NativeService):
         self.pid, self.stdout = self._process.pid, self._process.stdout
 
 
+class GuestRaw(Raw):
+    """Knows of 32-bit processes, and of programs that are not Thumb."""
+
+    word, trap_size = "Q", 4
+
+    def _find_slide(self):
+        entry = dict(struct.iter_unpack(2 * self.word, self.transfer("auxv")))[AT_ENTRY]
+        return (entry & ~1) - self.program.symbols["_start"]
+
+
 @functools.cache
 def _clang_flags(triplet):
     runtime = subprocess.check_output([tool(f"{triplet}-gcc"), "-print-libgcc-file-name"], text=True).strip()
@@ -229,6 +240,13 @@ class GuestBackend(Backend):
         server = self.start(*options, f"{GUEST_ADDRESS}:{SERVER_PORT}", *args, env=env).listening()
         server.port = self.guest.ports[SERVER_PORT]
         return server
+
+    def connect(self, server, dialect="gdb", features=""):
+        client = self.own(GuestRaw(socket.create_connection(("127.0.0.1", server.port)), server.program))
+        client.server = server
+        if self.cpu == "armv7":
+            client.word, client.trap_size = "I", 4 if "-marm" in self.guest.flags else 2
+        return client.handshake(dialect, features)
 
     def transcript(self):
         return f"{super().transcript()}\n\nThe console:\n{self.guest.qemu.stdout.text[-1000:]}"

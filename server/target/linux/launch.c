@@ -188,6 +188,7 @@ bool target_launch(const struct launch *launch, int *pid, struct error *err)
     if (started) {
         struct traced_process *process = process_add(*pid);
         process->was_launched = process->is_starting = true;
+        process->execs_to_skip = launch->is_wrapped;
         started = take_over(launch, process, channel[0], err);
         if (!started)
             process_forget(process);
