@@ -1,78 +1,7 @@
 /* Taking a process over: its task port, our exception handlers, the ptrace attach, and the same again after an exec. */
 #include "target/mach/backend.h"
 
-#include <signal.h>
 #include <sys/sysctl.h>
-
-/* EXC_RESOURCE and the like are not stops, and belong to the system's own handlers. */
-#define HANDLED_EXCEPTIONS                                                                                             \
-    (EXC_MASK_BAD_ACCESS | EXC_MASK_BAD_INSTRUCTION | EXC_MASK_ARITHMETIC | EXC_MASK_EMULATION | EXC_MASK_SOFTWARE |   \
-     EXC_MASK_BREAKPOINT | EXC_MASK_SYSCALL | EXC_MASK_GUARD)
-
-static exception_mask_t ignored_exceptions;
-
-static void restore_some_handlers(const struct mach_process *process, exception_mask_t mask)
-{
-    const struct saved_handlers *saved = &process->saved;
-    for (mach_msg_type_number_t i = 0; i < saved->count; i++) {
-        if (!(saved->masks[i] & mask))
-            continue;
-        /* Our own port is there if the process is a child of one that we debug. */
-        bool is_usable = MACH_PORT_VALID(saved->ports[i]) && saved->ports[i] != exception_port();
-        if (!is_usable || task_set_exception_ports(process->task.name, saved->masks[i] & mask, saved->ports[i],
-                                                   saved->behaviors[i], saved->flavors[i]) != KERN_SUCCESS)
-            task_set_exception_ports(process->task.name, saved->masks[i] & mask, MACH_PORT_NULL, EXCEPTION_DEFAULT, 0);
-    }
-}
-
-void handlers_restore(const struct mach_process *process)
-{
-    restore_some_handlers(process, HANDLED_EXCEPTIONS & ~ignored_exceptions);
-}
-
-void handlers_release(struct mach_process *process)
-{
-    for (mach_msg_type_number_t i = 0; i < process->saved.count; i++)
-        port_release(process->saved.ports[i]);
-    process->saved.count = 0;
-}
-
-static kern_return_t install_handlers(const struct mach_process *process)
-{
-    return task_set_exception_ports(process->task.name, HANDLED_EXCEPTIONS & ~ignored_exceptions, exception_port(),
-                                    (exception_behavior_t)(EXCEPTION_DEFAULT | MACH_EXCEPTION_CODES), 0);
-}
-
-static bool replace_handlers(struct mach_process *process, struct error *err)
-{
-    struct saved_handlers *saved = &process->saved;
-    mach_msg_type_number_t count = COUNT(saved->masks);
-    kern_return_t result = task_get_exception_ports(process->task.name, HANDLED_EXCEPTIONS, saved->masks, &count,
-                                                    saved->ports, saved->behaviors, saved->flavors);
-    if (result == KERN_SUCCESS) {
-        saved->count = count;
-        result = install_handlers(process);
-    }
-    if (result != KERN_SUCCESS)
-        return fail(err, ERROR_DENIED, "cannot take the exception ports of process %d: %s", process->pid,
-                    mach_error_string(result));
-    return true;
-}
-
-bool target_ignore_exceptions(uint32_t mask, struct error *err)
-{
-    if (mask & (EXC_MASK_SOFTWARE | EXC_MASK_BREAKPOINT))
-        return fail(err, ERROR_UNSUPPORTED, "EXC_SOFTWARE and EXC_BREAKPOINT cannot be ignored: rspd works by them");
-    exception_mask_t given_back = mask & ~ignored_exceptions;
-    ignored_exceptions = mask;
-
-    struct mach_process *process;
-    for (size_t i = 0; (process = process_at(i)); i++) {
-        restore_some_handlers(process, given_back);
-        install_handlers(process);
-    }
-    return true;
-}
 
 /* The handlers come before the attach, or its SIGSTOP is lost. The attach also lifts one suspension: the spawn's, or
  * that of job control. We add none until the stop arrives, as a thread that is parked by then would sleep through it.
@@ -92,7 +21,7 @@ bool process_seize(int pid, bool launched, struct error *err)
 
     struct kinfo_proc record;
     bool was_stopped = !launched && process_record(pid, &record) && record.kp_proc.p_stat == SSTOP;
-    if (!watch_process(pid, err) || !replace_handlers(process, err) || !access_trace(pid, err)) {
+    if (!watch_process(pid, err) || !handlers_install(process, err) || !access_trace(pid, err)) {
         handlers_restore(process);
         unwatch_process(pid);
         process_forget(process);

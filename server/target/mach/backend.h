@@ -68,13 +68,11 @@ enum phase {
     PHASE_DYING,
 };
 
-/* The handlers that the task had before ours. */
-struct saved_handlers {
-    mach_msg_type_number_t count;
-    exception_mask_t masks[32];
-    mach_port_t ports[32];
-    exception_behavior_t behaviors[32];
-    thread_state_flavor_t flavors[32];
+/* What handled one type of exception before us. */
+struct saved_handler {
+    mach_port_t port; /* a reference of our own, or null */
+    exception_behavior_t behavior;
+    thread_state_flavor_t flavor;
 };
 
 /* A trap instruction that was once written to the process, and what it replaced. */
@@ -90,7 +88,8 @@ struct mach_process {
     bool launched;
     struct right task;
     bool task_is_held;
-    struct saved_handlers saved;
+    struct saved_handler saved[EXC_GUARD + 1];
+    bool may_have_replaced_handlers; /* it has run since we last looked */
     struct process_info info;
 
     bool signs_state;     /* both sides are arm64e */
@@ -217,6 +216,13 @@ void exec_announce(struct mach_process *process, struct mach_thread *thread);
 /* Whether `task`, which is not the process's own name for it, shows that an exec has happened. If so the process is
  * reset to the new image. */
 bool exec_adopt_task(struct mach_process *process, task_t task);
+
+/* ---- handlers.c ---- */
+
+bool handlers_install(struct mach_process *process, struct error *err);
+
+/* A crash reporter in the program may have replaced our handlers. This takes back those that we cannot do without. */
+void handlers_reclaim(struct mach_process *process);
 
 void handlers_restore(const struct mach_process *process);
 void handlers_release(struct mach_process *process);

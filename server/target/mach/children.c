@@ -30,6 +30,7 @@ void traps_note_write(struct mach_process *process, uint64_t address, const void
         memcmp(planted.original, bytes, len) == 0)
         return;
     memcpy(planted.trap, bytes, len);
+    handlers_reclaim(process);
 
     struct planted_trap *record = map_get(&process->traps, address);
     if (!record) {

@@ -187,6 +187,7 @@ void target_detach(int pid, const struct parting_signal *signals, size_t count)
     process->phase = PHASE_DETACHING;
     if (!awaits_stop)
         task_hold(process);
+    handlers_reclaim(process);
 
     for (size_t i = 0; i < count; i++) {
         int signal = signals[i].signal;
@@ -249,6 +250,7 @@ void target_kill(int pid)
     if (!process || process->phase == PHASE_DYING)
         return;
     event_queue_drop(backend_events(), pid, 0);
+    handlers_reclaim(process);
     bool is_at_signal = process->signal_holder != 0;
     if (process->phase == PHASE_STARTING)
         process->phase = PHASE_DYING; /* the SIGSTOP of the attach is on its way, and a hold could stall it */

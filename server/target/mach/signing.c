@@ -22,6 +22,9 @@ void state_probe_signing(struct mach_process *process, thread_t port)
     if (process->info.cpu != CPU_ARM64 || !target_host()->address_bits ||
         state_get(port, FLAVOR_ARM64_GENERAL, &state, sizeof state) != KERN_SUCCESS)
         return;
+    /* A kernel for a CPU without pointer authentication leaves the flags unset. */
+    if (target_host()->mach_cpu_subtype != CPU_SUBTYPE_ARM64E)
+        return;
     if (state.flags & STATE_IS_UNSIGNED)
         process->refuses_general =
             state_set(port, FLAVOR_ARM64_GENERAL, &state, sizeof state) == KERN_PROTECTION_FAILURE;

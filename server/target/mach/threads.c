@@ -61,6 +61,7 @@ void task_unhold(struct mach_process *process)
 {
     if (process->task_is_held)
         task_resume(process->task.name);
+    process->may_have_replaced_handlers = true;
     process->task_is_held = false;
 }
 
