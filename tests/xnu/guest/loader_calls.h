@@ -1,10 +1,11 @@
-/* What the stand-in dyld asks of the model, through a system call that Darwin does not have. */
+/* What the stand-ins ask of the model, through system calls that Darwin does not have. */
 #ifndef XNU_LOADER_CALLS_H
 #define XNU_LOADER_CALLS_H
 
 #define SYS_LOADER 0x7000
 #define SYS_THREAD_LOCAL 0x7001 /* (descriptor): the variable's address */
 #define SYS_GETCWD 0x7002
+#define SYS_SET_EXCEPTION_PORTS 0x7003 /* stands for the message to the task port */
 
 #ifndef __ASSEMBLER__
 enum loader_request {

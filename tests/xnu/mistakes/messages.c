@@ -199,6 +199,17 @@ CASE(m10_exec_makes_a_new_task)
     finish();
 }
 
+CASE(a_target_can_take_its_exception_port_back)
+{
+    attach();
+    set_breakpoint();
+    command(TAKE_PORTS);
+    command(TICK);
+    struct exception signal = next_signal(TRAP);
+    deliver(&signal, TRAP);
+    EXPECT(await_exit(), TRAP);
+}
+
 CASE(m24_a_listed_thread_can_be_gone)
 {
     thread_act_array_t threads;

@@ -2,6 +2,7 @@
 
 #include <dispatch/dispatch.h>
 #include <dlfcn.h>
+#include <mach/mach.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/wait.h>
@@ -86,6 +87,9 @@ static char obey(char command, char **argv)
         break;
     case EXEC:
         execv(argv[0], argv);
+        break;
+    case TAKE_PORTS:
+        task_set_exception_ports(mach_task_self(), EXC_MASK_BREAKPOINT, MACH_PORT_NULL, EXCEPTION_DEFAULT, 0);
         break;
     case LOAD_LIBRARY:
         dlopen("/usr/lib/libSystem.B.dylib", RTLD_NOW);

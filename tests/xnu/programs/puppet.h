@@ -24,6 +24,7 @@ enum puppet_command {
     FAULT = 'f',
     EXEC = 'e',
     LOAD_LIBRARY = 'l',
+    TAKE_PORTS = 'p',
     QUIT = 'q', /* with status 7 */
 };
 

@@ -114,6 +114,7 @@ PLAIN_CALL ___thread_selfid, 372
 PLAIN_CALL ___ulock_wait, 515
 PLAIN_CALL ___ulock_wake, 516
 PLAIN_CALL _sched_yield, -59
+PLAIN_CALL _task_set_exception_ports, SYS_SET_EXCEPTION_PORTS
 CALL ___getcwd, SYS_GETCWD
 
 THREAD_ENTRY _thread_start, __pthread_start
