@@ -114,6 +114,12 @@ static bool floating_point(uint32_t word, uint32_t pc, struct effect *effect)
     int64_t offset = is_single_register || !ascends ? signed_by(ascends, span) : 0;
     if (rn == PC)
         offset += pc & ~3u;
+    if (!is_double && first % 2 == 0 && count % 2 == 0) { /* two s registers make a d register */
+        is_double = true;
+        size = 8;
+        first /= 2;
+        count /= 2;
+    }
     for (unsigned i = 0; i < count; i++) {
         if (!is_double && is_load)
             clobber(effect, double_register((first + i) / 2));

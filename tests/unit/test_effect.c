@@ -214,22 +214,23 @@ static bool is_x86_quirk(const struct trial *trial, const struct effect *effect)
 /* Instructions that change the emulator's own mode or privileges, or whose result the architecture leaves open. */
 static bool is_out_of_scope(struct trial *trial, const struct effect *effect)
 {
-    const cs_insn *instruction =
-        decoder_decode(&trial->decoder, trial->isa, trial->bytes, sizeof trial->bytes, trial->address);
+    char name[INSTRUCTION_TEXT_MAX];
+    decoder_text(&trial->decoder, trial->isa, trial->bytes, sizeof trial->bytes, trial->address, name);
     uint32_t word = load_le(trial->bytes, 4);
-    if (!instruction) /* of what capstone may lack, Unicorn has the atomics */
+    if (starts_with(name, ".byte")) /* of what capstone may lack, Unicorn has the atomics */
         return trial->isa != ISA_ARM64 || ((word & 0x3f200c00) != 0x38200000 && (word & 0x3fa07c00) != 0x08a07c00);
-    const char *name = instruction->mnemonic, *operands = instruction->op_str;
+    const char *operands = name + strcspn(name, " ");
     if (trial->isa == ISA_X86_64)
         return has_stem(name,
                         "ins out wrmsr lmsw lgdt lidt lldt ltr iret mwait popf std vm clts lcall enter sys xabort") ||
-               !strcmp(name, "in") || strstr(operands, "cr") || strstr(operands, "dr") || is_x86_quirk(trial, effect);
+               starts_with(name, "in ") || strstr(operands, "cr") || strstr(operands, "dr") ||
+               is_x86_quirk(trial, effect);
     if (trial->isa == ISA_ARM64)
         return has_stem(name, "msr sys wf dc ic at tlbi") || strchr(operands, 'h') || strchr(operands, 'z') ||
                is_unpredictable(effect, operands);
-    bool names_pc_oddly = strstr(operands, "pc") && (!has_stem(name, "add sub mov ldr str ldm pop tb") ||
-                                                     has_stem(name, "add.w sub.w movt movw ldrd ldrb ldrh ldrs strd") ||
-                                                     instruction->detail->arm.update_flags);
+    bool names_pc_oddly = strstr(operands, "pc") &&
+                          (!has_stem(name, "add sub mov ldr str ldm pop tb") ||
+                           has_stem(name, "add.w sub.w movt movw ldrd ldrb ldrh ldrs strd") || effect->sets_flags);
     return has_stem(name, "msr vmsr cps setend srs rfe mcr smc hvc wf eret bxj ldc") || strchr(operands, '^') ||
            names_pc_oddly || is_unpredictable(effect, operands);
 }

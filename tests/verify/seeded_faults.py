@@ -95,6 +95,8 @@ ARMV7_ELF = [
     ("lr_as_padding", "return-address", """push {r4, lr}; <.save {r4, lr}|.pad #4; .save {r4}>; bl stop"""),
     ("vectors_left_out", "register", """push {r4, lr}; .save {r4, lr}; vpush {d8, d9}; <.vsave {d8, d9}|.pad #16>
         vmov.f32 s19, s0; bl leaf; vpop {d8, d9}; pop {r4, pc}"""),
+    ("saved_as_singles", "register", """vpush {s16-s19}; .vsave {<d8, d9|d9, d10>}; vmov s16, r0; vpop {s16-s19}
+        bx lr"""),
     ("order_swapped", "return-address", """push {r4, lr}; <.save {r4, lr}|.pad #8>; sub sp, #8
         <.pad #8|.save {r4, lr}>; bl leaf; add sp, #8; pop {r4, pc}"""),
     ("frame_pointer_offset", "stack-pointer", """push {r4-r7, lr}; .save {r4-r7, lr}; add r7, sp, #12
