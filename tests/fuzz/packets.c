@@ -184,8 +184,8 @@ static void start_victim(void)
 static void clean_up(void)
 {
     is_confined = true;
-    for (const char *path = "x"; path; path = *path ? "" : NULL)
-        remove(confine(path, false));
+    remove(confine("even", false));
+    remove(confine("odd", false));
     is_confined = false;
     rmdir(folder);
 }
@@ -209,14 +209,18 @@ static void feed(struct cursor line)
     buf_free(&bytes);
 }
 
+/* The backend must block SIGCHLD before libFuzzer starts a thread, which would otherwise take it. */
+int LLVMFuzzerInitialize(int *argc UNUSED, char ***argv UNUSED)
+{
+    if (!mkdtemp(folder) || !target_open(NULL))
+        abort();
+    atexit(clean_up);
+    control_open(&control, (struct control_listener){.report = on_report});
+    return 0;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    if (!control.listener.report) {
-        if (!mkdtemp(folder) || !target_open(NULL))
-            abort();
-        atexit(clean_up);
-        control_open(&control, (struct control_listener){.report = on_report});
-    }
     control_client_arrived(&control);
     pump_until(is_ready);
     if (!control_first_process(&control)) {
