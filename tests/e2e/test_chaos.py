@@ -39,7 +39,7 @@ class Meddler:
         """A thread may be blocked for good, so a stop is certain only if a point would report or ^C follows."""
         packet = self.resumption()
         self.client.send(packet)
-        certain = packet.endswith("c") and "" in self.inserted.values()
+        certain = packet.endswith(";c") and "" in self.inserted.values()
         stop = self.client.wait() if certain and self.rng.random() < 0.8 else self.client.interrupt()
         assert stop.kind == "T", stop
         self.thread = stop.thread
