@@ -52,7 +52,7 @@ struct stream {
     struct buf sending, queued; /* libuv holds the first while a write is under way */
     uv_write_t write_request;
 
-    bool paused, reading, at_end, closing, destroyed, write_failed;
+    bool paused, reads_always, reading, at_end, closing, destroyed, write_failed;
     char loss[128]; /* why the peer is gone */
 
     bool leads, answered;
@@ -114,7 +114,8 @@ bool stream_congested(const struct stream *stream)
 
 static bool takes_input(const struct stream *stream)
 {
-    return stream->handlers && !stream->paused && !stream->loss[0] && !stream_congested(stream);
+    return stream->handlers && !stream->paused && !stream->loss[0] &&
+           (stream->reads_always || !stream_congested(stream));
 }
 
 static bool has_unread(const struct stream *stream)
@@ -437,6 +438,12 @@ void stream_start(struct stream *stream, const struct stream_handlers *handlers,
 void stream_pause(struct stream *stream, bool paused)
 {
     stream->paused = paused;
+    update(stream);
+}
+
+void stream_read_always(struct stream *stream)
+{
+    stream->reads_always = true;
     update(stream);
 }
 

@@ -57,6 +57,9 @@ void stream_abort(struct stream *stream);
 /* Puts bytes back before the unread input. */
 void stream_unread(struct stream *stream, const void *bytes, size_t len);
 
+/* Delivers input even while congested. Of two ends that each wait for the other to read, one must. */
+void stream_read_always(struct stream *stream);
+
 /* Makes the stream report on_lost. */
 void stream_fail(struct stream *stream, const char *reason);
 

@@ -7,6 +7,7 @@ import socket
 import stat
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -221,3 +222,16 @@ def test_a_peer_that_does_not_read_cannot_grow_memory(backend, through_link):
     while ends < count:
         ends += client.socket.recv(1 << 20).count(b"#")
     assert max(peak_megabytes(server), peak_megabytes(entry)) < 40
+
+
+def test_a_link_that_is_full_in_both_directions_goes_on(backend):
+    client = backend.connect(tcp_link(backend, start_server(backend, "calls")))
+    echo, count = "qEcho:" + os.urandom(150_000).hex(), 100
+    writer = threading.Thread(target=client.socket.sendall, args=(frame(echo) * count,), daemon=True)
+    writer.start()
+    ends = 0
+    while ends < count:
+        data = client.socket.recv(1 << 20)
+        assert data
+        ends += data.count(b"#")
+    writer.join()

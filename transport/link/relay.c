@@ -46,7 +46,9 @@ static void take_request(struct relay *relay, struct cursor packet)
     relay->asked = begins(packet, "qSupported")            ? ASKED_FEATURES
                    : cursor_is(&packet, "QStartNoAckMode") ? ASKED_NO_ACKS
                                                            : ASKED_OTHER;
-    relay->running = request_parse(packet).kind == REQUEST_RESUME;
+    struct request request = request_parse(packet);
+    relay->running = request.kind == REQUEST_RESUME;
+    relay->takes_output = !request_is_immediate(&request);
     relay->end_expected = begins(packet, "D") || begins(packet, "k") || begins(packet, "vKill") ||
                           begins(packet, "qRcmd,65786974"); /* monitor exit */
     size_t answered = relay->to_client.len;
@@ -117,15 +119,16 @@ static void take_reply(struct relay *relay, struct cursor packet)
         pass_features(relay, packet);
     else
         frame_put(&relay->to_client, '$', packet.at, cursor_left(&packet));
-    if (relay->running && reply_is_output(packet))
+    if (relay->takes_output && reply_is_output(packet))
         return;
 
-    bool acks_stop = relay->asked == ASKED_NO_ACKS && relay->unanswered == 1 && cursor_is(&packet, "OK");
-    if (acks_stop && relay->may_cache && !relay->cache)
+    relay->acks_stopped |= relay->asked == ASKED_NO_ACKS && relay->unanswered == 1 && cursor_is(&packet, "OK");
+    if (relay->acks_stopped && relay->may_cache && !relay->cache)
         relay->cache = cache_new(&relay->to_client, &relay->to_server);
     if (relay->cache)
         cache_mark_binary_reads(relay->cache, relay->marks_binary_reads);
-    relay->end_expected |= begins(packet, "E.") || (relay->running && (begins(packet, "W") || begins(packet, "X")));
+    bool is_refusal = !relay->acks_stopped && begins(packet, "E.");
+    relay->end_expected |= is_refusal || (relay->running && (begins(packet, "W") || begins(packet, "X")));
     relay->unanswered -= relay->unanswered > 0;
     relay->running = false;
 }

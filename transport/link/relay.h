@@ -15,7 +15,7 @@ struct relay {
     struct framer client_framer, server_framer, packed_framer;
     struct buf unpacked;
     struct cache *cache; /* from when acknowledgements stop */
-    bool may_cache, skips_ack, marks_binary_reads;
+    bool may_cache, skips_ack, acks_stopped, takes_output, marks_binary_reads;
     enum {
         ASKED_OTHER,
         ASKED_FEATURES,

@@ -31,7 +31,7 @@ struct session {
     struct stream *client, *server;
     struct dial *dial;
     bool client_ended, acknowledged;
-    uint64_t last_input;
+    uint64_t last_exchange;
 
     struct framer framer; /* the client's, until there is a server */
     struct refusal refusal;
@@ -128,6 +128,8 @@ static void on_server_input(void *context, struct cursor *input)
     }
     if (!relay_from_server(&session->relay, input))
         stream_fail(session->server, "it sent a damaged packet");
+    if (session->relay.to_client.len)
+        session->last_exchange = uv_now(session->timer.loop);
     send_relayed(session);
     if (session->client_ended && !session->relay.unanswered)
         end(session, false);
@@ -179,12 +181,12 @@ static void on_client_input(void *context, struct cursor *input)
         copy(session, input, session->server);
         break;
     case PHASE_RELAYING:
-        if (now - session->last_input > CACHE_IDLE_MS)
+        if (now - session->last_exchange > CACHE_IDLE_MS)
             relay_expire(&session->relay);
         relay_from_client(&session->relay, input);
         send_relayed(session);
     }
-    session->last_input = now;
+    session->last_exchange = now;
 }
 
 /* A script may close its end of a pipe and still want the replies, or to hear why there are none. */
@@ -234,6 +236,7 @@ static void on_dialled(void *context, struct stream *server, bool is_rspd, const
     session->server = server;
     session->phase = is_rspd ? PHASE_RELAYING : PHASE_COPYING;
     relay_open(&session->relay, session->options->may_cache, session->acknowledged);
+    stream_read_always(server);
     stream_start(server, &handlers, session);
 
     /* What the client has sent so far: a whole packet, or perhaps the start of one. */
