@@ -5,7 +5,8 @@
 #include "image/search.h"
 
 enum {
-    NESTING_MAX = 64, /* symbols to look back over for one that encloses an address */
+    COMPARED_MAX = 256, /* characters that order two aliases */
+    NESTING_MAX = 64,   /* symbols to look back over for one that encloses an address */
 };
 
 void image_add_function(struct image *image, uint64_t start, uint64_t end, bool is_thumb)
@@ -30,7 +31,7 @@ static int count_underscores(const char *name)
     return count;
 }
 
-/* Among aliases, the name that a programmer would have written comes first: "read", not "__libc_read". */
+/* Among aliases, the name that a programmer would have written comes first: "raise", not "gsignal" or "__GI_raise". */
 static int compare_symbols(const void *left, const void *right)
 {
     const struct image_symbol *a = left, *b = right;
@@ -41,7 +42,9 @@ static int compare_symbols(const void *left, const void *right)
     if (a->is_global != b->is_global)
         return a->is_global ? -1 : 1;
     int order = count_underscores(a->name) - count_underscores(b->name);
-    return order ? order : strncmp(a->name, b->name, 256);
+    if (!order)
+        order = (int)strnlen(a->name, COMPARED_MAX) - (int)strnlen(b->name, COMPARED_MAX);
+    return order ? order : strncmp(a->name, b->name, COMPARED_MAX);
 }
 
 /* Of those with one start, the longest comes first. */

@@ -26,7 +26,7 @@ struct term {
 struct path {
     uint64_t address;
     bool is_thumb;
-    bool has_returned;
+    bool has_returned, has_exited;
     uint8_t it;
     uint8_t assumed; /* the ARM condition that is taken to hold until the flags change */
     unsigned cost;   /* calls crossed; the path with the fewest is followed first */
@@ -159,6 +159,17 @@ static bool runs(struct search *search, struct path *path, const struct effect *
     return true;
 }
 
+static bool exits_thread(const struct search *search, const struct path *path, const struct effect *effect)
+{
+    static const struct {
+        uint8_t column, number;
+    } exits[] = {[CPU_ARM64] = {8, 93}, [CPU_ARMV7] = {7, 1}, [CPU_X86_64] = {0, 60}};
+    const struct unwinder *unwinder = search->walk->unwinder;
+    struct term number = path->registers[exits[unwinder->cpu].column];
+    return effect->control == CONTROL_SYSTEM_CALL && unwinder->os == OS_LINUX && number.kind == TERM_CONSTANT &&
+           number.offset == exits[unwinder->cpu].number;
+}
+
 /* Runs a path until it returns or makes a call, and then puts it back; or until it is lost. */
 static void follow(struct search *search, struct path *path)
 {
@@ -173,6 +184,11 @@ static void follow(struct search *search, struct path *path)
                                                           size, path->address, path->it, &effect))
             return;
         map_put(&search->seen, key, search);
+        if (exits_thread(search, path, &effect)) {
+            path->has_returned = path->has_exited = true;
+            postpone(search, path);
+            return;
+        }
         if (search->reach == FORWARD_STRAIGHT &&
             (effect.condition != WHEN_ALWAYS || (effect.control > CONTROL_JUMP && effect.control != CONTROL_RETURN)))
             return;
@@ -220,7 +236,7 @@ static bool row_of(const struct unwind_abi *abi, const struct path *path, struct
         if ((abi->preserved & COLUMN_BIT(column)) && !is_unchanged)
             row->rules[column] = rule_of(term);
     }
-    return row->cfa.kind != RULE_UNDEFINED && row->rules[UNWIND_PC].kind != RULE_UNDEFINED;
+    return row->cfa.kind != RULE_UNDEFINED && (row->rules[UNWIND_PC].kind != RULE_UNDEFINED || path->has_exited);
 }
 
 static struct path take_cheapest(struct search *search)

@@ -62,8 +62,9 @@ bool plan_is_believable(struct walk *walk, const struct plan *plan)
 {
     struct recovered caller;
     struct error ignored;
+    bool has_frame = walk->frame.pc_is_return && !walk->untouched; /* it had to save its return address somewhere */
     return plan_apply(walk, plan, &caller, &ignored) == WALK_CALLER &&
-           caller.values[walk->abi->sp] >= walk->frame.values[walk->abi->sp] &&
+           caller.values[walk->abi->sp] >= walk->frame.values[walk->abi->sp] + has_frame &&
            unwinder_is_return_address(walk->unwinder, caller.values[UNWIND_PC], caller.is_thumb);
 }
 

@@ -187,6 +187,11 @@ static bool is_start_code(const struct walk *walk, struct module *module)
     return symbol ? symbol_is_outermost(symbol->name) : is_near_entry(walk, module);
 }
 
+static bool accept_exit(UNUSED void *context, const struct unwind_row *row)
+{
+    return row->rules[UNWIND_PC].kind == RULE_UNDEFINED;
+}
+
 static bool ends_frame_chain(const struct walk *walk)
 {
     const struct frame *frame = &walk->frame;
@@ -229,7 +234,9 @@ static enum walk_result plan_in_code(struct walk *walk, struct module *module, s
         plan->is_start = row.method == UNWIND_BY_CODE && is_start_code(walk, module);
         return WALK_CALLER;
     }
-    if (walk->frame.pc_is_return && is_start_code(walk, module)) {
+    /* armv7's clone runs a thread from code that has neither a table nor a symbol. */
+    if (walk->frame.pc_is_return &&
+        (is_start_code(walk, module) || forward_rows(walk, FORWARD_STRAIGHT, accept_exit, NULL))) {
         row_at_entry(walk->abi->cpu, UNWIND_BY_CODE, &row);
         row.rules[UNWIND_PC].kind = RULE_UNDEFINED;
         plan_from_row(&row, 0, plan);

@@ -64,6 +64,7 @@ enum forward_reach {
     FORWARD_JUMPS, /* also takes a jump through a register for a tail call, though it may be a switch */
 };
 
-/* Follows the code from the current frame's pc to its returns, nearest first, until `accept` takes a row. */
+/* Follows the code from the current frame's pc to its returns, nearest first, until `accept` takes a row.
+ * A path that ends the thread gives a row whose pc is undefined. */
 bool forward_rows(struct walk *walk, enum forward_reach reach,
                   bool (*accept)(void *context, const struct unwind_row *row), void *context);
