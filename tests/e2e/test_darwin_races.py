@@ -7,6 +7,7 @@ checks that each of its threads got exactly its own signals, and the test that n
 import random
 
 import pytest
+from harness import frame
 
 pytestmark = [pytest.mark.backends("mach"), pytest.mark.seeds]
 
@@ -86,3 +87,20 @@ def test_a_detach_at_any_moment_loses_no_signal(backend):
         session.client.detach()
 
     assert session.service.finish() == 0
+
+
+@pytest.mark.backends("model-arm64", "model-x86_64")
+def test_a_step_that_is_interrupted_is_at_most_one_instruction(backend):
+    """The halt may come between the step and the kernel's report of it, and must not lead to a second one."""
+    client, thread = backend.client("counter", dialect="lldb")
+    nop, pc = (bytes.fromhex("1f2003d5"), "pc") if backend.cpu == "arm64" else (b"\x90", "rip")
+    address = int(client.request("_M1000,rx"), 16)
+    client.write_memory(address, nop * 200)
+    client.ok(f"P{client.registers[pc]:x}={address.to_bytes(8, 'little').hex()};thread:{thread};")
+
+    for _ in range(40):
+        client.write(frame(f"vCont;s:{thread}") + b"\x03")
+        has_stepped = client.wait().fields["reason"] == "trace"
+        moved = client.pc(thread) - address
+        assert moved == len(nop) if has_stepped else moved in (0, len(nop))
+        address += moved

@@ -55,7 +55,7 @@ struct mach_thread {
 
     bool step_is_set;      /* the CPU's step bit may be set */
     bool step_may_be_late; /* a step was cut short by a halt, so its trap may still come */
-    uint64_t step_origin;  /* pc when that thread was next stepped */
+    uint64_t step_origin;  /* pc at the start of the step: on x86, or after such a halt */
     bool has_debug_state;  /* we have changed it, or it may have inherited ours */
     bool slots_are_known;
     struct debug_slots slots;
@@ -285,6 +285,9 @@ bool state_may_set_general(const struct mach_process *process, const struct mach
 #define X86_TRAP_FLAG 0x100U
 
 bool step_set(struct mach_process *process, struct mach_thread *thread, bool step, struct error *err);
+
+/* For a suspended thread: whether its step is over, though the kernel has yet to say so. */
+bool step_trap_is_coming(const struct mach_process *process, const struct mach_thread *thread);
 
 /* x86: reads and clears the debug status. Returns the slot that fired, or null. */
 const struct debug_slot *debug_take_x86_hit(const struct mach_thread *thread, bool *stepped);

@@ -91,6 +91,7 @@ static bool set_trap_flag(const struct mach_process *process, struct mach_thread
         !state_check(state_get(thread->port.name, FLAVOR_X86_GENERAL, &state, sizeof state), "set the trap flag",
                      thread, err))
         return false;
+    thread->step_origin = state.rip;
     uint64_t flags = step ? state.rflags | X86_TRAP_FLAG : state.rflags & ~(uint64_t)X86_TRAP_FLAG;
     if (flags != state.rflags) {
         state.rflags = flags;
@@ -112,6 +113,31 @@ bool step_set(struct mach_process *process, struct mach_thread *thread, bool ste
     if (!process->info.has_hardware_step)
         return !step || fail(err, ERROR_UNSUPPORTED, "the hardware cannot step this process");
     return write_slots(process, thread, &thread->slots, step, err);
+}
+
+/* A system call moves pc past itself before it sleeps, and back again if it is to restart. */
+static bool x86_step_is_done(const struct mach_process *process, const struct mach_thread *thread)
+{
+    static const uint8_t system_call[] = {0x0f, 0x05};
+    struct x86_general_state state;
+    uint8_t code[sizeof system_call];
+    return state_get(thread->port.name, FLAVOR_X86_GENERAL, &state, sizeof state) == KERN_SUCCESS &&
+           (state.rflags & X86_TRAP_FLAG) && state.rip != thread->step_origin &&
+           state.rip != thread->step_origin - sizeof code &&
+           target_read(process->pid, thread->step_origin, code, sizeof code) == sizeof code &&
+           memcmp(code, system_call, sizeof code) != 0;
+}
+
+bool step_trap_is_coming(const struct mach_process *process, const struct mach_thread *thread)
+{
+    if (!thread->resume.step || !thread->step_is_set)
+        return false;
+    if (process->info.cpu == CPU_X86_64)
+        return !process->stepped_into_handler && x86_step_is_done(process, thread);
+    /* handle_sw_step_debug clears the bit before it raises the exception. */
+    struct arm64_debug_state state;
+    return state_get(thread->port.name, FLAVOR_ARM64_DEBUG, &state, sizeof state) == KERN_SUCCESS &&
+           !(state.mdscr & MDSCR_STEP);
 }
 
 const struct debug_slot *debug_take_x86_hit(const struct mach_thread *thread, bool *stepped)

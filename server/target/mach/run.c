@@ -167,6 +167,9 @@ void target_commit(int pid)
 
 static void report_halted(struct mach_process *process, struct mach_thread *thread)
 {
+    /* That trap will be its stop. Were it called halted now, it would be stepped a second time. */
+    if (!thread->step_may_be_late && step_trap_is_coming(process, thread))
+        return;
     thread->step_may_be_late |= thread->resume.step;
     emit_stop(process, thread, (struct target_event){.kind = EVENT_HALTED});
 }
