@@ -69,6 +69,7 @@ def test_every_thread_is_walked_and_the_process_goes_on(backend):
     assert service.finish() == 0
 
 
+@pytest.mark.heavy
 def test_a_process_is_found_by_name_and_printed_as_text(backend):
     program = backend.build("parked").copy(backend.folder / f"parked-{backend.unique}")
     service = backend.service(program, 1, 2)
@@ -115,7 +116,16 @@ def test_python_agrees_with_eu_stack_and_gdb(backend):
         "    if frame.type() == gdb.NORMAL_FRAME: print('frame', thread.ptid[1], frame.pc())\n"
         "    frame = frame.older()\n"
     )
-    command = ["-nx", "-batch", "-p", str(python.pid), "-ex", "set backtrace past-main", "-ex", f"python exec({script!r})"]
+    command = [
+        "-nx",
+        "-batch",
+        "-p",
+        str(python.pid),
+        "-ex",
+        "set backtrace past-main",
+        "-ex",
+        f"python exec({script!r})",
+    ]
     listing = subprocess.run([tool("gdb"), *command], capture_output=True, text=True).stdout
     by_gdb = {}
     for tid, pc in re.findall(r"^frame (\d+) (\d+)$", listing, re.MULTILINE):
@@ -173,6 +183,7 @@ def test_deleted_files_and_the_vdso_are_read_from_memory(backend):
     assert thread["end"] == "outermost frame"
 
 
+@pytest.mark.heavy
 def test_monitor_bt_takes_one_round_trip_and_folds_nothing(debugger):
     debugger.launch("parked", 2, 600, until=None, opt="-O2")
     debugger.run_to("announce")
@@ -183,6 +194,7 @@ def test_monitor_bt_takes_one_round_trip_and_folds_nothing(debugger):
     assert monitor_frames(debugger.monitor("bt"))[0] == (debugger.register("pc"), "announce")
 
 
+@pytest.mark.heavy
 def test_monitor_bt_sees_a_changed_return_address(backend, debugger):
     debugger.launch("calls", until="inner", flags=["-fno-omit-frame-pointer"])
     before = monitor_frames(debugger.monitor("bt"))

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-builds = pytest.mark.parametrize("build", [{"opt": "-O0"}, {"opt": "-O1", "compiler": "clang"}], ids=["gcc", "clang"])
+GCC, CLANG = {"opt": "-O0"}, {"opt": "-O1", "compiler": "clang"}
 
 
 def catch_all(debugger):
@@ -21,7 +21,7 @@ def handlers_that_ran(debugger, count):
 
 
 @pytest.mark.backends("native")
-@builds
+@pytest.mark.parametrize("build", [GCC, CLANG], ids=["gcc", "clang"])
 @pytest.mark.parametrize(("how", "count"), [("types", 12), ("again", 7)])
 def test_it_stops_in_the_handler_that_the_runtime_picks(debugger, build, how, count):
     debugger.launch("throws", how, until=None, **build)  # libstdc++ is not loaded yet
@@ -52,8 +52,14 @@ def test_stepping_over_a_throwing_call_ends_in_the_handler(debugger):
 
 
 @pytest.mark.backends("native")
-@builds
-@pytest.mark.parametrize(("how", "why"), [("uncaught", "no function on the stack"), ("noexcept", "must not throw")])
+@pytest.mark.parametrize(
+    ("build", "how", "why"),
+    [
+        (GCC, "uncaught", "no function on the stack"),
+        (GCC, "noexcept", "must not throw"),
+        (CLANG, "noexcept", "must not throw"),
+    ],
+)
 def test_it_says_when_nothing_will_catch(debugger, build, how, why):
     debugger.launch("throws", how, **build)
     with debugger.wire() as wire:

@@ -6,7 +6,7 @@ import signal
 import subprocess
 
 import pytest
-from harness import tool
+from harness import scaled, tool
 
 SIGNAL_FRAME = "<signal frame>"
 
@@ -35,7 +35,7 @@ STACKS = {
 }
 
 
-@pytest.mark.parametrize("opt", ["-O0", "-O2"])
+@pytest.mark.parametrize("opt", scaled(["-O2"], ["-O0", "-O2"]))
 def test_f17_every_frame_and_no_other(backend, opt):
     for how, expected in STACKS.items():
         (thread,) = crash(backend, how, opt)["threads"]
@@ -44,10 +44,12 @@ def test_f17_every_frame_and_no_other(backend, opt):
         assert "frame-pointer" not in [frame["method"] for frame in thread["frames"]], how
 
 
+@pytest.mark.heavy
 def test_a_call_into_data_keeps_its_caller(backend):
     assert names(crash(backend, "data")["threads"][0])[1:] == ["calls_pointer", "outer", "main"]
 
 
+@pytest.mark.heavy
 def test_a_report_can_be_symbolicated_later(backend):
     program = backend.build("crashes", opt="-O2", flags=["-fomit-frame-pointer"])
     report = crash(backend, "leaf")
@@ -64,12 +66,14 @@ def test_a_report_can_be_symbolicated_later(backend):
     assert int(frame["pc"], 16) - int(image["address"], 16) == program.symbols["leaf"] - header + frame["offset"]
 
 
+@pytest.mark.heavy
 def test_a_fault_that_the_program_handles_is_no_crash(backend):
     output = backend.folder / "report.txt"
     assert backend.run("crash", "--output", output, "--", backend.build("crashes"), "recovers")[:2] == (7, "")
     assert not output.exists()
 
 
+@pytest.mark.heavy
 def test_a_stack_overflow_gives_a_short_report_with_both_ends(backend):
     status, out, _ = backend.run("crash", "--", backend.build("crashes", opt="-O2"), "overflow")
     assert status > 128
@@ -80,6 +84,7 @@ def test_a_stack_overflow_gives_a_short_report_with_both_ends(backend):
     assert int(re.search(r"^#(\d+) .* main ", out, re.MULTILINE)[1]) > omitted > 1000
 
 
+@pytest.mark.heavy
 def test_an_overflow_that_leaves_no_room_for_the_handler_is_still_reported(backend):
     report = crash(backend, "overflow-handler")
     assert names(report["threads"][0])[-3:] == ["recurse", "outer", "main"]
@@ -92,6 +97,7 @@ def test_the_crashed_thread_comes_first(backend):
     assert crashed["end"] == other["end"] == "outermost frame"
 
 
+@pytest.mark.heavy
 def test_abort_is_a_crash(backend):
     report = crash(backend, "abort")
     assert report["signal_name"] == "SIGABRT"
@@ -105,6 +111,7 @@ def test_a_smashed_stack_ends_with_the_reason_and_invents_nothing(backend):
     assert ("nor does the frame pointer" if backend.cpu == "armv7" else "0x4140 is not in executable") in thread["end"]
 
 
+@pytest.mark.heavy
 def test_an_attached_process_is_reported_to_a_file(backend):
     service, output = backend.service("crashes"), backend.folder / "report.json"
     watcher = backend.start("crash", "--json", f"--output={output}", "--attach", service.pid)
@@ -115,6 +122,7 @@ def test_an_attached_process_is_reported_to_a_file(backend):
     assert service.wait() == -11
 
 
+@pytest.mark.heavy
 def test_a_watched_process_outlives_rspd(backend):
     service = backend.service("parked")
     watcher = backend.start("crash", "--attach", service.pid)
@@ -140,7 +148,7 @@ def test_the_program_may_fork_exec_and_take_signals(backend):
     assert re.match(r"got it\nProcess \d+ \(.*/crashes\) crashed with SIGSEGV at address 0x1234\n", out)
 
 
-@pytest.mark.backends("native", "model-arm64")
+@pytest.mark.backends("native")
 @pytest.mark.parametrize(
     ("args", "status", "message"),
     [

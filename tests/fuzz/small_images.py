@@ -25,9 +25,30 @@ def images():
         run("sh", ROOT / "tests/unwind-faults/build.sh", folder)
         for triple in ["x86_64-linux-gnu", "aarch64-linux-gnu", "armv7-linux-gnueabihf"]:
             link = ["-nostdlib", "-shared", "-fuse-ld=lld", "-Wl,-N,--build-id,--hash-style=gnu"]
-            run("clang-19", f"--target={triple}", "-O1", "-fPIC", *link, "-xc++", "-", "-o", f"{folder}/{triple}.so", input=CXX)
+            run(
+                "clang-19",
+                f"--target={triple}",
+                "-O1",
+                "-fPIC",
+                *link,
+                "-xc++",
+                "-",
+                "-o",
+                f"{folder}/{triple}.so",
+                input=CXX,
+            )
         run("clang-19", "--target=arm64-apple-macos12", "-O1", "-xc++", "-c", "-", "-o", f"{folder}/cxx.o", input=CXX)
-        link = ["-dylib", "-arch", "arm64", "-platform_version", "macos", "12.0", "12.0", "-undefined", "dynamic_lookup"]
+        link = [
+            "-dylib",
+            "-arch",
+            "arm64",
+            "-platform_version",
+            "macos",
+            "12.0",
+            "12.0",
+            "-undefined",
+            "dynamic_lookup",
+        ]
         run("ld64.lld-19", *link, f"{folder}/cxx.o", "-o", f"{folder}/cxx.dylib")
         found = {path.name: path.read_bytes() for path in Path(folder).iterdir()}
     thin = found["x86_64-macho.dylib"]

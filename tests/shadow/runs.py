@@ -21,7 +21,12 @@ FREESTANDING = ["-ffreestanding", "-fno-stack-protector", "-fno-builtin"]
 
 
 def call(*command):
-    result = subprocess.run([str(word) for word in command], capture_output=True, text=True, timeout=int(os.environ.get("RSPD_TIMEOUT", "300")))
+    result = subprocess.run(
+        [str(word) for word in command],
+        capture_output=True,
+        text=True,
+        timeout=int(os.environ.get("RSPD_TIMEOUT", "300")),
+    )
     assert result.returncode == 0, f"{' '.join(result.args)}\n{result.stdout}{result.stderr}"
     return result
 
@@ -42,11 +47,34 @@ def build_macho(cpu, _, flags, source, output):
     tables = [] if cpu == "armv7" else ["-funwind-tables"]
     call("clang-19", *target, *FREESTANDING, *tables, *flags, "-c", source, "-o", f"{output}.o")
     linker = [APPLE_LD, "-static"] if cpu == "armv7" else ["ld64.lld-19"]
-    call(*linker, "-arch", cpu, "-platform_version", platform, version, version, "-e", "_main", f"{output}.o", "-o", output)
+    call(
+        *linker,
+        "-arch",
+        cpu,
+        "-platform_version",
+        platform,
+        version,
+        version,
+        "-e",
+        "_main",
+        f"{output}.o",
+        "-o",
+        output,
+    )
 
 
 def build_pe(_cpu, _, flags, source, output):
-    call("clang-19", "--target=aarch64-pc-windows-msvc", *FREESTANDING, "-funwind-tables", *flags, "-c", source, "-o", f"{output}.o")
+    call(
+        "clang-19",
+        "--target=aarch64-pc-windows-msvc",
+        *FREESTANDING,
+        "-funwind-tables",
+        *flags,
+        "-c",
+        source,
+        "-o",
+        f"{output}.o",
+    )
     call("lld-link-19", "-nodefaultlib", "-entry:main", "-subsystem:console", f"{output}.o", f"-out:{output}")
 
 
@@ -166,7 +194,9 @@ def main(patterns):
     for run in RUNS:
         if all(pattern in str(run) for pattern in patterns):
             counts, misses = score(run, run.instructions)
-            print(f"{run}: {counts['instructions'] - counts['exact']} of {counts['instructions']} wrong", file=sys.stderr)
+            print(
+                f"{run}: {counts['instructions'] - counts['exact']} of {counts['instructions']} wrong", file=sys.stderr
+            )
             print(misses, end="", file=sys.stderr)
             totals.setdefault((run.format, run.cpu, run.code), Counter()).update(counts)
     print("| Format | CPU | Code | Instructions | Exact | With registers | Frame pointer walk |")
@@ -175,7 +205,9 @@ def main(patterns):
         # Rounded down, so that 100% means every instruction.
         shares = [counts[name] * 100_000 // counts["instructions"] / 1000 for name in ("exact", "with_registers")]
         plain = 100 * counts["by_frame_pointer"] / counts["instructions"]
-        print(f"| {' | '.join(key)} | {counts['instructions']:,} | {shares[0]:.3f}% | {shares[1]:.3f}% | {plain:.1f}% |")
+        print(
+            f"| {' | '.join(key)} | {counts['instructions']:,} | {shares[0]:.3f}% | {shares[1]:.3f}% | {plain:.1f}% |"
+        )
 
 
 if __name__ == "__main__":

@@ -97,7 +97,18 @@ TEST(a_record_that_points_to_itself)
     frame.values[FP] = STACK + 32;
     put(STACK + 32, 8, STACK + 32);
     put(STACK + 40, 8, CODE + 12);
-    check_walk(CPU_ARM64, &frame, "12 frame-pointer, the frames form a loop: the stack is corrupt");
+    check_walk(CPU_ARM64, &frame,
+               "12 frame-pointer, 0x1000c is in no image, and no path from it returns; nor does the frame pointer lead "
+               "to a caller");
+}
+
+TEST(a_signal_frame_that_interrupted_itself)
+{
+    struct frame frame = opaque_arm64();
+    put(CODE, 8, UINT64_C(0xd4000001d2801168));
+    put(STACK + 560, 8, STACK);
+    put(STACK + 568, 8, CODE + 4);
+    check_walk(CPU_ARM64, &frame, "4 signal, the frames form a loop: the stack is corrupt");
 }
 
 /* The kernel's rt_sigframe has x0 at 312 and pc at 568. */
