@@ -77,10 +77,10 @@ static struct stream *forget(struct peer *peer)
 {
     struct gate *gate = peer->gate;
     struct stream *stream = peer->stream;
-    for (size_t i = 0; i < gate->peers.count; i++) {
-        if (gate->peers.items[i] == peer)
-            VEC_REMOVE(&gate->peers, i);
-    }
+    size_t index = 0;
+    while (gate->peers.items[index] != peer)
+        index++;
+    VEC_REMOVE(&gate->peers, index);
     framer_free(&peer->framer);
     free(peer);
     schedule(gate);
@@ -480,8 +480,8 @@ static void on_timer_closed(uv_handle_t *timer)
 void gate_close(struct gate *gate)
 {
     gate->closed = true;
-    while (gate->peers.count)
-        stream_abort(forget(gate->peers.items[0]));
+    for (size_t left = gate->peers.count; left; left--)
+        stream_abort(forget(gate->peers.items[left - 1]));
     if (gate->client)
         stream_watch(gate->client, NULL, NULL);
     if (gate->listener)

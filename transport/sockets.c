@@ -256,20 +256,28 @@ static bool connect_back(const struct address *address, struct sockets *sockets,
     return sockets->in_fd >= 0;
 }
 
+/* Leaves /dev/null in the place of a standard descriptor: libuv would not close one, and a launched program expects
+ * it open. Returns the new descriptor, or -1. */
+static int move_standard(int fd, struct error *err)
+{
+    int moved = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    int null = moved < 0 ? -1 : open("/dev/null", O_RDWR | O_CLOEXEC);
+    if (null < 0) {
+        error_set_errno(err, "cannot speak on descriptor %d", fd);
+        return moved < 0 ? -1 : discard(moved);
+    }
+    dup2(null, fd);
+    close(null);
+    return moved;
+}
+
 static bool take_stdio(struct sockets *sockets, struct error *err)
 {
-    sockets->in_fd = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    sockets->out_fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    if (sockets->in_fd < 0 || sockets->out_fd < 0)
-        return fail_errno(err, "cannot speak on standard input and output");
-    int null = open("/dev/null", O_RDWR | O_CLOEXEC);
-    if (null < 0)
-        return fail_errno(err, "cannot open /dev/null");
-    dup2(null, STDIN_FILENO);
-    if (dup2(STDERR_FILENO, STDOUT_FILENO) < 0)
-        dup2(null, STDOUT_FILENO);
-    close(null);
-    return true;
+    sockets->in_fd = move_standard(STDIN_FILENO, err);
+    sockets->out_fd = sockets->in_fd < 0 ? -1 : move_standard(STDOUT_FILENO, err);
+    if (sockets->out_fd >= 0)
+        dup2(STDERR_FILENO, STDOUT_FILENO);
+    return sockets->out_fd >= 0;
 }
 
 /* Darwin does not answer SO_ACCEPTCONN, but a socket without a peer can be of use only by listening. */
@@ -283,13 +291,9 @@ static bool inherit(int fd, struct sockets *sockets, struct error *err)
 {
     if (fcntl(fd, F_SETFD, FD_CLOEXEC) < 0)
         return fail(err, ERROR_NOT_FOUND, "descriptor %d is not open: whoever starts rspd must pass it on", fd);
-    if (fd <= STDERR_FILENO) {
-        /* libuv will not close these, and a launched program expects them open. */
-        int moved = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1), null = open("/dev/null", O_RDWR | O_CLOEXEC);
-        dup2(null, fd);
-        close(null);
-        fd = moved;
-    }
+    fd = fd <= STDERR_FILENO ? move_standard(fd, err) : fd;
+    if (fd < 0)
+        return false;
     if (!lacks_peer(fd)) {
         sockets->in_fd = sockets->out_fd = fd;
     } else if (sockets->listener_count == LISTENERS_MAX) {

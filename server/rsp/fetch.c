@@ -1,10 +1,14 @@
 #include "rsp/fetch.h"
 
+#include <time.h>
+
 #include "transport/fetch.h"
 
 enum {
     FETCH_BYTES_MAX = 8 << 20,
     FETCH_ITEMS_MAX = 4096,
+    /* No hint is begun after this much CPU time: the client waits, and so does the rest of the loop. */
+    FETCH_TICKS_MAX = CLOCKS_PER_SEC / 2,
 };
 
 struct item {
@@ -150,7 +154,8 @@ static void add_items(struct client *client, struct cursor *args)
     client->reply = (struct buf){0};
     if (!is_frozen(client->control))
         buf_put_byte(&fetch.records, RECORD_VOLATILE);
-    while (cursor_left(args) && fetch.budget && is_frozen(client->control)) {
+    clock_t start = clock();
+    while (cursor_left(args) && fetch.budget && is_frozen(client->control) && clock() - start < FETCH_TICKS_MAX) {
         struct item item = parse_item(args);
         add_item(&fetch, &item);
     }

@@ -2,7 +2,10 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-enum { PAGE = 4096, CODE_SIZE = 1 << 20 };
+enum {
+    PAGE = 4096,
+    CODE_SIZE = 1 << 20
+};
 
 char *code;
 
