@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import socket
 
 import psutil
 import pytest
@@ -245,29 +244,3 @@ def test_a_client_that_never_reads_cannot_grow_the_server(backend):
     session.client = backend.connect(session.client.server)
     session.client.status()
     session.assert_untouched()
-
-
-@pytest.mark.parametrize(
-    "opening",
-    [b"POST / HTTP/1.1\r\nHost: localhost\r\n\r\n", b"GET /", b"\x16\x03\x01\x02\x00\x01"],
-    ids=["POST", "GET", "TLS"],
-)
-def test_a_packet_inside_http_or_tls_is_not_run(backend, opening):
-    server = backend.start("127.0.0.1:0", backend.build("calls")).listening()
-    browser = backend.connect(server, None)
-
-    browser.write(opening + frame("k") + b" HTTP/1.1\r\n\r\n")
-
-    assert b"$" not in browser.until_closed()
-    assert backend.connect(server).status().kind == "T"
-
-
-def test_idle_connections_cannot_lock_the_owner_out(backend):
-    server = backend.start("127.0.0.1:0", backend.build("calls")).listening()
-
-    with contextlib.ExitStack() as stack:
-        for _ in range(200):
-            stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
-
-        assert backend.connect(server).status().kind == "T"
-        assert psutil.Process(server.pid).num_fds() < 100

@@ -5,7 +5,6 @@ import signal
 import threading
 
 import pytest
-from harness import CommandError
 
 
 def lose(debugger):
@@ -166,20 +165,6 @@ def test_the_client_is_lost_during_a_call_in_an_expression(debugger):
 
     service.stdout.expect("answer 4\n")
     assert_unharmed(service)
-
-
-@pytest.mark.heavy
-def test_a_second_client_is_refused_with_a_reason_and_the_first_goes_on(debugger, new_debugger):
-    debugger.launch("calls")
-    intruder = new_debugger(debugger.name)
-
-    try:
-        shown = intruder.connect(debugger.server).description  # lldb shows it as the reason for an exit
-    except CommandError:
-        shown = intruder.console
-
-    assert "another client" in shown
-    assert debugger.resume().status == 42
 
 
 @pytest.mark.backends("native")

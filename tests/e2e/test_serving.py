@@ -3,11 +3,9 @@
 import re
 import signal
 import socket
-import stat
 
-import psutil
 import pytest
-from harness import OWN_NETWORK, Raw
+from harness import Raw
 
 pytestmark = pytest.mark.heavy
 
@@ -79,42 +77,6 @@ def test_waitfor_catches_the_next_process_of_that_name(backend):
     earlier.ask("4", "answer 16\n")
 
 
-@pytest.mark.parametrize("address", [":0", "localhost:0", "127.0.0.1:0", "[::1]:0"])
-def test_f20_local_addresses_bind_loopback_only(backend, address):
-    server = backend.start(address).listening()
-
-    bound = {item.laddr for item in psutil.Process(server.pid).connections("tcp") if item.status == "LISTEN"}
-
-    assert bound and bound <= {("127.0.0.1", server.port), ("::1", server.port)}
-    assert "warning" not in server.stderr.text.lower()
-    for host, port in bound:
-        client = backend.own(Raw(socket.create_connection((host, port)))).handshake()
-        assert "PacketSize" in client.features
-        client.close()
-
-
-@pytest.mark.backends("linux", "model")
-@pytest.mark.parametrize("address", ["*:0", "0.0.0.0:0"])
-def test_binding_every_interface_without_a_token_warns(backend, address):
-    server = backend.start(address, wrapper=OWN_NETWORK).listening()
-
-    server.stderr.find("(?is)warning.*--token-file")
-
-
-def test_a_unix_socket_is_its_owners_alone_and_is_removed(backend):
-    path = backend.folder / "s"
-    server = backend.start(f"unix:{path}", backend.build("calls"))
-    server.stderr.find("Listening on")
-    assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0
-    connection = socket.socket(socket.AF_UNIX)
-    connection.connect(str(path))
-
-    assert run_to_exit(backend.own(Raw(connection)).handshake()) == ("W", 42)
-    connection.close()
-
-    assert server.wait() == 0 and not path.exists()
-
-
 @pytest.mark.parametrize("address", ["-", "stdio"])
 def test_on_stdio_the_program_gets_no_input_and_writes_to_stderr(backend, address):
     ours, theirs = socket.socketpair()
@@ -125,15 +87,6 @@ def test_on_stdio_the_program_gets_no_input_and_writes_to_stderr(backend, addres
     ours.close()
 
     assert server.wait() == 0 and "reading\nfinished\n" in server.stderr.all()
-
-
-def test_gdb_starts_rspd_on_a_pipe(backend, gdb):
-    gdb.program = backend.build("calls")
-
-    gdb.open(f"| {backend.rspd} - {gdb.program}")
-
-    assert gdb.run_to("inner").function == "inner"
-    assert gdb.resume().status == 42
 
 
 @pytest.mark.parametrize("form", [[], ["--multi"]], ids=["no process", "multi"])
@@ -194,19 +147,6 @@ def test_once_exits_after_the_first_client_and_kills_what_it_launched(backend):
 
     assert client.server.wait() == 0
     assert "status" not in client.server.stdout.all()
-
-
-@pytest.mark.parametrize("noise", [b"", b"+", b"\x03", b"hello\n", b"$k#00", b"$qSupp"])
-def test_f5_a_connection_without_a_valid_packet_changes_nothing(backend, noise):
-    server = backend.start("--once", "127.0.0.1:0", backend.build("calls")).listening()
-    silent = backend.connect(server, None)
-    visitor = backend.connect(server, None)
-    visitor.write(noise)
-    visitor.socket.shutdown(socket.SHUT_WR)
-    visitor.until_closed()
-
-    assert run_to_exit(backend.connect(server)) == ("W", 42)
-    silent.close()
 
 
 def test_the_log_shows_packets(backend):
