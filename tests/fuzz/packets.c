@@ -66,11 +66,6 @@ int __wrap_chmod(const char *path, mode_t mode)
     return __real_chmod(confine(path, false), mode);
 }
 
-bool __wrap_target_launch(const struct launch *launch, int *pid UNUSED, struct error *err)
-{
-    return fail(err, ERROR_DENIED, "not launching %s", launch->argv[0]);
-}
-
 bool __wrap_target_attach(int pid, struct error *err)
 {
     return is_confined ? fail(err, ERROR_DENIED, "not attaching") : __real_target_attach(pid, err);
@@ -94,6 +89,11 @@ static bool prepare_stdio(void *context UNUSED, bool forwarded UNUSED, struct la
                           struct error *err UNUSED)
 {
     return true;
+}
+
+static bool refuse_launch(void *context UNUSED, const struct launch *launch, int *pid UNUSED, struct error *err)
+{
+    return fail(err, ERROR_DENIED, "not launching %s", launch->argv[0]);
 }
 
 static bool refuse_input(void *context UNUSED, const void *bytes UNUSED, size_t len UNUSED, struct error *err)
@@ -227,8 +227,19 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         pump_until(is_released);
         start_victim();
     }
-    client = client_new(&control, (struct client_host){check_sent, prepare_stdio, do_nothing, refuse_input, do_nothing,
-                                                       refuse_name, never_waits, do_nothing, .link_is_slow = true});
+    struct client_host host = {
+        .send = check_sent,
+        .launch = refuse_launch,
+        .prepare_stdio = prepare_stdio,
+        .release_stdio = do_nothing,
+        .feed_terminal = refuse_input,
+        .drain_terminal = do_nothing,
+        .attach_by_name = refuse_name,
+        .cancel_attach = never_waits,
+        .quit = do_nothing,
+        .link_is_slow = true,
+    };
+    client = client_new(&control, host);
     is_confined = true;
     for (struct cursor input = cursor_over(data, size); cursor_left(&input);)
         feed(cursor_field(&input, '\n'));
