@@ -220,7 +220,10 @@ static bool read_rows(struct review *review)
     struct error err;
     verifier->rows.count = 0;
     if (!table_each_row(verifier->table, entry, collect_row, verifier, &err)) {
-        if (err.kind == ERROR_MALFORMED)
+        if (has_needless_sve_code(verifier->image, entry))
+            add_finding(verifier, entry, verdict, FAULT_ENCODING, entry->start, err.text, "it has no SVE instruction",
+                        "an unwinder takes other bytes for SVE saves, so sp and registers come out wrong");
+        else if (err.kind == ERROR_MALFORMED)
             add_finding(verifier, entry, verdict, FAULT_ENCODING, entry->start, err.text,
                         "the entry was not compared with it",
                         "an unwinder cannot use this entry, so a backtrace stops here or guesses");

@@ -127,6 +127,9 @@ void verify_missing_entry(struct verifier *verifier, const struct image_function
 void report_loose_end(struct verifier *verifier, const struct unwind_entry *entry, uint64_t address, uint64_t target,
                       struct verdict *verdict);
 
+/* PE's codes for SVE cannot be run without the vector length, but they are wrong in a function that has no SVE. */
+bool has_needless_sve_code(struct image *image, const struct unwind_entry *entry);
+
 /* Each returns whether the entry passed. */
 bool check_machine_frame_rule(struct verifier *verifier, const struct unwind_entry *entry, struct verdict *verdict);
 bool check_overlap(struct verifier *verifier, const struct unwind_entry *entry, const struct unwind_entry *earlier,

@@ -6,7 +6,8 @@
 #include "unwind/verify_private.h"
 
 enum {
-    STRAY_START_MAX = 256
+    STRAY_START_MAX = 256,
+    SVE_GROUP = 2, /* bits 25 to 28 of an instruction */
 };
 
 static void put_code(struct buf *out, const struct pdata_code *code)
@@ -102,6 +103,24 @@ bool check_machine_frame_rule(struct verifier *verifier, const struct unwind_ent
          i++)
         passes = check_codes(verifier, entry, &codes, start, false, verdict);
     return passes;
+}
+
+bool has_needless_sve_code(struct image *image, const struct unwind_entry *entry)
+{
+    struct pdata_codes codes;
+    struct error err = {0};
+    uint64_t start, size = entry->end - entry->start;
+    if (entry->method != UNWIND_BY_PDATA)
+        return false;
+    if (pdata_prologue_codes(image, entry, &codes, &err))
+        pdata_epilogue_codes(image, entry, 0, &start, &codes, &err);
+    const uint8_t *bytes = image_bytes(image, entry->start, size);
+    if (err.kind != ERROR_UNSUPPORTED || !strstr(err.text, "SVE") || !bytes || entry->is_fragment)
+        return false;
+    for (uint64_t offset = 0; offset + 4 <= size; offset += 4)
+        if ((bytes[offset + 3] >> 1 & 15) == SVE_GROUP)
+            return false;
+    return true;
 }
 
 bool check_overlap(struct verifier *verifier, const struct unwind_entry *entry, const struct unwind_entry *earlier,

@@ -5,7 +5,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -21,13 +20,12 @@ GLIBC = {
 
 
 def measure(*command):
-    """The median seconds of a command, and its peak resident megabytes."""
+    """A command's median CPU seconds, and its peak resident megabytes, which are never below this script's own."""
     times, peak = [], 0
     for _ in range(RUNS):
-        start = time.perf_counter()
         process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)
-        times.append(time.perf_counter() - start)
+        times.append(usage.ru_utime + usage.ru_stime)
         process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode not in (0, 1):
             raise SystemExit(f"{command[0]} failed with status {process.returncode}")
