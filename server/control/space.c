@@ -49,7 +49,8 @@ struct site *site_make(struct process *process, uint64_t address, unsigned kind,
         error_set(err, ERROR_MALFORMED, "%s has no breakpoint of kind %u", process->arch->name, kind);
         return NULL;
     }
-    if (address % trap.size) {
+    bool is_thumb = process->arch->cpu == CPU_ARMV7 && kind != 4; /* a wide one may start at any halfword */
+    if (address % (is_thumb ? 2 : trap.size)) {
         error_set(err, ERROR_MALFORMED, "no instruction can start at %#llx", (unsigned long long)address);
         return NULL;
     }
