@@ -73,8 +73,9 @@ def test_every_thread_is_walked_and_the_process_goes_on(backend):
 def test_a_process_is_found_by_name_and_printed_as_text(backend):
     program = backend.build("parked").copy(backend.folder / f"parked-{backend.unique}")
     service = backend.service(program, 1, 2)
-    status, out, _ = backend.run("backtrace", program.path.name)
-    assert status == 0
+    server = backend.start("backtrace", program.path.name)
+    out = server.stdout.expect(r"(?s)Process .*descend.*End: .*\n")[0]
+    assert service.finish() == server.wait() == 0
     assert out.startswith(f"Process {service.pid}\n")
     assert len(re.findall(rf"^#\d+ +0x\w+ descend \+ \d+ \({program.path.name}\) \[[a-z]+\]$", out, re.MULTILINE)) == 2
 
@@ -83,9 +84,9 @@ def test_a_process_is_found_by_name_and_printed_as_text(backend):
 def test_a_missing_or_ambiguous_process_is_refused(backend):
     program = backend.build("parked").copy(backend.folder / f"twin-{backend.unique}")
     pids = [backend.service(program, 0).pid for _ in range(2)]
-    status, out, err = backend.run("backtrace", program.path.name)
-    assert (status, out) == (1, "")
-    assert all(str(pid) in err for pid in pids)
+    server = backend.start("backtrace", program.path.name)
+    assert (server.wait(), server.stdout.all()) == (1, "")
+    assert all(str(pid) in server.stderr.all() for pid in pids)
     assert "no process is named nobody-here" in backend.run("backtrace", "nobody-here")[2]
     assert backend.run("backtrace")[0] == 2
 
@@ -105,7 +106,7 @@ def test_python_agrees_with_eu_stack_and_gdb(backend):
     for thread in report["threads"]:
         frames = re.findall(r"^#\d+ +(0x\w+) *([^@\n]*)", theirs[thread["tid"]], re.MULTILINE)
         assert ours[thread["tid"]] == [int(pc, 16) for pc, _ in frames]
-        for symbol, (_, name) in zip(symbols(thread), frames):
+        for symbol, (_, name) in zip(symbols(thread), frames, strict=True):
             assert symbol == name or not name.lstrip("_").startswith("Py")
 
     wait_until_all_read(python.pid)

@@ -74,14 +74,14 @@ KEEP void __bzero(void *to, size_t size)
     bzero(to, size);
 }
 
-KEEP void *__memcpy_chk(void *to, const void *from, size_t size)
+KEEP void *__memcpy_chk(void *to, const void *from, size_t size, size_t room)
 {
-    return memmove(to, from, size);
+    return size <= room ? memmove(to, from, size) : NULL;
 }
 
-KEEP void *__memset_chk(void *to, int value, size_t size)
+KEEP void *__memset_chk(void *to, int value, size_t size, size_t room)
 {
-    return memset(to, value, size);
+    return size <= room ? memset(to, value, size) : NULL;
 }
 
 KEEP size_t strlen(const char *text)
