@@ -153,11 +153,9 @@ static uint8_t resolve_register_alias(enum cpu cpu, char name[NAME_MAX_LENGTH])
 /* False if the name is neither a register nor one of our variables. */
 static bool compile_variable(struct compiler *compiler, const char *typed, struct type *type)
 {
-    char name[NAME_MAX_LENGTH];
-    size_t len = 0;
-    for (; typed[len]; len++)
+    char name[NAME_MAX_LENGTH] = "";
+    for (size_t len = 0; typed[len]; len++)
         name[len] = (char)(typed[len] >= 'A' && typed[len] <= 'Z' ? typed[len] | 0x20 : typed[len]);
-    name[len] = '\0';
     *type = (struct type){64, true, 0};
     if (strcmp(name, "hits") == 0 || strcmp(name, "tid") == 0) {
         emit_with(compiler, OP_GETV, 2, name[0] == 'h' ? VARIABLE_HITS : VARIABLE_TID);
@@ -201,7 +199,7 @@ struct type compile_operand(struct compiler *compiler, enum symbol_use use)
     if (use != USE_ADDRESS && cursor_accept(&compiler->text, '\''))
         return compile_character(compiler, start);
 
-    char name[NAME_MAX_LENGTH];
+    char name[NAME_MAX_LENGTH] = "";
     bool is_variable = use != USE_ADDRESS && cursor_accept(&compiler->text, '$');
     take_name(&compiler->text, name);
     if (!name[0] || is_digit(name[0]))

@@ -6,7 +6,6 @@
 
 #pragma GCC diagnostic ignored "-Wparentheses"
 #pragma GCC diagnostic ignored "-Wsign-compare"
-#pragma GCC diagnostic ignored "-Wtype-limits"
 
 /* The value, or the error with the column that it points at. */
 static const char *evaluate(const char *text)
@@ -48,7 +47,7 @@ TEST(expressions_mean_what_they_do_in_c)
     AS_IN_C(count < 1U);
     AS_IN_C(count < 1L);
     AS_IN_C(count == 0xFFFFFFFB);
-    AS_IN_C(count == 4294967291);
+    AS_IN_C(count - 4294967291);
     AS_IN_C((unsigned)count / 2 + 0x7fffffff * 2U);
     AS_IN_C((unsigned long)count >> 60);
     AS_IN_C((unsigned char)small + (int8_t)small + 010 + 'a');
