@@ -50,8 +50,8 @@ static int signal_of(const struct client *client, const struct stop *stop)
             return MACH_SIGNAL_BASE + (int)stop->exception.type;
         return dialect_signal_out(dialect, stop->signal);
     case STOP_HOOK:
-        /* gdb would take a trap for the end of its step, and go on. */
-        return dialect->takes_reasons ? SIGNAL_TRAP : 0;
+        /* gdb would take a trap for the end of its step and go on, and `lldb -b` would take it for a crash. */
+        return dialect->takes_reasons ? dialect_common_signal(dialect, SIGNAL_STOP) : 0;
     default:
         return SIGNAL_TRAP;
     }
@@ -66,7 +66,7 @@ static const char *reason_of(const struct client *client, const struct stop *sto
         [STOP_STEPPED] = "trace",
         [STOP_WATCHPOINT] = "watchpoint",
         [STOP_SIGNAL] = "signal",
-        [STOP_HOOK] = "exception",
+        [STOP_HOOK] = "signal",
         [STOP_FORK] = "fork",
         [STOP_VFORK] = "vfork",
         [STOP_VFORK_DONE] = "vforkdone",

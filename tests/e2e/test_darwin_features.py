@@ -123,6 +123,25 @@ def test_a_child_that_outlives_rspd_has_none_of_its_breakpoints(backend):
     client.server.stdout.expect("the child lived\n")
 
 
+@pytest.mark.heavy
+@pytest.mark.parametrize("action", ["breakpoint", "detach", "kill"])
+def test_a_program_that_replaces_the_exception_ports_can_still_be_debugged(backend, action):
+    client, thread = backend.client("darwin", "handlers", dialect="lldb")
+    client.send("vCont;c")
+    client.server.stdout.expect("replaced\n")
+    client.interrupt()
+
+    if action == "breakpoint":
+        client.server.send("")
+        assert client.run_to("ready").thread == thread
+    elif action == "detach":
+        client.detach()
+        client.server.close_input()
+        client.server.stdout.expect("finished\n")
+    else:
+        assert client.request("k").startswith("X09")
+
+
 @pytest.mark.backends("model-arm64")
 def test_without_developer_mode_steps_work_and_watchpoints_are_refused(backend):
     backend.env.update(XNU_OS="ios", XNU_WITHHOLD="developer-mode")

@@ -2,6 +2,7 @@
 #include "program.h"
 
 #include <dispatch/dispatch.h>
+#include <mach/mach.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 
@@ -105,6 +106,18 @@ static int overflow_stack(void)
     return finished ? 0 : overflow_stack() + frame[0];
 }
 
+/* As a crash reporter does. It goes on for each line of input. */
+static int replace_handlers(void)
+{
+    char line[8];
+    task_set_exception_ports(mach_task_self(), EXC_MASK_ALL, MACH_PORT_NULL, EXCEPTION_DEFAULT, 0);
+    SAY("replaced\n");
+    while (read_line(line, sizeof line))
+        ready();
+    SAY("finished\n");
+    return 0;
+}
+
 static int kill_self(void)
 {
     return kill(getpid(), SIGKILL);
@@ -116,8 +129,14 @@ int main(int argc, char **argv)
         const char *name;
         int (*run)(void);
     } modes[] = {
-        {"queue", use_queue},    {"hole", make_hole},    {"signals", signal_two_threads}, {"child", fork_slow_child},
-        {"far", fault_far_away}, {"sigkill", kill_self}, {"overflow", overflow_stack},
+        {"queue", use_queue},
+        {"hole", make_hole},
+        {"signals", signal_two_threads},
+        {"child", fork_slow_child},
+        {"far", fault_far_away},
+        {"sigkill", kill_self},
+        {"overflow", overflow_stack},
+        {"handlers", replace_handlers},
     };
     for (size_t i = 0; argc > 1 && i < sizeof modes / sizeof modes[0]; i++) {
         if (strcmp(argv[1], modes[i].name) == 0)
