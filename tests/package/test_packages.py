@@ -53,7 +53,7 @@ def assert_serves_gdb(prefix, folder):
 
 
 def make(folder, *arguments):
-    return run("make", "-C", folder, "-j2", "CFLAGS=-O0", *arguments)
+    return run("make", "-C", folder, "CFLAGS=-O0", *arguments)
 
 
 class Machine:
@@ -109,6 +109,7 @@ def assert_private_token(path, printed):
 def test_a_clone_installs_and_serves_with_the_checkout_gone(tmp_path):
     clone, stage = tmp_path / "clone", tmp_path / "a stage"
     run("git", "clone", "--quiet", "--depth=1", ROOT.as_uri(), clone)
+    shutil.rmtree(clone / ".git")  # which leaves what the source tarball holds
     places = [f"DESTDIR={stage}", "PREFIX=/opt/rspd"]
 
     make(clone, "install", *places)
@@ -117,18 +118,27 @@ def test_a_clone_installs_and_serves_with_the_checkout_gone(tmp_path):
     assert files_under(stage) == []
 
     make(clone, "install", f"PREFIX={tmp_path}/prefix")
-    assert run("git", "-C", clone, "status", "--porcelain") == ""
     shutil.rmtree(clone)
     assert_serves_gdb(tmp_path / "prefix", tmp_path)
 
 
 @packed
-def test_the_source_tarball_installs_and_serves(tmp_path):
+def test_the_source_tarball_is_the_tree(tmp_path):
+    """The test of a clone builds the same files, so this one does only under RSPD_FULL=1."""
     run("tar", "-xf", packed_file("rspd-*[0-9].[0-9].tar.gz"), "-C", tmp_path)
     (source,) = tmp_path.iterdir()
-    make(source, "install", f"PREFIX={tmp_path}/prefix")
-    shutil.rmtree(source)
-    assert_serves_gdb(tmp_path / "prefix", tmp_path)
+    names = files_under(source)
+    if (ROOT / ".git").exists():
+        assert names == sorted(output("git", "-C", ROOT, "ls-files").splitlines())
+    assert "Makefile" in names
+    for name in names:
+        assert (source / name).read_bytes() == (ROOT / name).read_bytes()
+        assert os.access(source / name, os.X_OK) == os.access(ROOT / name, os.X_OK)
+
+    if os.environ.get("RSPD_FULL") == "1":
+        make(source, "install", f"PREFIX={tmp_path}/prefix")
+        shutil.rmtree(source)
+        assert_serves_gdb(tmp_path / "prefix", tmp_path)
 
 
 @packed
