@@ -71,7 +71,7 @@ KEEP int sysctlbyname(const char *name, int *value)
 
 KEEP void __bzero(void *to, size_t size)
 {
-    bzero(to, size);
+    memset(to, 0, size);
 }
 
 KEEP void *__memcpy_chk(void *to, const void *from, size_t size, size_t room)
