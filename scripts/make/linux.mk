@@ -1,9 +1,10 @@
 # Unicorn judges emulated and displaced instructions.
 $(BUILD)/unit/test_step $(BUILD)/capstone5/unit/test_step: UNIT_LIBS += -lunicorn
 
-# rspd for ARM Linux, linked statically with Debian's own builds of its libraries, and the first process of the guest
+# rspd for ARM Linux, with Debian's static builds of libuv, capstone and zlib, and the first process of the guest
 # that tests it. The tests boot an arm64 kernel and, with RSPD_FULL=1, an armv7 one too.
-ARM_CFLAGS ?= -O1 -g1
+# They are unoptimised unless ARM_CFLAGS says otherwise, since that builds faster.
+ARM_CFLAGS ?= -O0
 triplet_arm64 := aarch64-linux-gnu
 triplet_armv7 := arm-linux-gnueabihf
 

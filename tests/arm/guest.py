@@ -18,7 +18,7 @@ from harness.backend import NativeService
 from harness.raw import AT_ENTRY
 
 AGENT_PORT = 1000
-SERVER_PORT = 1234
+SERVER_PORTS = range(1234, 1238)
 GUEST_ADDRESS = "10.0.2.15"
 MODULES = ["virtio_mmio", "failover", "net_failover", "virtio_net"]  # in the order in which they load
 LIBRARIES = ["ld-linux-*", "libc.so.6", "libm.so.6", "libgcc_s.so.1", "libpthread.so.0"]
@@ -85,7 +85,7 @@ class Guest:
             pytest.skip(f"debian-installer-12-netboot-{self.board.debian_name} is not installed")
         self.stored = set()
         (folder / "initramfs").write_bytes(_initramfs(cpu, self.board))
-        forwards = "".join(f",hostfwd=tcp:127.0.0.1:0-{GUEST_ADDRESS}:{port}" for port in (AGENT_PORT, SERVER_PORT))
+        forwards = "".join(f",hostfwd=tcp:127.0.0.1:0-{GUEST_ADDRESS}:{port}" for port in (AGENT_PORT, *SERVER_PORTS))
         self.qemu = Process(
             [
                 tool(f"qemu-system-{self.board.qemu}"),
@@ -101,7 +101,7 @@ class Guest:
             self.qemu.send("\x01cinfo usernet")  # to QEMU's monitor, for the ports that it picked
             self.ports = {
                 port: int(self.qemu.stdout.find(rf"127\.0\.0\.1 +(\d+) +{re.escape(GUEST_ADDRESS)} +{port} ")[1])
-                for port in (AGENT_PORT, SERVER_PORT)
+                for port in (AGENT_PORT, *SERVER_PORTS)
             }
         except BaseException:
             self.close()
@@ -217,12 +217,11 @@ def _clang_flags(triplet):
 
 
 class GuestBackend(Backend):
-    """It has one server at a time."""
-
     def __init__(self, guest, folder):
         super().__init__("linux", folder)
         self.guest, self.cpu = guest, guest.cpu
         self.pointer_size = 4 if self.cpu == "armv7" else 8
+        self._ports = iter(SERVER_PORTS)
 
     def build(self, name, opt="-O0", flags=(), compiler=None, shared=False):
         triplet = self.guest.board.triplet
@@ -237,8 +236,9 @@ class GuestBackend(Backend):
         return self.own(GuestServer(self.guest, ["/rspd", *args], env))
 
     def serve(self, *args, options=(), env=None):
-        server = self.start(*options, f"{GUEST_ADDRESS}:{SERVER_PORT}", *args, env=env).listening()
-        server.port = self.guest.ports[SERVER_PORT]
+        port = next(self._ports)
+        server = self.start(*options, f"{GUEST_ADDRESS}:{port}", *args, env=env).listening()
+        server.port = self.guest.ports[port]
         return server
 
     def connect(self, server, dialect="gdb", features=""):

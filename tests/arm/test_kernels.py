@@ -57,16 +57,18 @@ def run(test, backend):
 
 
 QUICK = [
-    test_source_level.test_breakpoints_backtrace_variables_and_exit_status,
     test_source_level.test_step_next_and_finish,
     test_source_level.test_calls_in_expressions_leave_the_program_as_it_was,
     test_source_level.test_a_breakpoint_that_several_threads_hit,
-    test_stepping.test_stepping_through_exclusive_accesses_and_conditional_instructions,
     test_stepping.test_a_swallowed_hit_on_every_instruction_changes_nothing,
+    test_watchpoints.test_f13_adjacent_words_are_told_apart,
     test_linux.test_blocking_calls_survive_attach_halts_and_detach,
-    test_linux.test_allocating_memory_leaves_a_signal_in_hand,
 ]
 THOROUGH = [
+    test_source_level.test_breakpoints_backtrace_variables_and_exit_status,
+    test_stepping.test_stepping_through_exclusive_accesses_and_conditional_instructions,
+    test_linux.test_allocating_memory_leaves_a_signal_in_hand,
+    test_linux.test_a_restarted_call_still_fails_for_a_signal_with_a_handler,
     test_source_level.test_a_bad_access_is_reported_with_its_address,
     test_source_level.test_interrupt_stops_every_thread_and_never_reaches_the_program,
     test_source_level.test_attach_break_and_detach,
@@ -84,9 +86,6 @@ THOROUGH = [
     test_linux.test_attaching_after_the_first_thread_has_exited,
     test_linux.test_a_clone_that_shares_memory_is_debugged_as_a_thread,
     test_linux.test_a_withheld_signal_keeps_its_contents_when_it_is_given_later,
-]
-WITH_SLOTS = [
-    test_watchpoints.test_f13_adjacent_words_are_told_apart,
     test_watchpoints.test_a_thread_created_later_is_watched,
     test_watchpoints.test_an_unaligned_range_is_watched_to_the_byte,
     test_watchpoints.test_a_hardware_breakpoint_is_hit_each_time_and_leaves_code_alone,
@@ -99,9 +98,4 @@ def name_of(test):
 
 @pytest.mark.parametrize("test", scaled(QUICK, QUICK + THOROUGH), ids=name_of)
 def test_on_a_kernel(backend, test):
-    run(test, backend)
-
-
-@pytest.mark.parametrize("test", WITH_SLOTS, ids=name_of)
-def test_debug_registers(backend, test):
     run(test, backend)

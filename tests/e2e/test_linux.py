@@ -66,6 +66,16 @@ def test_blocking_calls_survive_signals_that_the_program_ignores(backend):
     assert service.finish() == 0, service.stdout.text
 
 
+def test_a_restarted_call_still_fails_for_a_signal_with_a_handler(backend):
+    service = backend.service("linux_oddities", "woken")
+    client = backend.connect(backend.attach(service))
+    client.status()
+    for _ in range(3):
+        halt_once(client)
+
+    assert client.resume(f"vCont;C{GDB_SIGUSR1:02x}").text.startswith("W09")
+
+
 def test_a_timed_wait_ends_however_often_it_is_halted(backend):
     service = backend.service("linux_blocked")
     client = backend.connect(backend.attach(service))

@@ -2,10 +2,12 @@
  *   leaderless  the first thread exits; a second prints `ready`, and at the end of the input exits with 7
  *   clone       a child that is no thread but shares the memory calls visit, and then the parent does; exits with 2
  *   queued      gets a signal that carries 42, and exits with the sum of what its handler was given
+ *   woken       prints `ready` and waits in epoll_wait; exits with 9 if SIGUSR1's handler makes that fail
  *   stop        stops itself, then exits with 5 */
 #include "program.h"
 
 #include <sched.h>
+#include <sys/epoll.h>
 #include <sys/wait.h>
 
 volatile int total;
@@ -49,6 +51,14 @@ int main(int argc, char **argv)
         sigaction(SIGUSR1, &(struct sigaction){.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO}, NULL);
         sigqueue(getpid(), SIGUSR1, (union sigval){.sival_int = 42});
         return total;
+    } else if (strcmp(mode, "woken") == 0) {
+        sigset_t none, all;
+        sigemptyset(&none);
+        sigfillset(&all);
+        sigprocmask(SIG_SETMASK, &all, NULL);
+        sigaction(SIGUSR1, &(struct sigaction){.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO}, NULL);
+        SAY("ready\n");
+        return epoll_pwait(epoll_create1(0), &(struct epoll_event){0}, 1, -1, &none) < 0 && total ? 9 : 1;
     }
     raise(SIGSTOP);
     return 5;

@@ -4,7 +4,6 @@
  * semop, and those on a socket with a timeout (see signal(7)). They also do so for a signal that the program ignores,
  * which wakes it only because it is traced. Here they are restarted too. */
 #include <errno.h>
-#include <stdio.h>
 #include <sys/syscall.h>
 #include <time.h>
 
@@ -15,8 +14,9 @@
 #define RESTART_FIRST 512
 #define RESTART_LAST 516
 
-/* By the time that an ARM thread stops, its call's first argument is lost, with any sign that there was a call. */
-#define KERNEL_FORGETS_CALL (HOST_CPU != CPU_X86_64)
+/* An ARM kernel settles whether to restart a call before the thread stops. So we move pc back ourselves, and must then
+ * also see to it that a signal with a handler still gives EINTR. */
+#define RESTARTS_BY_HAND (HOST_CPU != CPU_X86_64)
 
 #define FOREVER UINT64_MAX
 
@@ -46,23 +46,6 @@ static uint64_t now_ms(void)
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
-}
-
-void blocking_before_halt(struct tracee *tracee)
-{
-    if (!KERNEL_FORGETS_CALL)
-        return;
-    /* The number, six arguments, sp and pc; or fewer fields if the thread is not blocked in a call. */
-    struct buf text = {0};
-    struct call_site *noted = &tracee->broken.noted;
-    proc_read(tracee->tid, "syscall", &text);
-    char *at = buf_text(&text);
-    noted->call.number = strtol(at, &at, 10);
-    for (size_t i = 0; i < COUNT(noted->call.args); i++)
-        noted->call.args[i] = strtoull(at, &at, 16);
-    noted->sp = strtoull(at, &at, 16);
-    noted->pc = strtoull(at, &at, 16);
-    buf_free(&text);
 }
 
 void blocking_before_resume(struct tracee *tracee)
@@ -101,8 +84,8 @@ static const struct timed_call *overdue(struct tracee *tracee, const struct call
             continue;
         uint64_t timeout = timeout_ms(tracee, timed, &site->call);
         uint64_t now = now_ms();
-        if (!same_site(site, &broken->site) || now - broken->last_ms >= timeout) {
-            broken->site = *site;
+        if (!same_site(site, &broken->timed) || now - broken->last_ms >= timeout) {
+            broken->timed = *site;
             broken->first_ms = now;
         }
         return now - broken->first_ms > timeout ? timed : NULL;
@@ -110,37 +93,67 @@ static const struct timed_call *overdue(struct tracee *tracee, const struct call
     return NULL;
 }
 
+static bool handler_will_run(const struct tracee *tracee)
+{
+    struct proc_status status;
+    return tracee->place == PLACE_SIGNAL && proc_status(tracee->tid, &status) &&
+           ((status.caught >> (tracee->siginfo.si_signo - 1)) & 1);
+}
+
+/* If a handler is about to run in front of a call that we moved pc back to, the call fails after all. */
+static bool cancel_restart(struct tracee *tracee, const struct call_site *here)
+{
+    struct broken_call *broken = &tracee->broken;
+    if (here->pc != broken->restart_pc || here->sp != broken->restarted.sp ||
+        here->call.number != broken->restarted.call.number || !handler_will_run(tracee))
+        return false;
+    union general_regs regs = tracee->regs;
+    arch_set_pc(arch_of(HOST_CPU), &regs, broken->restarted.pc);
+    cpu_set_call_result(&regs, -EINTR);
+    broken->signalled = broken->restarted;
+    return tracee_set_regs(tracee, &regs);
+}
+
+/* A thread that has just come back from the handler looks the same, but for the first argument: sigreturn's. */
+static bool failed_for_a_handler(struct tracee *tracee, const struct call_site *here)
+{
+    struct call_site *signalled = &tracee->broken.signalled;
+    if (handler_will_run(tracee)) {
+        *signalled = *here;
+        return true;
+    }
+    return here->pc == signalled->pc && here->sp == signalled->sp && !same_site(here, signalled);
+}
+
 void blocking_mend(struct tracee *tracee)
 {
     const struct arch *arch = arch_of(HOST_CPU);
-    struct call_site noted = tracee->broken.noted;
-    tracee->broken.noted.pc = 0;
-    if ((KERNEL_FORGETS_CALL && !noted.pc) || !tracee_regs(tracee))
+    struct broken_call *broken = &tracee->broken;
+    if (!tracee_regs(tracee))
         return;
-
     union general_regs regs = tracee->regs;
-    struct call_site site = {cpu_system_call(&regs), arch_pc(arch, &regs), arch_sp(arch, &regs)};
-    if (site.call.result != -EINTR) {
-        if (!blocking_was_broken(site.call.result))
-            tracee->broken.site.pc = 0;
+    struct call_site here = {cpu_system_call(&regs), arch_pc(arch, &regs), arch_sp(arch, &regs)};
+    if (RESTARTS_BY_HAND && cancel_restart(tracee, &here))
         return;
-    }
-    if (KERNEL_FORGETS_CALL) {
-        site.call.args[0] = noted.call.args[0];
-        if (!same_site(&site, &noted))
-            return;
+    if (here.call.result != -EINTR) {
+        if (!blocking_was_broken(here.call.result) && here.pc != broken->restart_pc)
+            broken->timed.pc = 0;
+        return;
     }
     /* close has released the descriptor whatever it returns. */
-    if (site.call.number < 0 || site.call.number == SYS_close)
+    if (here.call.number == SYS_close || !cpu_recover_call(tracee, &here.call) ||
+        (RESTARTS_BY_HAND && failed_for_a_handler(tracee, &here)))
         return;
 
-    const struct timed_call *timed = overdue(tracee, &site);
+    const struct timed_call *timed = overdue(tracee, &here);
     if (timed) {
         cpu_set_call_result(&regs, timed->on_timeout);
-        tracee->broken.site.pc = 0;
+        broken->timed.pc = 0;
     } else {
-        cpu_restart_call(&regs, &site.call);
-        tracee->broken.is_restarting = true;
+        cpu_restart_call(&regs, &here.call);
+        broken->restarted = here;
+        broken->restart_pc = arch_pc(arch, &regs);
+        broken->is_restarting = true;
     }
     tracee_set_regs(tracee, &regs);
 }

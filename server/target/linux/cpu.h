@@ -33,6 +33,9 @@ void cpu_explain_trap(struct tracee *tracee, struct target_event *event);
  * wrong, and nothing shows whether there is a call at all. */
 struct system_call cpu_system_call(const union general_regs *regs);
 
+/* Whether a thread whose registers have been read is just back from a call. If so, completes cpu_system_call's view. */
+bool cpu_recover_call(const struct tracee *tracee, struct system_call *call);
+
 /* Sets the registers for an instruction at `pc` to make the call. */
 void cpu_prepare_call(union general_regs *regs, uint64_t pc, const struct system_call *call);
 

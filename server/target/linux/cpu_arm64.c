@@ -6,6 +6,8 @@
 #include <sys/auxv.h>
 #include <sys/user.h>
 
+#include "target/linux/proc.h"
+
 #define SUPERVISOR_CALL 0xd4000001U
 #define BANK_SLOTS_MAX 16
 
@@ -172,6 +174,28 @@ struct system_call cpu_system_call(const union general_regs *regs)
 {
     const uint64_t *x = regs->arm64.x;
     return (struct system_call){(int)x[8], {x[0], x[1], x[2], x[3], x[4], x[5]}, (long)x[0]};
+}
+
+static bool set_call_number(int tid, int number)
+{
+    return trace_regset(PTRACE_SETREGSET, tid, NT_ARM_SYSTEM_CALL, &number, sizeof number);
+}
+
+/* The kernel still has the first argument, but shows it only in /proc, and only while it thinks that a call is on. */
+bool cpu_recover_call(const struct tracee *tracee, struct system_call *call)
+{
+    unsigned long code;
+    if (trace(PTRACE_PEEKTEXT, tracee->tid, tracee->regs.arm64.pc - 4, (uintptr_t)&code) != 0 ||
+        (uint32_t)code != SUPERVISOR_CALL || call->number < 0 || !set_call_number(tracee->tid, (int)call->number))
+        return false;
+    struct buf text = {0};
+    proc_read(tracee->tid, "syscall", &text);
+    set_call_number(tracee->tid, -1);
+    const char *argument = strstr(buf_text(&text), " 0x");
+    if (argument)
+        call->args[0] = strtoull(argument, NULL, 16);
+    buf_free(&text);
+    return argument != NULL;
 }
 
 void cpu_prepare_call(union general_regs *regs, uint64_t pc, const struct system_call *call)

@@ -119,6 +119,19 @@ struct system_call cpu_system_call(const union general_regs *regs)
     return (struct system_call){(long)r[7], {r[0], r[1], r[2], r[3], r[4], r[5]}, (long)r[0]};
 }
 
+/* The word after cpsr holds the first argument, or -1 if the thread entered the kernel for an interrupt. */
+bool cpu_recover_call(const struct tracee *tracee, struct system_call *call)
+{
+    const struct armv7_general *regs = &tracee->regs.armv7;
+    uint32_t before_pc, first;
+    if (trace(PTRACE_PEEKTEXT, tracee->tid, regs->r[15] - 4, (uintptr_t)&before_pc) != 0 ||
+        trace(PTRACE_PEEKUSER, tracee->tid, sizeof *regs, (uintptr_t)&first) != 0)
+        return false;
+    call->args[0] = first;
+    bool follows_call = regs->cpsr & ARMV7_CPSR_THUMB ? before_pc >> 16 == 0xdf00 : before_pc == 0xef000000;
+    return follows_call && first != UINT32_MAX;
+}
+
 void cpu_prepare_call(union general_regs *regs, uint64_t pc, const struct system_call *call)
 {
     for (size_t i = 0; i < COUNT(call->args); i++)

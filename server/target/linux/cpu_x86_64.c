@@ -222,6 +222,11 @@ struct system_call cpu_system_call(const union general_regs *regs)
     return (struct system_call){(long)r->orig_rax, {r->rdi, r->rsi, r->rdx, r->r10, r->r8, r->r9}, (long)r->rax};
 }
 
+bool cpu_recover_call(const struct tracee *tracee UNUSED, struct system_call *call)
+{
+    return call->number >= 0;
+}
+
 void cpu_prepare_call(union general_regs *regs, uint64_t pc, const struct system_call *call)
 {
     struct x86_64_general *r = &regs->x86_64;

@@ -110,11 +110,18 @@ void target_detach(int pid, const struct parting_signal *signals, size_t count)
     struct traced_process *process = process_held(pid, NULL);
     if (!process)
         return;
+    /* Control has put pc right for the traps that it has heard of. */
+    size_t position = 0;
+    for (struct tracee *tracee; (tracee = map_next(&process->tracees, &position));)
+        tracee->is_past_trap = false;
     VEC(int) children = {0};
     EVENT_QUEUE_EACH(event, &backend.events)
     {
-        if (event->pid == pid && event->kind == EVENT_SIGNAL)
-            give_parting_signal(tracee_find(pid, event->tid), event->signal);
+        struct tracee *tracee = event->pid == pid ? tracee_find(pid, event->tid) : NULL;
+        if (tracee && event->kind == EVENT_TRAP)
+            tracee->is_past_trap = true;
+        if (event->kind == EVENT_SIGNAL)
+            give_parting_signal(tracee, event->signal);
         if (event->pid == pid && event->kind == EVENT_FORKED)
             VEC_PUSH(&children, event->child);
     }

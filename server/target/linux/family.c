@@ -176,6 +176,9 @@ void family_on_exiting(struct tracee *tracee)
     bool leaves_others =
         (process->has_sharers || exits_alone(tracee, status)) && (process->tracees.count > 1 || process->is_starting);
 
+    /* We may detach from the others and exit before it is gone, and PTRACE_O_EXITKILL would then take them all. */
+    if (leaves_others && process->was_launched)
+        trace(PTRACE_SETOPTIONS, tracee->tid, 0, 0);
     trace(PTRACE_CONT, tracee->tid, 0, 0);
     tracee_set_place(tracee, PLACE_RUNNING);
     tracee->is_dying = true;

@@ -34,8 +34,8 @@ bool target_set_general(int pid, uint64_t tid, const union general_regs *regs, s
      * call; putting back all the old registers returns it there. */
     union general_regs wanted = *regs;
     const union general_regs before = tracee->regs;
-    if (HOST_CPU == CPU_X86_64 && wanted.x86_64.rip != before.x86_64.rip &&
-        wanted.x86_64.orig_rax == before.x86_64.orig_rax)
+    bool is_x86 = arch_of(HOST_CPU)->cpu == CPU_X86_64;
+    if (is_x86 && wanted.x86_64.rip != before.x86_64.rip && wanted.x86_64.orig_rax == before.x86_64.orig_rax)
         wanted.x86_64.orig_rax = UINT64_MAX;
     if (tracee_set_regs(tracee, &wanted))
         return true;

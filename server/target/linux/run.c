@@ -175,7 +175,6 @@ void tracee_halt(struct tracee *tracee)
     if (tracee->place != PLACE_RUNNING || tracee->halt_wanted)
         return;
     tracee->halt_wanted = true;
-    blocking_before_halt(tracee);
     trace(PTRACE_INTERRUPT, tracee->tid, 0, 0);
     VEC_PUSH(&backend.awaited, tracee->tid);
 }

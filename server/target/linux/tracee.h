@@ -32,9 +32,11 @@ struct call_site {
 
 /* A call that a halt broke into, and that the kernel would not have restarted. See blocking.c. */
 struct broken_call {
-    struct call_site site;
-    struct call_site noted;     /* ARM: what the thread was blocked in just before the halt */
-    uint64_t first_ms, last_ms; /* when it was first broken into, and when it last went back to waiting */
+    struct call_site restarted; /* the last one */
+    uint64_t restart_pc;        /* where that left the thread */
+    struct call_site signalled; /* ARM: the last one that failed because a handler ran */
+    struct call_site timed;     /* the last one with a timeout */
+    uint64_t first_ms, last_ms; /* when that was first broken into, and when it last went back to waiting */
     bool is_restarting;
 };
 
@@ -206,7 +208,6 @@ void detach_on_stop(struct tracee *tracee, int status);
 
 /* ---- blocking.c ---- */
 
-void blocking_before_halt(struct tracee *tracee);
 void blocking_before_resume(struct tracee *tracee);
 
 /* At a halt or a signal: undoes an EINTR that the program would not have seen without a debugger. */
