@@ -16,7 +16,7 @@ debian_packages() {
     test)
         debian_packages fuzz && debian_packages dist
         echo g++ binutils gdb-multiarch gdbserver libusbmuxd-tools elfutils shellcheck groff-base iproute2 procps strace
-        echo python3-pytest python3-pytest-xdist python3-hypothesis python3-psutil
+        echo python3-pytest python3-pytest-xdist python3-psutil
         echo gcc-aarch64-linux-gnu gcc-arm-linux-gnueabihf libc6-dev-arm64-cross libc6-dev-armhf-cross
         echo libstdc++6-arm64-cross libstdc++6-armhf-cross python3-lldb-19
         echo gdb-source dejagnu util-linux openssl

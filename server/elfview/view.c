@@ -136,7 +136,8 @@ static bool add_segments(struct view *view, uint16_t *section_numbers, struct er
             add_segment(view, &image->segments[i], section_numbers);
     }
     VEC_EACH (segment, &view->elf.segments) {
-        if (!image->in_memory && segment->file_size && !image_bytes(image, segment->address, segment->file_size))
+        uint64_t last = segment->address + segment->file_size - 1;
+        if (!image->in_memory && segment->file_size && !image_bytes(image, last, 1))
             return fail(err, ERROR_MALFORMED, "truncated: a segment passes the end of the file");
     }
     return true;

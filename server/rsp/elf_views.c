@@ -11,6 +11,8 @@
 enum {
     /* The loop waits while a view is made, and so does gdb, for a few seconds at most. */
     ANALYSIS_BUDGET = 8 << 20,
+    /* A view holds its DWARF in memory, and iOS kills a daemon that passes the limit of its job. */
+    IOS_DSYM_MAX = 64 << 20,
 };
 
 /* Shared by the process and by the client's open files. */
@@ -102,15 +104,32 @@ static struct image *open_image(struct served_view *view, struct error *err)
     return file;
 }
 
+static struct image *open_dsym(const struct served_view *view)
+{
+    struct error err;
+    struct image *dsym = dsym_find(view->path, view->image, &err);
+    if (!dsym) {
+        if (err.kind != ERROR_NOT_FOUND)
+            log_notice("no source lines for %s: %s", view->path, err.text);
+        return NULL;
+    }
+    uint64_t size = 0;
+    for (size_t i = 0; i < dsym->segment_count; i++)
+        size += dsym->segments[i].file_size;
+    if (size <= IOS_DSYM_MAX || strcmp(target_host()->os_type, "ios") != 0)
+        return dsym;
+    log_notice("no source lines for %s: its dSYM is over %d MiB, so run `rspd elf-view` on the host", view->path,
+               IOS_DSYM_MAX >> 20);
+    image_close(dsym);
+    return NULL;
+}
+
 static bool make_view(struct served_view *view, struct error *err)
 {
     view->image = open_image(view, err);
     if (!view->image)
         return false;
-    struct error dsym_error;
-    view->dsym = dsym_find(view->path, view->image, &dsym_error);
-    if (!view->dsym && dsym_error.kind != ERROR_NOT_FOUND)
-        log_notice("no source lines for %s: %s", view->path, dsym_error.text);
+    view->dsym = open_dsym(view);
     struct view_options options = {.address_bits = target_host()->address_bits, .analysis_budget = ANALYSIS_BUDGET};
     view->view = view_make(view->image, view->dsym, &options, err);
     return view->view != NULL;

@@ -1,5 +1,6 @@
 """gdb, given no file and no settings, on Darwin processes whose images rspd shows it as ELF."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -138,6 +139,23 @@ def test_a_file_that_was_rebuilt_since_the_launch_is_not_believed(backend, gdb):
     assert gdb.run_to("inner").line is None
     assert gdb.backtrace() == ["inner", "outer", "main"]
     server.stderr.find("no source lines for .*rebuilt: the image has UUID .*, but its dSYM has")
+
+
+@pytest.mark.backends("model-arm64")
+def test_on_ios_a_dsym_too_large_for_the_jobs_memory_is_left_to_the_host(backend, gdb):
+    program = backend.build("calls").copy(backend.folder / "large")
+    with (Path(f"{program}.dSYM") / "Contents/Resources/DWARF/large").open("r+b") as dsym:
+        segment_name = dsym.read().index(b"__DWARF".ljust(16, b"\0"))
+        dsym.seek(segment_name + 24)  # past the name and vmaddr
+        dsym.write((65 << 20).to_bytes(8, "little"))
+        dsym.seek(8, os.SEEK_CUR)  # past fileoff
+        dsym.write((65 << 20).to_bytes(8, "little"))
+        dsym.truncate(66 << 20)
+
+    stop = gdb.launch(program, until="inner", env={"XNU_OS": "ios"})
+
+    assert (stop.function, stop.line) == ("inner", None)
+    gdb.server.stderr.find("its dSYM is over 64 MiB, so run `rspd elf-view` on the host")
 
 
 def test_the_running_slice_of_a_fat_file_is_shown(backend, gdb):
