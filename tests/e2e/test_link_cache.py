@@ -205,6 +205,19 @@ def test_a_file_is_read_afresh_after_it_is_written_or_opened_again(backend):
 
 
 @pytest.mark.backends("native")
+def test_a_file_read_in_small_pieces_crosses_in_large_ones(backend):
+    path, contents = backend.folder / "file", random.Random(1).randbytes(1 << 20)
+    path.write_bytes(contents)
+    link, wire = watched_link(backend, start_server(backend, "calls"))
+    client = backend.connect(link, "lldb")
+    file, copy = client.request(f"vFile:open:{os.fsencode(path).hex()},0,0")[1:], b""
+    with wire:
+        while piece := client.request(f"vFile:pread:{file},400,{len(copy):x}").partition(";")[2]:
+            copy += unescape(piece.encode("latin-1"))
+    assert copy == contents and len(wire.requests) < 50
+
+
+@pytest.mark.backends("native")
 def test_a_client_that_does_not_wait_gets_its_replies_in_order(backend):
     client = backend.connect(tcp_link(backend, start_server(backend, "calls")))
     client.run_to("inner")

@@ -133,7 +133,7 @@ TEST(what_is_compressed_expands_to_itself)
             CHECK(framer_next(&framer, &input) == FRAME_NOTIFICATION && !cursor_left(&input) && frame->len < plain.len);
             struct cursor payload = cursor_over(framer.payload.data, framer.payload.len);
             CHECK(cursor_accept_text(&payload, LINK_PACKED) && link_expand(payload, &expanded));
-            CHECK(expanded.len == plain.len && !memcmp(expanded.data, plain.data, plain.len));
+            CHECK(expanded.len == plain.len && !memcmp(buf_text(&expanded), buf_text(&plain), plain.len));
             payload.end--;
             CHECK(!link_expand(payload, &expanded));
             framer_free(&framer);
