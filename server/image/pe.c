@@ -88,7 +88,7 @@ static void read_exports(struct image *image)
         const char *name = image_string(image, image->base + reader_u32(&names));
         const uint8_t *slot = image_bytes(image, image->base + addresses + 4 * (uint64_t)reader_u16(&ordinals), 4);
         bool is_forwarder = slot && load_u32(slot) - state->pe.exports < state->pe.exports_size;
-        if (!name || !slot || is_forwarder)
+        if (!name || !name[0] || !slot || is_forwarder)
             continue;
         struct image_symbol symbol = {.name = name, .address = image->base + load_u32(slot), .is_global = true};
         const struct image_segment *segment = image_segment_at(image, symbol.address);
