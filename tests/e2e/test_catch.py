@@ -5,6 +5,7 @@ import re
 import pytest
 
 GCC, CLANG = {"opt": "-O0"}, {"opt": "-O1", "compiler": "clang"}
+LIBCXX = CLANG | {"flags": ["-stdlib=libc++"]}  # the runtime that Darwin has
 
 
 def catch_all(debugger):
@@ -21,7 +22,7 @@ def handlers_that_ran(debugger, count):
 
 
 @pytest.mark.backends("native")
-@pytest.mark.parametrize("build", [GCC, CLANG], ids=["gcc", "clang"])
+@pytest.mark.parametrize("build", [GCC, CLANG, LIBCXX], ids=["gcc", "clang", "libc++"])
 @pytest.mark.parametrize(("how", "count"), [("types", 12), ("again", 7)])
 def test_it_stops_in_the_handler_that_the_runtime_picks(debugger, build, how, count):
     debugger.launch("throws", how, until=None, **build)  # libstdc++ is not loaded yet
