@@ -15,6 +15,7 @@ debian_packages() {
     lint) debian_packages demo && echo clang-format-19 clang-tidy-19 mypy shellcheck git ;;
     test)
         debian_packages fuzz && debian_packages dist
+        echo libc++-19-dev libc++abi-19-dev
         echo g++ binutils gdb-multiarch gdbserver libusbmuxd-tools elfutils shellcheck groff-base iproute2 procps strace
         echo python3-pytest python3-pytest-xdist python3-psutil
         echo gcc-aarch64-linux-gnu gcc-arm-linux-gnueabihf libc6-dev-arm64-cross libc6-dev-armhf-cross

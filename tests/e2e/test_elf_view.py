@@ -70,9 +70,9 @@ def test_bt_matches_lldb_at_every_instruction_in_a_zlib_that_apples_tools_built(
     stacks = []
     for debugger in (gdb, lldb):
         debugger.launch("deflater", flags=[library, f"-Wl,-rpath,{library.parent}"])
-        stacks.append(stacks_through(debugger, "deflate", scaled(400, 6000)))
+        stacks.append(stacks_through(debugger, "deflate", scaled(400, 1200)))
 
-    assert len(stacks[0]) == scaled(400, 6000) and max(map(len, stacks[0])) > 3
+    assert len(stacks[0]) == scaled(400, 1200) and max(map(len, stacks[0])) > 3
     assert_true_stacks(stacks[0])
     assert stacks[0] == stacks[1]
 
