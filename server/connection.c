@@ -90,7 +90,7 @@ static bool attach_by_name(void *context, const char *name, enum attach_mode mod
         return control_attach(&server->control, pid, err);
     if (mode == ATTACH_EXISTING || (mode == ATTACH_EXISTING_OR_NEXT && err->kind != ERROR_NOT_FOUND))
         return false;
-    waiter_start(&server->waiter, name);
+    waiter_start(&server->waiter, name, mode == ATTACH_NEXT);
     return true;
 }
 

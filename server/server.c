@@ -267,7 +267,7 @@ static bool start_process(struct server *server, struct error *err)
     server->starting = options->program || options->attach || options->wait_for;
     server->stays = !server->starting || options->multi || options->address.kind == ADDRESS_LAUNCHD;
     if (options->wait_for) {
-        waiter_start(&server->waiter, options->wait_for);
+        waiter_start(&server->waiter, options->wait_for, true);
         log_notice("waiting for a process named %s to start", options->wait_for);
     }
     if (options->attach)

@@ -38,11 +38,12 @@ static void on_poll(uv_timer_t *timer)
     }
 }
 
-void waiter_start(struct waiter *waiter, const char *name)
+void waiter_start(struct waiter *waiter, const char *name, bool only_new)
 {
     waiter_cancel(waiter);
     waiter->name = xstrdup(name);
-    search_processes(name, &waiter->earlier);
+    if (only_new)
+        search_processes(name, &waiter->earlier);
     uv_timer_start(&waiter->timer, on_poll, POLL_MS, POLL_MS);
 }
 

@@ -15,8 +15,8 @@ struct waiter {
 
 void waiter_init(struct waiter *waiter, uv_loop_t *loop, void (*on_found)(void *context, int pid), void *context);
 
-/* Processes of that name that already run are passed over. */
-void waiter_start(struct waiter *waiter, const char *name);
+/* With `only_new`, processes of that name that already run are passed over. */
+void waiter_start(struct waiter *waiter, const char *name, bool only_new);
 
 /* Returns whether it was waiting. */
 bool waiter_cancel(struct waiter *waiter);
