@@ -74,7 +74,9 @@ def test_bt_matches_lldb_at_every_instruction_in_a_zlib_that_apples_tools_built(
 
     assert len(stacks[0]) == scaled(400, 1200) and max(map(len, stacks[0])) > 3
     assert_true_stacks(stacks[0])
-    assert stacks[0] == stacks[1]
+    # Memory that lldb allocates can move the library by some pages.
+    gdbs, lldbs = ([[pc % 4096 for pc in stack] for stack in run] for run in stacks)
+    assert gdbs == lldbs
 
 
 @pytest.mark.parametrize("steps", [1, 8])
