@@ -34,10 +34,12 @@ def test_a_breakpoint_in_a_library_that_is_unloaded_and_loaded_again(backend, de
     assert debugger.resume().status == 7 + 8 + 9
 
 
-def test_lldb_goes_on_from_a_trap_that_is_compiled_in(lldb):
+def test_a_trap_that_is_compiled_in(backend, lldb):
     lldb.launch("oddities", "debugtrap", compiler="clang")
 
     assert lldb.resume().function == "main"
+    if backend.cpu == "armv7":  # Its bkpt leaves pc in place, and it is the user who moves it on.
+        lldb.set_register("pc", lldb.register("pc") + 2)
     assert lldb.resume().status == 6
 
 

@@ -1,5 +1,6 @@
 """A Debug Adapter Protocol client, which stands in for an editor."""
 
+import contextlib
 import itertools
 import json
 import os
@@ -21,7 +22,8 @@ class Dap:
         threading.Thread(target=self._read_messages, daemon=True).start()
 
     def _read_messages(self):
-        with self.process.popen.stdout as pipe, open(os.dup(pipe.fileno()), "rb") as stream:
+        cut_short = contextlib.suppress(ValueError)  # when the adapter is killed amid a message
+        with cut_short, self.process.popen.stdout as pipe, open(os.dup(pipe.fileno()), "rb") as stream:
             for line in stream:
                 if line.startswith(b"Content-Length:"):
                     stream.readline()
