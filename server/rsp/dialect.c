@@ -99,6 +99,8 @@ void dialect_negotiate(struct dialect *dialect, struct control_policy *policy, s
     policy->hears_no_resumed = agree(features, "no-resumed+", true, reply);
     if (agree(features, "error-message+", !is_lldb, reply))
         dialect->errors = ERRORS_WITH_TEXT;
+    /* gdb 13 has the fault, and the versions that take error messages do not. */
+    dialect->hears_one_first_stop = dialect->needs_elf && dialect->errors != ERRORS_WITH_TEXT;
     /* lldb 19 would take the mark for a byte of memory. */
     dialect->marks_binary_reads = !is_lldb && (dialect->recognised || offers(features, "binary-upload+"));
     if (dialect->marks_binary_reads)

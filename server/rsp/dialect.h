@@ -21,6 +21,7 @@ struct dialect {
     bool takes_thread_lists;      /* stop replies list every thread and its pc */
     bool takes_stack_bytes;       /* stop replies and thread lists carry memory */
     bool reads_x86_descriptions;  /* false: it knows only the registers that are built into it */
+    bool hears_one_first_stop;    /* in non-stop mode, a second stopped thread at the connection crashes it */
     bool needs_elf;               /* it cannot read Mach-O */
     bool emulates_read_watch;     /* refused a read watchpoint, it asks for an access one itself */
     bool answers_kill;            /* it expects a reply to `k` */

@@ -195,8 +195,8 @@ static bool fetch_next(struct client *client, struct cursor *args, struct error 
     return reply_ok(client);
 }
 
-/* gdb 13 fails an assertion if it is told of a second stopped thread as it connects; versions that take error messages
- * do not. It believes the others to be running, so those that were merely halted do run, as under gdbserver. */
+/* For a client that can be told of only one stopped thread as it connects. It believes the others to be running, so
+ * those that were merely halted do run, as under gdbserver. */
 static void list_one_thread(struct client *client)
 {
     struct deliveries *deliveries = deliveries_of(client);
@@ -229,7 +229,7 @@ static bool list_stopped_threads(struct client *client)
                 VEC_PUSH(&deliveries->queue, stop);
         }
     }
-    if (client->dialect.errors == ERRORS_NUMBERED && client->dialect.takes_swbreak)
+    if (client->dialect.hears_one_first_stop)
         list_one_thread(client);
     return reply_first_queued(client);
 }

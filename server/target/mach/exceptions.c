@@ -164,6 +164,8 @@ static void on_breakpoint(struct mach_process *process, struct mach_thread *thre
         uint64_t pc = cpu == CPU_ARMV7 ? state_pc(process, thread->port.name) : 0;
         if (pc && has_breakpoint_slot(thread, pc))
             tell(process, thread, (struct target_event){.kind = EVENT_HW_BREAK, .address = pc});
+        else if (pc && detail == pc) /* bkpt raises the same debug abort as the debug registers */
+            tell(process, thread, (struct target_event){.kind = EVENT_TRAP});
         else
             tell(process, thread, (struct target_event){.kind = EVENT_WATCH, .address = detail});
     } else if (cpu == CPU_ARM64 && code == CODE_ARM_BREAKPOINT && detail == 0) {
