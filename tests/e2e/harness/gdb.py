@@ -94,7 +94,9 @@ class Gdb(Debugger):
         self._stops = deque()
         self._lines = queue.SimpleQueue()
         path = tool("gdb-multiarch" if version == "gdb" and backend.is_model else version)
-        self.process = Process([path, "-nx", "-q", "-i=mi"], env=backend.env, stdout=subprocess.PIPE)
+        argv = [path, "-nx", "-q", "-i=mi"]
+        # After an internal error gdb dumps core in its directory, whatever the limit.
+        self.process = Process(argv, env=backend.env, cwd=backend.folder, stdout=subprocess.PIPE)
         threading.Thread(target=self._read_lines, daemon=True).start()
         # The C library's separate debug information would be most of the cost of each test.
         for setting in ("mi-async on", "confirm off", "debug-file-directory", f"remotetimeout {int(TIMEOUT)}"):
