@@ -1,6 +1,7 @@
 /* A conversation with a live process, through the Linux backend. Each line of the input is a packet, or raw bytes if
  * it starts with a space. The process can make no system call but read, write and exit, whatever is written into it.
  * Covers: server/rsp/[a-ce-z]*.c server/rsp/d[ei]*.c server/base/framer.c server/base/cursor.c */
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/seccomp.h>
 #include <poll.h>
@@ -148,7 +149,7 @@ static void end_victim(void)
 {
     if (victim && waitpid(victim, NULL, WNOHANG) == 0) {
         kill(victim, SIGKILL);
-        waitpid(victim, NULL, 0);
+        TEMP_FAILURE_RETRY(waitpid(victim, NULL, 0));
     }
     victim = 0;
 }
@@ -175,7 +176,7 @@ static void start_victim(void)
             continue;
     }
     close(ends[1]);
-    if (read(ends[0], &byte, 1) != 1 || !control_attach(&control, victim, NULL))
+    if (TEMP_FAILURE_RETRY(read(ends[0], &byte, 1)) != 1 || !control_attach(&control, victim, NULL))
         abort();
     close(ends[0]);
     pump_until(is_ready);
