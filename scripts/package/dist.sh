@@ -87,6 +87,8 @@ linux_deb() {
     strip "$tree"/usr/bin/*
     gzip -9n "$tree"/usr/share/man/man1/*
     mv "$tree/usr/share/doc/rspd/LICENSE" "$tree/usr/share/doc/rspd/copyright"
+    # capstone is linked in, so its licence goes along.
+    cat "$RSPD_TOOLS"/capstone-source/LICENSE*.TXT >"$tree/usr/share/doc/rspd/LICENSE.capstone"
     # dpkg-shlibdeps runs only in what looks like a source package.
     mkdir "$stage/debian"
     touch "$stage/debian/control"

@@ -40,7 +40,7 @@ def await_breakpoint(dap):
     return stop["threadId"]
 
 
-def inspect_step_and_pause(dap, service):
+def inspect_step_and_pause(dap, service, announces_running):
     """The program is `service 2`, and has been asked for the square of 6."""
     program = service.program
     thread = await_breakpoint(dap)
@@ -62,7 +62,10 @@ def inspect_step_and_pause(dap, service):
     assert dap.event("stopped")["reason"] == "step"
     assert dap.request("stackTrace", threadId=thread)["stackFrames"][0]["line"] != program.line("answer")
 
+    dap.forget_events("continued")
     dap.request("continue", threadId=thread)
+    if announces_running:  # lldb-dap drops a pause that comes before it has noticed
+        dap.event("continued")
     service.stdout.expect("answer 36\n")
     dap.request("pause", threadId=thread)
     dap.event("stopped")
@@ -83,7 +86,7 @@ def attach_session(backend, name, title):
 
     start_session(dap, configuration, service.program, "answer")
     service.send("6")
-    inspect_step_and_pause(dap, service)
+    inspect_step_and_pause(dap, service, announces_running=name != "gdb")
     dap.request("disconnect", terminateDebuggee=False)
 
     service.ask("7", "answer 49\n")

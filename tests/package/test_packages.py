@@ -145,7 +145,7 @@ def test_the_source_tarball_is_the_tree(tmp_path):
 def test_the_linux_package_installs_and_serves(machine, tmp_path):
     package = packed_file(f"rspd_*_{output('dpkg', '--print-architecture').strip()}.deb")
     depends = output("dpkg-deb", "--field", package, "Depends")
-    assert all(library in depends for library in ("libuv1", "libcapstone", "libusbmuxd"))
+    assert all(library in depends for library in ("libuv1", "libusbmuxd"))
 
     machine.dpkg("--install", package)
     assert_serves_gdb(machine.root / "usr", tmp_path)

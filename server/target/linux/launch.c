@@ -31,8 +31,11 @@ static _Noreturn void give_up(int channel, enum stage stage)
 
 static void reset_signals(void)
 {
-    for (int number = 1; number < NSIG; number++)
-        signal(number, SIG_DFL);
+    /* The C library refuses to touch its own two signals, though posix_spawn leaves them ignored. All zeros is SIG_DFL.
+     */
+    static const uint64_t default_action[4];
+    for (int number = 1; number <= SIGNAL_MAX; number++)
+        syscall(SYS_rt_sigaction, number, default_action, NULL, sizeof(uint64_t));
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);

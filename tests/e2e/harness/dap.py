@@ -67,6 +67,10 @@ class Dap:
         """The body of the oldest such event not yet taken."""
         return self._take(type="event", event=name).get("body")
 
+    def forget_events(self, name):
+        with self._arrived:
+            self._inbox = [message for message in self._inbox if message.get("event") != name]
+
     def close(self):
         self.process.close()
 
