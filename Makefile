@@ -3,7 +3,6 @@
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
 .SUFFIXES:
-.SECONDARY:
 
 BUILD := build
 HOST_OS := $(shell uname -s)
@@ -69,7 +68,8 @@ $(BUILD)/sanitized/librspd.a: $(call objects,sanitized,$(filter-out server/main.
 	rm -f $@
 	$(AR) qcs $@ $^
 
-$(BUILD)/unit/%: $(BUILD)/sanitized/tests/unit/%.o $(BUILD)/sanitized/tests/unit/check.o $(BUILD)/sanitized/librspd.a
+$(UNIT_TESTS): $(BUILD)/unit/%: $(BUILD)/sanitized/tests/unit/%.o $(BUILD)/sanitized/tests/unit/check.o \
+	$(BUILD)/sanitized/librspd.a
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZERS) $(LDFLAGS) $(filter %.o,$^) $(filter %.a,$^) $(SERVER_LIBS) $(UNIT_LIBS) -o $@
 
