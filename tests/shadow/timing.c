@@ -6,7 +6,7 @@
 enum {
     SAMPLE_EVERY = 997, /* instructions */
     SAMPLES_MAX = 1000,
-    ROUNDS = 50,
+    ROUNDS = 1000, /* one takes a fraction of a millisecond, and noise can last far longer */
 };
 
 struct sample {
