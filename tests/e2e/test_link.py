@@ -59,11 +59,12 @@ def test_list(backend, usbmuxd):
 
 
 @pytest.mark.backends("native", "model")
-def test_gdb_on_stdio(backend, usbmuxd, gdb):
-    gdb.program = phone_with(backend, usbmuxd, "calls").program
+@pytest.mark.parametrize("opt", ["-O0", "-O2"])
+def test_gdb_on_stdio(backend, usbmuxd, gdb, opt):
+    gdb.program = phone_with(backend, usbmuxd, backend.build("calls", opt=opt)).program
     gdb.command(f"python import os; os.environ.update({usbmuxd.env})")
     gdb.open(f"| {LINK} --token-file {backend.folder}/token {PORT}")
-    debug_calls(gdb, whole=backend.name in ("linux", "model-arm64"))
+    debug_calls(gdb)
 
 
 @pytest.mark.backends("model-arm64")
@@ -83,16 +84,18 @@ def test_gdb_with_no_file_steps_and_has_conditions_judged_on_the_device(backend,
 
 
 @pytest.mark.backends("model-arm64")
-def test_a_pending_breakpoint_in_a_library(backend, usbmuxd, debugger):
-    library = backend.build("relay", shared=True)
+@pytest.mark.parametrize("opt", ["-O0", "-O2"])
+def test_a_pending_breakpoint_in_a_library(backend, usbmuxd, debugger, opt):
+    library = backend.build("relay", opt=opt, shared=True)
     debugger.connect(usb_link(backend, usbmuxd, phone_with(backend, usbmuxd, "many_libraries", library.path)))
     assert debugger.run_to("relay").function == "relay"
     assert debugger.backtrace() == ["relay", "main"]
 
 
 @pytest.mark.backends("native", "model-arm64")
-def test_lldb_through_a_listening_link(backend, usbmuxd, lldb):
-    lldb.connect(usb_link(backend, usbmuxd, phone_with(backend, usbmuxd, "calls")))
+@pytest.mark.parametrize("opt", ["-O0", "-O2"])
+def test_lldb_through_a_listening_link(backend, usbmuxd, lldb, opt):
+    lldb.connect(usb_link(backend, usbmuxd, phone_with(backend, usbmuxd, backend.build("calls", opt=opt))))
     debug_calls(lldb)
 
 
