@@ -14,6 +14,9 @@ static bool find_symbol(void *context, const char *name, struct expression_symbo
     /* Constants may share a mapping with code, and what has the size of an int or a long is more likely one of them. */
     symbol->is_code = target_region(process->pid, symbol->address, &region) && region.start <= symbol->address &&
                       (region.protection & PROTECT_EXECUTE) && !(symbol->size == 4 || symbol->size == 8);
+    /* Without its Thumb bit, a function's address compares equal to pc. */
+    if (symbol->is_code && process->arch->cpu == CPU_ARMV7)
+        symbol->address &= ~(uint64_t)1;
     return true;
 }
 
