@@ -5,7 +5,10 @@
 #define SYS_LOADER 0x7000
 #define SYS_THREAD_LOCAL 0x7001 /* (descriptor): the variable's address */
 #define SYS_GETCWD 0x7002
-#define SYS_SET_EXCEPTION_PORTS 0x7003 /* stands for the message to the task port */
+#define SYS_SET_EXCEPTION_PORTS 0x7003
+#define SYS_PORT_ALLOCATE 0x7004
+#define SYS_RECEIVE 0x7005
+#define SYS_REPLY 0x7006
 
 #ifndef __ASSEMBLER__
 enum loader_request {

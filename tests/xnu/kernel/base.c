@@ -10,7 +10,8 @@ struct statistics statistics;
 static uint64_t chance_state;
 static int report_fd = -1;
 
-static const char *const trait_names[] = {"hardened", "restricted", "other-user", "deny-attach", "arm64e", NULL};
+static const char *const trait_names[] = {"hardened", "restricted", "other-user",   "deny-attach",
+                                          "arm64e",   "translated", "resets-ports", NULL};
 static const char *const lack_names[] = {"debugger", "set-exception-port", "thread-set-state", "developer-mode", "root",
                                          NULL};
 
@@ -59,6 +60,7 @@ void settings_read(void)
     settings.seed = chance_state = strtoull(setting("XNU_SEED", "0"), NULL, 0);
     settings.drain = (uint64_t)(strtod(setting("XNU_DRAIN", "3"), NULL) * (double)SECOND);
     settings.traits = setting_bits("XNU_TARGET", trait_names);
+    settings.exec_traits = setting_bits("XNU_EXEC", trait_names);
     settings.lacks = setting_bits("XNU_WITHHOLD", lack_names);
     settings.arm64e_debugger = setting_is("XNU_DEBUGGER", "arm64", "arm64e");
     settings.ios = setting_is("XNU_OS", "macos", "ios");

@@ -38,6 +38,8 @@ enum trait {
     TRAIT_OTHER_USER = 4,
     TRAIT_DENY_ATTACH = 8,
     TRAIT_ARM64E = 16,
+    TRAIT_TRANSLATED = 32,
+    TRAIT_RESETS_PORTS = 64,
 };
 
 enum lack {
@@ -51,7 +53,7 @@ enum lack {
 struct settings {
     uint64_t seed, drain;
     const struct machine *machine; /* follows the program last loaded */
-    unsigned traits, lacks;
+    unsigned traits, exec_traits, lacks;
     bool arm64e_debugger, ios, dyld_stays, trace;
 };
 extern struct settings settings;

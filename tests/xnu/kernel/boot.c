@@ -133,12 +133,13 @@ static bool has_triggers(const struct thread *thread, const struct machine *mach
 static void check_left_clean(const struct proc *proc)
 {
     const struct task *task = proc->task;
-    if (task->suspend_count)
+    bool is_stopped_again = proc->was_stopped && proc->state == SSTOP;
+    if (task->suspend_count != is_stopped_again)
         fault("pid %d is left with task suspend count %u", proc->pid, task->suspend_count);
     if (has_triggers(&(struct thread){.debug = task->debug}, task->machine))
         fault("pid %d is left with a task debug state", proc->pid);
     for (unsigned type = 1; type < EXC_TYPES_COUNT && proc->debugged; type++) {
-        if (task->actions[type].port) {
+        if (task->actions[type].port && task->actions[type].port->kind != PORT_GUEST) {
             fault("pid %d is left with the debugger's exception port", proc->pid);
             break;
         }

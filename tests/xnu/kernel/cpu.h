@@ -59,6 +59,7 @@ enum stop_kind {
 };
 
 struct stop {
+    uint64_t first_pc; /* where the run began */
     enum stop_kind kind;
     uint64_t address, executed;
     vm_prot_t access;

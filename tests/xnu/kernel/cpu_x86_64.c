@@ -136,10 +136,24 @@ static bool is_canonical(uint64_t address)
     return address >> 47 == 0 || address >> 47 == 0x1ffff;
 }
 
+/* pushf stores the trace flag too, which Unicorn was not given. */
+static void complete_pushf(struct thread *thread, const struct stop *stop)
+{
+    struct vm_map *map = &thread->task->map;
+    const struct registers *registers = &thread->registers;
+    uint64_t sp = registers->r[thread->task->machine->sp];
+    uint8_t opcode;
+    uint16_t flags;
+    if (registers->flags & TRACE_FLAG && stop->executed && registers->pc == stop->first_pc + 1 &&
+        copyin(map, stop->first_pc, &opcode, 1) && opcode == 0x9c && copyin(map, sp, &flags, sizeof flags))
+        copyout(map, sp, &(uint16_t){flags | TRACE_FLAG}, sizeof flags);
+}
+
 /* user_trap. It clears the hardware's dr6 and keeps a copy in the thread's debug state, if it has one. The CPU sets
  * no resume flag for a breakpoint, so a thread that is resumed onto an armed one stops again. */
 static void trap(struct thread *thread, const struct stop *stop, struct exception *exception)
 {
+    complete_pushf(thread, stop);
     thread->fault_syndrome = 0;
     if (stop->kind == STOP_STEP || stop->kind == STOP_BREAK || stop->kind == STOP_WATCH) {
         if (thread->debug.allocated)

@@ -325,6 +325,7 @@ struct stop engine_run(struct engine **slot, const struct machine *machine, stru
     engine->halted = false;
     engine->stop = (struct stop){0};
 
+    uint64_t first_pc = registers->pc;
     bool thumb = machine == &machine_armv7 && registers->flags & CPSR_THUMB;
     engine->it = it_block_from_cpsr(registers->pc, thumb ? registers->flags : 0);
     uc_emu_start(engine->uc, registers->pc | thumb, 0, 0, 0);
@@ -335,6 +336,7 @@ struct stop engine_run(struct engine **slot, const struct machine *machine, stru
         const struct undo *undo = &engine->undo[engine->undo_count];
         vm_store(map, undo->address, undo->bytes, undo->size);
     }
+    engine->stop.first_pc = first_pc;
     engine->stop.executed = engine->executed;
     statistics.instructions += engine->executed;
     return engine->stop;

@@ -65,6 +65,8 @@ static void deliver(struct thread *thread, const struct exception_action *action
     message->carried[1] = read_only ? task->read_port : task->port;
     thread->phase = THREAD_WAITING;
     port_enqueue(action->port, message);
+    if (action->port->kind == PORT_GUEST)
+        wakeup(action->port->object, MESSAGE_CHANNEL, true);
 }
 
 /* exception_triage_thread, from the level that the thread has reached. */
@@ -110,27 +112,36 @@ void exception_resume(struct thread *thread)
     }
 }
 
-/* set_exception_ports_validation and set_exception_behavior_allowed */
-kern_return_t exception_ports_set(struct task *task, struct exception_action *actions, exception_mask_t mask,
-                                  mach_port_t name, exception_behavior_t behavior, thread_state_flavor_t flavor)
+/* set_exception_ports_validation */
+kern_return_t exception_actions_set(const struct task *task, struct exception_action *actions, exception_mask_t mask,
+                                    struct exception_action action)
+{
+    unsigned kind = (unsigned)action.behavior & ~MACH_EXCEPTION_CODES;
+    if (mask & ~(unsigned)VALID_MASK ||
+        (action.port && (kind < EXCEPTION_DEFAULT || kind > EXCEPTION_STATE_IDENTITY_PROTECTED)))
+        return KERN_INVALID_ARGUMENT;
+    if (action.flavor && action.flavor != task->machine->no_flavor && !task->machine->state_count(action.flavor))
+        return KERN_INVALID_ARGUMENT;
+    for (unsigned type = 1; type < EXC_TYPES_COUNT; type++)
+        if (mask >> type & 1)
+            actions[type] = action;
+    return KERN_SUCCESS;
+}
+
+/* For the debugger, with set_exception_behavior_allowed. */
+static kern_return_t exception_ports_set(const struct task *task, struct exception_action *actions,
+                                         exception_mask_t mask, mach_port_t name, exception_behavior_t behavior,
+                                         thread_state_flavor_t flavor)
 {
     const struct right *right = right_find(name);
     struct port *port = right_send_port(name);
     unsigned kind = (unsigned)behavior & ~MACH_EXCEPTION_CODES;
     if (MACH_PORT_VALID(name) && !port && !(right && right->type == MACH_PORT_TYPE_DEAD_NAME))
         return MACH_SEND_INVALID_RIGHT;
-    if (mask & ~(unsigned)VALID_MASK ||
-        (port && (kind < EXCEPTION_DEFAULT || kind > EXCEPTION_STATE_IDENTITY_PROTECTED)))
-        return KERN_INVALID_ARGUMENT;
-    if (flavor && flavor != task->machine->no_flavor && !task->machine->state_count(flavor))
-        return KERN_INVALID_ARGUMENT;
+    TRY(exception_actions_set(task, actions, mask, (struct exception_action){port, behavior, flavor}));
     if (port && task->proc->traits & TRAIT_HARDENED && kind < EXCEPTION_IDENTITY_PROTECTED &&
         settings.lacks & LACKS_SET_EXCEPTION_PORT)
         kill_debugger("it set an exception port of a hardened process without com.apple.private.set-exception-port");
-
-    for (unsigned type = 1; type < EXC_TYPES_COUNT; type++)
-        if (mask >> type & 1)
-            actions[type] = (struct exception_action){port, behavior, flavor};
     return KERN_SUCCESS;
 }
 

@@ -81,10 +81,22 @@ static uint64_t choose_slide(const struct proc *proc, const struct macho *progra
     return (pages + 4) * 0x4000;
 }
 
+/* exec_handle_sugid and ipc_task_reset, which spares the ports that root has set. */
+static void apply_exec_policy(struct proc *proc, struct task *task)
+{
+    proc->traits |= settings.exec_traits;
+    for (unsigned type = 1; type < EXC_TYPES_COUNT && proc->traits & TRAIT_RESETS_PORTS; type++) {
+        struct exception_action *action = &task->actions[type];
+        if (action->port && (action->port->kind == PORT_GUEST || settings.lacks & LACKS_ROOT))
+            action->port = NULL;
+    }
+}
+
 /* execsigs, fdt_exec and proc_exec_switch_task: the pid, tracing and exception ports stay; the task is new. */
 static void switch_task(struct proc *proc, struct task *task, const struct thread *caller)
 {
     if (caller) {
+        apply_exec_policy(proc, task);
         task->threads->mask = caller->mask;
         task->threads->pending = caller->pending;
         task->threads->signal_ast = true;

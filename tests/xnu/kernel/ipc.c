@@ -193,7 +193,8 @@ void rights_report_leaks(void)
     static const char *const kinds[] = {[PORT_TASK] = "a task",
                                         [PORT_THREAD] = "a thread",
                                         [PORT_USER] = "a port of its own",
-                                        [PORT_REPLY] = "an exception's reply port"};
+                                        [PORT_REPLY] = "an exception's reply port",
+                                        [PORT_GUEST] = "a program's own exception port"};
     for (struct right *right = rights; right < rights + right_count; right++) {
         if (!right->type || right->type & (MACH_PORT_TYPE_RECEIVE | MACH_PORT_TYPE_PORT_SET) ||
             right->port->kind == PORT_SELF)

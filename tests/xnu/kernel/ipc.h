@@ -12,7 +12,8 @@ enum port_kind {
     PORT_SELF,
     PORT_TASK,
     PORT_THREAD,
-    PORT_REPLY
+    PORT_REPLY,
+    PORT_GUEST /* its receive right is a guest task's */
 };
 
 struct message {

@@ -94,6 +94,8 @@ void task_destroy(struct task *task)
         thread_terminate(task->threads);
     port_destroy(task->port);
     port_destroy(task->read_port);
+    for (size_t i = 0; i < COUNT(task->own_ports); i++)
+        port_destroy(task->own_ports[i]);
     engine_destroy(task->engine);
     loader_destroy(task->loader);
     vm_destroy(&task->map);

@@ -150,6 +150,7 @@ struct task {
     struct thread *threads;
     struct port *port, *read_port;
     struct exception_action actions[EXC_TYPES_COUNT];
+    struct port *own_ports[4];
     unsigned suspend_count;
     struct debug_state debug;  /* for threads yet to be made */
     struct range invalid_page; /* signed code that was changed without leave */
@@ -195,6 +196,7 @@ struct proc {
     int status; /* p_xstat */
     bool traced, died_traced, stop_reported;
     bool debugged;                /* was traced at some time */
+    bool was_stopped;             /* by job control, when it was last attached to */
     bool may_change_code;         /* CS_DEBUGGED, without CS_KILL */
     bool of_interest;             /* the drain waits for it, and for its children */
     struct thread *signal_waiter; /* sigwait_thread */
@@ -213,9 +215,10 @@ enum {
     USER_ID = 501,
     OTHER_USER_ID = 502
 };
-/* What wait4 sleeps on. Other channels are addresses in the task. */
+/* What wait4 and mach_msg sleep on. Other channels are addresses in the task. */
 enum {
-    CHILD_CHANNEL = 1
+    CHILD_CHANNEL = 1,
+    MESSAGE_CHANNEL
 };
 
 /* boot.c */
@@ -306,8 +309,8 @@ void exception_raise(struct thread *thread, struct exception exception);
 void exception_send(struct thread *thread);
 void exception_answer(struct thread *thread, kern_return_t result);
 void exception_resume(struct thread *thread);
-kern_return_t exception_ports_set(struct task *task, struct exception_action *actions, exception_mask_t mask,
-                                  mach_port_t name, exception_behavior_t behavior, thread_state_flavor_t flavor);
+kern_return_t exception_actions_set(const struct task *task, struct exception_action *actions, exception_mask_t mask,
+                                    struct exception_action action);
 
 /* signal.c. signal_post is psignal; `thread` may be NULL, to let the kernel choose. */
 void signal_post(struct proc *proc, struct thread *thread, int signal);

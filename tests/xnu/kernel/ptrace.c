@@ -25,6 +25,7 @@ static int attach(struct proc *proc)
         return EBUSY;
 
     proc->traced = proc->debugged = proc->of_interest = true;
+    proc->was_stopped = proc->state == SSTOP && proc->parent != debugger_pid;
     proc->may_change_code = true; /* cs_allow_invalid */
     proc->original_parent = proc->parent;
     proc->parent = debugger_pid;

@@ -246,43 +246,16 @@ static int64_t sys_gettimeofday(struct thread *thread, const uint64_t *argument)
     return !argument[2] || copyout(&thread->task->map, argument[2], &(uint64_t){now()}, 8) ? 0 : -EFAULT;
 }
 
-static int64_t sys_set_exception_ports(struct thread *thread, const uint64_t *argument)
-{
-    if ((mach_port_t)argument[2] != MACH_PORT_NULL)
-        return MACH_SEND_INVALID_RIGHT;
-    return exception_ports_set(thread->task, thread->task->actions, (exception_mask_t)argument[1], MACH_PORT_NULL,
-                               (exception_behavior_t)argument[3], 0);
-}
-
 static int64_t sys_loader(struct thread *thread, const uint64_t *argument)
 {
     return (int64_t)loader_call(thread, (unsigned)argument[0], argument[1], argument[2]);
 }
 
 const struct syscall process_syscalls[] = {
-    {1, sys_exit},
-    {2, sys_fork},
-    {7, sys_wait4},
-    {20, sys_getpid},
-    {24, sys_getuid},
-    {25, sys_getuid},
-    {26, sys_ptrace},
-    {37, sys_kill},
-    {39, sys_getppid},
-    {46, sys_sigaction},
-    {48, sys_sigprocmask},
-    {52, sys_sigpending},
-    {53, sys_sigaltstack},
-    {59, sys_execve},
-    {66, sys_fork},
-    {83, sys_setitimer},
-    {111, sys_sigsuspend},
-    {116, sys_gettimeofday},
-    {184, sys_sigreturn},
-    {329, sys_pthread_sigmask},
-    {400, sys_wait4},
-    {410, sys_sigsuspend},
-    {SYS_LOADER, sys_loader},
-    {SYS_SET_EXCEPTION_PORTS, sys_set_exception_ports},
-    {0},
+    {1, sys_exit},         {2, sys_fork},           {7, sys_wait4},           {20, sys_getpid},
+    {24, sys_getuid},      {25, sys_getuid},        {26, sys_ptrace},         {37, sys_kill},
+    {39, sys_getppid},     {46, sys_sigaction},     {48, sys_sigprocmask},    {52, sys_sigpending},
+    {53, sys_sigaltstack}, {59, sys_execve},        {66, sys_fork},           {83, sys_setitimer},
+    {111, sys_sigsuspend}, {116, sys_gettimeofday}, {184, sys_sigreturn},     {329, sys_pthread_sigmask},
+    {400, sys_wait4},      {410, sys_sigsuspend},   {SYS_LOADER, sys_loader}, {0},
 };

@@ -53,7 +53,7 @@ static void finish(struct thread *thread, int64_t result)
 
 static const struct syscall *find(int number)
 {
-    static const struct syscall *const tables[] = {thread_syscalls, file_syscalls, process_syscalls};
+    static const struct syscall *const tables[] = {thread_syscalls, file_syscalls, process_syscalls, mach_syscalls};
     for (size_t i = 0; i < COUNT(tables); i++)
         for (const struct syscall *syscall = tables[i]; syscall->run; syscall++)
             if (syscall->number == number)

@@ -18,7 +18,7 @@ struct syscall {
 };
 
 /* Each ends with a null entry. */
-extern const struct syscall file_syscalls[], process_syscalls[], thread_syscalls[];
+extern const struct syscall file_syscalls[], mach_syscalls[], process_syscalls[], thread_syscalls[];
 
 /* A signed argument as wide as the guest's long. */
 int64_t long_argument(const struct thread *thread, uint64_t argument);

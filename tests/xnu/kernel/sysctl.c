@@ -140,6 +140,7 @@ static struct kinfo_proc describe_guest(const struct proc *proc)
     info.kp_proc.p_stat = (char)proc->state;
     info.kp_proc.p_oppid = proc->original_parent;
     info.kp_proc.p_flag = (proc->exec_count ? P_EXEC : 0) | (proc->traced ? P_TRACED : 0) |
+                          (proc->traits & TRAIT_TRANSLATED ? P_TRANSLATED : 0) |
                           (!proc->task                      ? P_WEXIT
                            : proc->task->machine->word == 8 ? P_LP64
                                                             : 0);

@@ -115,6 +115,9 @@ PLAIN_CALL ___ulock_wait, 515
 PLAIN_CALL ___ulock_wake, 516
 PLAIN_CALL _sched_yield, -59
 PLAIN_CALL _task_set_exception_ports, SYS_SET_EXCEPTION_PORTS
+PLAIN_CALL ___port_allocate, SYS_PORT_ALLOCATE
+CALL ___receive, SYS_RECEIVE
+PLAIN_CALL ___reply, SYS_REPLY
 CALL ___getcwd, SYS_GETCWD
 
 THREAD_ENTRY _thread_start, __pthread_start
