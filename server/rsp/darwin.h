@@ -9,6 +9,6 @@ extern const struct packet darwin_image_packets[], darwin_thread_packets[];
 void darwin_put_queue_keys(struct process *process, const struct thread_info *info, struct buf *out);
 void darwin_put_queue_json(struct process *process, const struct thread_info *info, struct buf *json);
 
-/* For both files of handlers. lldb probes for a JSON packet by sending it with nothing after the colon. Returns
- * whether that has been answered, or the target is not Darwin, so that the handler has nothing left to do. */
-bool darwin_answers_probe(struct client *client, struct cursor *args);
+/* For both files of handlers: answers a packet that asks in JSON about the current process, or lldb's probe for it. */
+typedef bool darwin_json_writer(struct process *process, struct json request, struct buf *json, struct error *err);
+bool darwin_answer_json(struct client *client, struct cursor *args, darwin_json_writer *write, struct error *err);

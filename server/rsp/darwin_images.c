@@ -20,12 +20,29 @@ enum {
     IMAGES_REPLY_MAX = 16 << 20
 };
 
-bool darwin_answers_probe(struct client *client, struct cursor *args)
+/* lldb probes for a JSON packet by sending it with nothing after the colon. Returns whether that has been answered, or
+ * the target is not Darwin, so that the handler has nothing left to do. */
+static bool answers_probe(struct client *client, struct cursor *args)
 {
     if (target_host()->os != OS_DARWIN)
         return true;
     cursor_accept(args, ':');
     return cursor_left(args) == 0 && reply_ok(client);
+}
+
+bool darwin_answer_json(struct client *client, struct cursor *args, darwin_json_writer *write, struct error *err)
+{
+    if (answers_probe(client, args))
+        return true;
+    struct process *process = client_find_process(client, 0, err);
+    struct buf text = {0};
+    struct buf json = {0};
+    struct json request;
+    bool ok = process && parse_json_args(args, &text, &request, err) && write(process, request, &json, err) &&
+              reply_json(client, &json);
+    buf_free(&text);
+    buf_free(&json);
+    return ok;
 }
 
 static void put_uuid(struct buf *json, const char *key, const uint8_t uuid[16])
@@ -183,26 +200,22 @@ static bool put_images(struct process *process, struct json request, struct buf 
     return put_image_array(process, request, detail, json, err);
 }
 
+static bool put_image_list(struct process *process, struct json request, struct buf *json, struct error *err)
+{
+    json_open_object(json, NULL);
+    json_open_array(json, "images");
+    if (!put_images(process, request, json, err))
+        return false;
+    if (json->len > IMAGES_REPLY_MAX)
+        return fail(err, ERROR_LIMIT, "the description of the images is longer than %d bytes", IMAGES_REPLY_MAX);
+    json_close_array(json);
+    json_close_object(json);
+    return true;
+}
+
 static bool describe_images(struct client *client, struct cursor *args, struct error *err)
 {
-    if (darwin_answers_probe(client, args))
-        return true;
-    struct process *process = client_find_process(client, 0, err);
-    struct buf text = {0};
-    struct buf json = {0};
-    struct json request;
-    json_open_object(&json, NULL);
-    json_open_array(&json, "images");
-    bool ok = process && parse_json_args(args, &text, &request, err) && put_images(process, request, &json, err);
-    if (ok && json.len > IMAGES_REPLY_MAX)
-        ok = fail(err, ERROR_LIMIT, "the description of the images is longer than %d bytes", IMAGES_REPLY_MAX);
-    json_close_array(&json);
-    json_close_object(&json);
-    buf_free(&text);
-    if (ok)
-        return reply_json(client, &json);
-    buf_free(&json);
-    return false;
+    return darwin_answer_json(client, args, put_image_list, err);
 }
 
 static bool summarize(const struct client *client, struct dyld_summary *summary, struct error *err)
@@ -222,7 +235,7 @@ static bool summarize(const struct client *client, struct dyld_summary *summary,
 static bool describe_shared_cache(struct client *client, struct cursor *args, struct error *err)
 {
     struct dyld_summary summary;
-    if (darwin_answers_probe(client, args))
+    if (answers_probe(client, args))
         return true;
     if (!summarize(client, &summary, err))
         return false;

@@ -214,16 +214,7 @@ static bool put_thread_details(struct process *process, struct json request, str
 
 static bool describe_thread(struct client *client, struct cursor *args, struct error *err)
 {
-    if (darwin_answers_probe(client, args))
-        return true;
-    struct process *process = client_find_process(client, 0, err);
-    struct buf text = {0};
-    struct buf json = {0};
-    struct json request;
-    bool ok =
-        process && parse_json_args(args, &text, &request, err) && put_thread_details(process, request, &json, err);
-    buf_free(&text);
-    return ok && reply_json(client, &json);
+    return darwin_answer_json(client, args, put_thread_details, err);
 }
 
 static void restore_exceptions(UNUSED void *state)
