@@ -60,6 +60,12 @@ size_t arch_step_targets(const struct arch *arch, enum os os, const union genera
     return found.count;
 }
 
+bool arch_step_left_trap_flag(const struct arch *arch, uint64_t pc, uint64_t sp, const union general_regs *regs,
+                              const struct memory *memory, uint64_t *address, uint8_t *repaired)
+{
+    return arch->cpu == CPU_X86_64 && x86_step_left_trap_flag(pc, sp, &regs->x86_64, memory, address, repaired);
+}
+
 bool arch_at_system_call(const struct arch *arch, const union general_regs *regs, const struct memory *memory)
 {
     if (arch->cpu == CPU_X86_64)

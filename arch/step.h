@@ -28,6 +28,11 @@ size_t arch_step_targets(const struct arch *arch, enum os os, const union genera
                          const struct memory *memory, bool has_hardware_step,
                          struct step_target targets[STEP_TARGETS_MAX]);
 
+/* x86's pushf saves the trap flag of a hardware step. If the step from `pc` and `sp` that led to `regs` was such a one,
+ * gives the byte on the stack and the value that it should have. */
+bool arch_step_left_trap_flag(const struct arch *arch, uint64_t pc, uint64_t sp, const union general_regs *regs,
+                              const struct memory *memory, uint64_t *address, uint8_t *repaired);
+
 /* Whether the instruction at pc enters the kernel, and so may block. */
 bool arch_at_system_call(const struct arch *arch, const union general_regs *regs, const struct memory *memory);
 

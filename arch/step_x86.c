@@ -20,6 +20,7 @@ enum {
     LOAD_ADDRESS = 0x8d,
     MOVE_TO_SEGMENT = 0x8e,
     NO_OPERATION = 0x90,
+    PUSH_FLAGS = 0x9c,
     POP_FLAGS = 0x9d,
     MOVE_IMMEDIATE = 0xc7, /* xbegin, if ModRM's reg is 7 */
     RETURN_FAR_AND_POP = 0xca,
@@ -129,6 +130,19 @@ bool x86_at_system_call(const struct x86_64_general *regs, const struct memory *
 {
     struct instruction in;
     return fetch(memory, regs->rip, &in) && enters_kernel(&in);
+}
+
+/* The registers show the trap flag only if the program has set it. */
+bool x86_step_left_trap_flag(uint64_t pc, uint64_t sp, const struct x86_64_general *regs, const struct memory *memory,
+                             uint64_t *address, uint8_t *repaired)
+{
+    struct instruction in;
+    *address = regs->rsp + 1;
+    if (regs->rsp >= sp || (regs->eflags & FLAG_TRAP) || !fetch(memory, pc, &in) || in.opcode != PUSH_FLAGS ||
+        regs->rip != in.next || !memory_read(memory, *address, repaired, 1))
+        return false;
+    *repaired &= ~(FLAG_TRAP >> 8);
+    return true;
 }
 
 static bool condition_holds(unsigned condition, uint32_t flags)

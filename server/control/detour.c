@@ -93,8 +93,33 @@ void detour_plan_step(struct thread *thread, struct resume *how)
     if (how->signal && thread->process->info.has_hardware_step)
         return;
     const union general_regs *regs = thread_general(thread, NULL);
-    if (regs && plant_step_targets(thread, regs))
+    if (regs && plant_step_targets(thread, regs)) {
         how->step = false;
+        how->halts_in_handler = how->signal != 0;
+    }
+}
+
+void detour_note_step(struct thread *thread)
+{
+    const union general_regs *regs = thread_general(thread, NULL);
+    if (!regs)
+        return;
+    thread->state->detour.step_pc = arch_pc(thread->process->arch, regs);
+    thread->state->detour.step_sp = arch_sp(thread->process->arch, regs);
+}
+
+/* Or else the program would trap when it restores its flags, perhaps long after we have gone. */
+static void erase_saved_trap_flag(struct thread *thread)
+{
+    struct process *process = thread->process;
+    struct detour *detour = &thread->state->detour;
+    const union general_regs *regs = detour->step_sp ? thread_general(thread, NULL) : NULL;
+    uint64_t address;
+    uint8_t repaired;
+    if (regs && arch_step_left_trap_flag(process->arch, detour->step_pc, detour->step_sp, regs, &process->memory,
+                                         &address, &repaired))
+        process_write(process, address, &repaired, 1, NULL);
+    detour->step_sp = 0;
 }
 
 static void find_scratch(struct process *process)
@@ -149,7 +174,7 @@ static struct scratch_slot *make_slot(struct process *process, const union gener
     return slot;
 }
 
-static void begin_in_place(struct thread *thread, struct site *site, bool by_syscall_stop, struct resume *how)
+static void begin_in_place(struct thread *thread, struct site *site, bool is_syscall, struct resume *how)
 {
     thread->state->detour.in_place = true;
     thread->state->shuns_copy = false;
@@ -157,7 +182,9 @@ static void begin_in_place(struct thread *thread, struct site *site, bool by_sys
     if (site->hardware.is_set)
         thread_drop_hardware_breakpoints(thread);
     /* A system call may wait for one of the threads that we hold, so the detour ends as it enters the kernel. */
+    bool by_syscall_stop = is_syscall && target_host()->has_syscall_events;
     how->catch_syscalls |= by_syscall_stop;
+    how->halts_in_syscall = is_syscall && !by_syscall_stop;
     how->step = !by_syscall_stop;
     if (how->step)
         detour_plan_step(thread, how);
@@ -182,9 +209,8 @@ enum detour_start detour_begin(struct thread *thread, struct site *site, bool al
         *thread_edit_general(thread) = emulated;
         return DETOUR_EMULATED;
     }
-    bool by_syscall_stop =
-        !slot && target_host()->has_syscall_events && arch_at_system_call(process->arch, regs, &process->memory);
-    if (!slot && may_displace && !by_syscall_stop)
+    bool is_syscall = !slot && arch_at_system_call(process->arch, regs, &process->memory);
+    if (!slot && may_displace && !is_syscall)
         slot = make_slot(process, regs, source);
     if (!slot && !alone)
         return DETOUR_NEEDS_QUIET;
@@ -192,7 +218,7 @@ enum detour_start detour_begin(struct thread *thread, struct site *site, bool al
     spend_pass(thread);
     detour->address = site->address;
     if (!slot) {
-        begin_in_place(thread, site, by_syscall_stop, how);
+        begin_in_place(thread, site, is_syscall, how);
         return DETOUR_READY;
     }
     slot->users++;
@@ -244,6 +270,7 @@ void detour_end(struct thread *thread, bool trap_is_expected, struct target_even
 {
     const struct detour *detour = &thread->state->detour;
     uint64_t pc;
+    erase_saved_trap_flag(thread);
     if ((detour->slot || detour->in_place || detour->target_count) && thread_pc(thread, &pc)) {
         /* The trap that a halt overtook may come only now, when the thread has not moved. */
         if (event->kind == EVENT_TRAP && trap_is_expected &&

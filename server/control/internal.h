@@ -105,6 +105,7 @@ struct detour {
     bool in_place;
     struct step_target targets[STEP_TARGETS_MAX];
     size_t target_count;
+    uint64_t step_pc, step_sp; /* where a hardware step began; 0 if there is none */
 };
 
 struct register_copy {
@@ -258,6 +259,9 @@ enum detour_start detour_begin(struct thread *thread, struct site *site, bool al
 
 /* Replaces how->step with temporary breakpoints where the hardware cannot do it. */
 void detour_plan_step(struct thread *thread, struct resume *how);
+
+/* The thread is about to be stepped by the hardware. */
+void detour_note_step(struct thread *thread);
 
 /* Undoes any detour of a thread that has stopped. A trap that merely marked its end becomes EVENT_STEPPED, and the
  * program's own trap under a breakpoint becomes EVENT_SIGNAL. */

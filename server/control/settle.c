@@ -44,6 +44,8 @@ static void resume(struct thread *thread, struct resume how)
     struct thread_state *state = thread->state;
     if (how.signal)
         VEC_REMOVE(&state->signals, 0);
+    if (how.step)
+        detour_note_step(thread);
     thread_flush(thread);
     /* The kernel will not show a thread that waits in vfork, though a report may come meanwhile. */
     if (state->at_vfork) {

@@ -57,7 +57,7 @@ enum event_kind {
     EVENT_SYSCALL_ENTRY, /* `syscall` */
     EVENT_SYSCALL_RETURN,
     EVENT_EXITED,   /* `status`, or `signal` if not 0. Reaped and forgotten. May come in place of any awaited event */
-    EVENT_DETACHED, /* released and forgotten */
+    EVENT_DETACHED, /* released and forgotten. Comes unasked if an exec has put it out of reach */
 };
 
 /* The Mach exception behind an event. `type` is 0 if there was none. */
@@ -122,6 +122,9 @@ void target_abandon_all(void);
 struct resume {
     bool step;
     bool catch_syscalls;
+    bool
+        halts_in_syscall; /* Mach, which has no such events: EVENT_HALTED comes soon after the thread enters its call */
+    bool halts_in_handler; /* Mach: without `step`, EVENT_STEPPED still comes if `signal` takes it to a handler */
     /* Linux: a stop signal holds the program until SIGCONT, as it would with no debugger, though the thread counts as
      * running. Otherwise the program runs on, as a user who says `continue` expects. */
     bool job_control;
@@ -241,7 +244,7 @@ struct thread_info {
 /* Works on running threads too. */
 bool target_describe_thread(int pid, uint64_t tid, struct thread_info *info);
 
-/* Whether the process has a handler for the signal, or ignores it. */
+/* Whether the process ignores the signal, or has a handler for it or for the Mach fault that stands for it now. */
 bool target_survives_signal(int pid, int signal);
 
 /* Any process of the system, held or not. */

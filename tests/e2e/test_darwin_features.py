@@ -63,6 +63,7 @@ def test_lldb_knows_each_image_once_whether_or_not_dyld_moves(backend, lldb, dyl
 
 
 @pytest.mark.heavy
+@pytest.mark.seeds
 def test_lldb_shows_a_threads_dispatch_queue(lldb):
     lldb.launch("darwin", "queue", until="on_queue")
 
@@ -70,6 +71,7 @@ def test_lldb_shows_a_threads_dispatch_queue(lldb):
     assert "queue = 'org.example.work'" in lldb.command("thread list")
 
 
+@pytest.mark.seeds
 def test_extended_thread_information_names_the_pthread(backend):
     client, thread = backend.client("darwin", "signals", dialect="lldb")
     client.resume()
@@ -123,26 +125,31 @@ def test_a_child_that_outlives_rspd_has_none_of_its_breakpoints(backend):
     client.server.stdout.expect("the child lived\n")
 
 
-@pytest.mark.heavy
-@pytest.mark.parametrize("action", ["breakpoint", "detach", "kill"])
-def test_a_program_that_replaces_the_exception_ports_can_still_be_debugged(backend, action):
-    client, thread = backend.client("darwin", "handlers", dialect="lldb")
-    client.send("vCont;c")
-    client.server.stdout.expect("replaced\n")
-    client.interrupt()
+@pytest.mark.seeds
+@pytest.mark.parametrize("outcome", ["stayed stopped", "ran"])
+def test_a_process_that_job_control_stopped_runs_only_if_the_client_continues_it(backend, outcome):
+    service = backend.service("darwin", "stopped")
+    client = backend.connect(backend.attach(service), "lldb")
+    assert client.status().kind == "T"
+    if outcome == "ran":
+        client.run_to("ready")
 
-    if action == "breakpoint":
-        client.server.send("")
-        assert client.run_to("ready").thread == thread
-    elif action == "detach":
-        client.detach()
-        client.server.close_input()
-        client.server.stdout.expect("finished\n")
-    else:
-        assert client.request("k").startswith("X09")
+    client.detach()
+
+    assert (service.finish(), service.stdout.expect("it (.*)\n")[1]) == (0, outcome)
 
 
 @pytest.mark.backends("model-arm64")
+def test_a_process_under_rosetta_is_refused_and_left_alone(backend):
+    service = backend.service("service", traits=["translated"])
+    client = backend.connect(backend.serve(), "lldb")
+
+    assert b"Rosetta".hex() in client.request(f"vAttach;{service.pid:x}")
+    service.ask("3", "answer 9\n")
+
+
+@pytest.mark.backends("model-arm64")
+@pytest.mark.seeds
 def test_without_developer_mode_steps_work_and_watchpoints_are_refused(backend):
     backend.env.update(XNU_OS="ios", XNU_WITHHOLD="developer-mode")
     client, thread = backend.client("threads", 2, dialect="lldb")

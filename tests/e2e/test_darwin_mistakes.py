@@ -80,6 +80,7 @@ def test_m1_the_first_stop_comes_before_the_program_has_run(backend):
     assert client.json("jGetDyldProcessState")["process_state string"] == "dyld_process_state_not_started"
 
 
+@pytest.mark.seeds
 def test_m2_the_task_is_held_exactly_while_it_is_stopped(backend):
     service = backend.service("churn")
     client, _ = attached(backend, service)
@@ -93,6 +94,7 @@ def test_m2_the_task_is_held_exactly_while_it_is_stopped(backend):
 
 
 @pytest.mark.parametrize("stop", ["attach", "breakpoint", "interrupt"])
+@pytest.mark.seeds
 def test_m3_detach_works_at_every_kind_of_stop(backend, stop):
     service = backend.service("service", 2)
     client, _ = attached(backend, service)
@@ -150,6 +152,7 @@ def test_m7_exception_codes_keep_all_their_bits(backend):
 
 @model_only
 @pytest.mark.heavy
+@pytest.mark.seeds
 def test_m8_rights_do_not_pile_up(backend):
     service = backend.service("churn")
     client, _ = attached(backend, service)
@@ -401,6 +404,20 @@ def test_m22_dyld_is_followed_into_the_shared_cache(backend):
     assert image_of_type(client, MH_DYLINKER)["load_address"] >= cache["shared_cache_base_address"]
 
 
+@pytest.mark.seeds
+def test_m22_an_attach_finds_the_images_though_dyld_keeps_changing_them(backend):
+    plugin = backend.build("plugin", shared=True)
+    service = backend.service("reloader", plugin)
+    client = backend.connect(backend.serve(), "lldb")
+
+    for _ in range(5):
+        assert client.resume(f"vAttach;{service.pid:x}").kind == "T"
+        assert image_of_type(client, MH_EXECUTE)["pathname"] == str(service.program)
+        client.detach()
+
+    assert service.finish() == 0
+
+
 @recent_model
 @pytest.mark.parametrize(
     ("trait", "withheld", "cause"),
@@ -416,6 +433,7 @@ def test_m23_an_attach_that_would_kill_rspd_is_refused(backend, trait, withheld,
 
 
 @recent_model
+@pytest.mark.seeds
 def test_m23_a_hardened_process_is_changed_only_where_that_is_safe(backend):
     backend.env["XNU_WITHHOLD"] = "thread-set-state"
     service = backend.service("service", 2, traits=["hardened"])

@@ -2,6 +2,8 @@
 
 import pytest
 
+SIGTRAP = 5
+
 
 def function_at(client, pc):
     starts = {client.address(name): name for name in ("inner", "outer", "main")}
@@ -60,3 +62,48 @@ def test_a_swallowed_hit_on_every_instruction_changes_nothing(backend, opt):
         client.breakpoint(client.address("inner") + offset, options=always_false)
 
     assert client.resume().text.startswith("W2a")
+
+
+@pytest.mark.seeds
+def test_a_swallowed_hit_on_a_system_call_that_waits_for_another_thread(backend):
+    rounds = 10
+    client, _ = backend.client("handoff", rounds)
+    call = client.breakpoint("blocking_call")
+    assert client.monitor(f"condition {call:#x} $hits == {2 * rounds + 1}")[0] == "OK"
+
+    assert client.pc(client.resume().thread) == call
+    client.monitor("condition clear")
+    client.breakpoint(call, insert=False)
+    assert client.resume().text.startswith("W00")
+
+
+@pytest.mark.seeds
+@pytest.mark.parametrize("then", ["continue", "detach"])
+def test_a_step_with_a_signal_stops_on_the_way_into_its_handler(backend, then):
+    client, thread = backend.client("raiser")
+    stop = client.resume()
+    client.ok(f"QPassSignals:{stop.number:x}")
+
+    assert client.resume(f"vCont;S{stop.number:02x}:{thread}").number == SIGTRAP
+
+    assert client.read_int(client.address("handled")) == 0
+    client.run_to("on_signal")
+    if then == "continue":
+        assert client.resume().text.startswith("W02")
+    else:
+        client.detach()
+        client.server.stdout.expect("handled 2\n")
+
+
+@pytest.mark.backends("native", "model-x86_64")
+@pytest.mark.parametrize("breakpoints", [False, True], ids=["plain", "from-breakpoints"])
+def test_steps_over_saving_the_flags_leave_no_trap_behind(backend, breakpoints):
+    """Each run takes one more step into the function, so one of them continues between pushf and popf."""
+    for steps in range(1, 7):
+        client, thread = backend.client("stepping", until="save_flags")
+        for _ in range(steps):
+            if breakpoints:
+                client.monitor(f"condition {client.pc(thread):#x} 0")
+            client.step(thread)
+
+        assert client.resume().text.startswith("W00"), steps

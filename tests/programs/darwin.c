@@ -3,6 +3,7 @@
 
 #include <dispatch/dispatch.h>
 #include <mach/mach.h>
+#include <poll.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 
@@ -118,6 +119,34 @@ static int replace_handlers(void)
     return 0;
 }
 
+/* A child stops it, as job control would, and prints `ready`. At the end of the input the child says whether it has run
+ * since, and continues it. */
+static int be_stopped(void)
+{
+    int call[2], echo[2];
+    char line[8];
+    pid_t self = getpid();
+    if (pipe(call) || pipe(echo))
+        return 1;
+    if (fork() == 0) {
+        kill(self, SIGSTOP);
+        write(call[1], "", 1);
+        SAY("ready\n");
+        while (read_line(line, sizeof line))
+            continue;
+        SAY("it %s\n", poll(&(struct pollfd){echo[0], POLLIN, 0}, 1, 0) > 0 ? "ran" : "stayed stopped");
+        kill(self, SIGCONT);
+        _exit(0);
+    }
+    while (read(call[0], line, 1) != 1)
+        continue;
+    write(echo[1], "", 1);
+    ready();
+    while (waitpid(-1, NULL, 0) < 0)
+        continue;
+    return 0;
+}
+
 static int kill_self(void)
 {
     return kill(getpid(), SIGKILL);
@@ -137,6 +166,7 @@ int main(int argc, char **argv)
         {"sigkill", kill_self},
         {"overflow", overflow_stack},
         {"handlers", replace_handlers},
+        {"stopped", be_stopped},
     };
     for (size_t i = 0; argc > 1 && i < sizeof modes / sizeof modes[0]; i++) {
         if (strcmp(argv[1], modes[i].name) == 0)

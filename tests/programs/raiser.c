@@ -1,4 +1,4 @@
-/* raiser [abort]: raises SIGUSR1 twice, and exits with the number that it handled; or aborts. */
+/* raiser [abort]: raises SIGUSR1 twice, and prints and exits with the number that it handled; or aborts. */
 #include "program.h"
 
 static volatile int handled;
@@ -17,5 +17,6 @@ int main(int argc, char **argv)
     signal(SIGUSR1, on_signal);
     raise(SIGUSR1);
     raise(SIGUSR1);
+    SAY("handled %d\n", handled);
     return handled;
 }

@@ -24,8 +24,17 @@ KEEP int choose(int a, int b)
     return a > b ? a - b : b + 3;
 }
 
+/* On x86 a step over pushf saves the trap flag, which popf would then set behind the debugger's back. */
+KEEP void save_flags(void)
+{
+#ifdef __x86_64__
+    __asm__ volatile("lea -128(%%rsp), %%rsp\npushfq\nnop\npopfq\nlea 128(%%rsp), %%rsp" : : : "cc", "memory");
+#endif
+}
+
 int main(void)
 {
+    save_flags();
     long_line();
     exclusive();
     int chosen = choose(total, 1) + choose(1, total);

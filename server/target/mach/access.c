@@ -79,7 +79,7 @@ bool access_guards_state(int pid)
 }
 
 /* exception_is_identity_protected, from Darwin 23.4 on. */
-static bool guards_exception_ports(int pid)
+bool access_guards_ports(int pid)
 {
     return (signing_status(pid) & CODESIGN_PLATFORM_BINARY) && kernel_is_at_least(23, 4) &&
            !integrity_protection_is_off() && !has_entitlement(EXCEPTION_PORT_ENTITLEMENT);
@@ -143,7 +143,7 @@ bool access_open_task(int pid, task_t *task, struct error *err)
             return explain_refusal(pid, &record, err);
         usleep(TASK_PORT_PAUSE_MICROSECONDS); /* it also fails while an exec is half done */
     }
-    if (guards_exception_ports(pid)) {
+    if (access_guards_ports(pid)) {
         port_release(*task);
         return fail(err, ERROR_DENIED,
                     "process %d is a hardened part of the system: to debug it, rspd needs the entitlement %s", pid,

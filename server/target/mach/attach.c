@@ -1,7 +1,14 @@
-/* Taking a process over: its task port, our exception handlers, the ptrace attach, and the same again after an exec. */
+/* Taking a process over: its task port, our exception handlers, and the ptrace attach. */
 #include "target/mach/backend.h"
 
+#include <signal.h>
 #include <sys/sysctl.h>
+#include <unistd.h>
+
+enum {
+    START_ATTEMPTS_MAX = 50,
+    START_PAUSE_MICROSECONDS = 500,
+};
 
 /* The handlers come before the attach, or its SIGSTOP is lost. The attach also lifts one suspension: the spawn's, or
  * that of job control. We add none until the stop arrives, as a thread that is parked by then would sleep through it.
@@ -20,16 +27,16 @@ bool process_seize(int pid, bool launched, struct error *err)
     process_register(process);
 
     struct kinfo_proc record;
-    bool was_stopped = !launched && process_record(pid, &record) && record.kp_proc.p_stat == SSTOP;
-    if (!watch_process(pid, err) || !handlers_install(process, err) || !access_trace(pid, err)) {
-        handlers_restore(process);
+    process->stays_stopped = !launched && process_record(pid, &record) && record.kp_proc.p_stat == SSTOP;
+    if (!watch_process(pid, err) || !handlers_install(process, task, err) || !access_trace(pid, err)) {
+        handlers_restore(process, task);
         unwatch_process(pid);
         process_forget(process);
         return false;
     }
 
     /* A signal to a process that is marked as stopped wakes no sleeping thread (psignal_internal). */
-    if (threads_scan(process) && was_stopped)
+    if (threads_scan(process) && process->stays_stopped)
         thread_abort_safely(threads_oldest(process)->port.name);
     return true;
 }
@@ -63,11 +70,24 @@ static uint64_t announce_threads(struct mach_process *process)
     return first;
 }
 
+static void stop_a_moment_later(struct mach_process *process, struct mach_thread *thread)
+{
+    hold_release(process, thread, 0);
+    task_unhold(process);
+    usleep(START_PAUSE_MICROSECONDS);
+    kill(process->pid, SIGNAL_STOP);
+}
+
 void start_on_exception(struct mach_process *process, struct mach_thread *thread)
 {
     task_hold(process);
     if (!hold_is_signal(&thread->hold) || thread->hold.signal != SIGNAL_STOP) {
         stop_keep_waiting(process, thread);
+        return;
+    }
+    if (!process->stays_stopped && image_list_is_changing(process->task.name) &&
+        process->start_attempts++ < START_ATTEMPTS_MAX) {
+        stop_a_moment_later(process, thread);
         return;
     }
     process_survey(process, thread->port.name);
@@ -76,48 +96,4 @@ void start_on_exception(struct mach_process *process, struct mach_thread *thread
     process->phase = PHASE_ACTIVE;
     uint64_t first = announce_threads(process);
     emit_stop(process, thread_named(process, first), (struct target_event){.kind = EVENT_STARTED});
-}
-
-bool exec_adopt_task(struct mach_process *process, task_t task)
-{
-    task_t current;
-    if (task_for_pid(mach_task_self(), process->pid, &current) != KERN_SUCCESS) {
-        /* The new image may be one whose port we are refused, but the message has brought it. */
-        if (mach_port_mod_refs(mach_task_self(), task, MACH_PORT_RIGHT_SEND, 1) != KERN_SUCCESS)
-            return false;
-        current = task;
-    }
-    /* Without Developer Mode, messages carry read-only ports (exception_deliver). */
-    process->lacks_developer_mode = current != task;
-    if (current == process->task.name) {
-        right_add_reference(&process->task);
-        return false;
-    }
-
-    threads_forget(process);
-    traps_forget(process);
-    task_unhold(process);
-    right_release(&process->task);
-    process->task = (struct right){current, 1};
-    process->resumed.count = 0;
-    process->scratch = 0;
-    process->default_slots.count = 0;
-    process->has_default_debug_state = false;
-    process->stepped_into_handler = false;
-    process->awaits_exec_trap = true;
-
-    /* POSIX_SPAWN_SETEXEC with POSIX_SPAWN_START_SUSPENDED leaves a suspension that nobody else would lift. */
-    process->task_is_held = task_hold_count(current) > 0;
-    task_hold(process);
-    return true;
-}
-
-void exec_announce(struct mach_process *process, struct mach_thread *thread)
-{
-    process_survey(process, thread->port.name);
-    /* A pending signal with a lower number overtakes the SIGTRAP of the exec. */
-    process->awaits_exec_trap = hold_is_signal(&thread->hold) && thread->hold.signal != SIGNAL_TRAP;
-    if (process->awaits_exec_trap)
-        thread->hold.kind = HOLD_SIGNAL_TO_TELL;
-    emit_stop(process, thread, (struct target_event){.kind = EVENT_EXECED});
 }

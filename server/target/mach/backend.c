@@ -1,4 +1,4 @@
-/* The backend's state, and the one kqueue through which exceptions, forks and exits arrive. */
+/* The backend's state, and the one kqueue through which exceptions, forks, execs and exits arrive. */
 #include "target/mach/backend.h"
 
 #include <errno.h>
@@ -105,6 +105,7 @@ void process_forget(struct mach_process *process)
     threads_forget(process);
     traps_forget(process);
     handlers_release(process);
+    exec_stop_awaiting(process);
     right_release(&process->task);
     VEC_FREE(&process->resumed);
     VEC_FREE(&process->children);
@@ -158,7 +159,7 @@ void exceptions_drain(void)
 
 bool watch_process(int pid, struct error *err)
 {
-    if (change_watch((uintptr_t)pid, EVFILT_PROC, EV_ADD, NOTE_EXIT | NOTE_FORK, 0))
+    if (change_watch((uintptr_t)pid, EVFILT_PROC, EV_ADD, NOTE_EXIT | NOTE_FORK | NOTE_EXEC, 0))
         return true;
     if (errno == ESRCH)
         return fail(err, ERROR_NOT_FOUND, "process %d has exited", pid);
@@ -175,6 +176,21 @@ void watch_timer(int pid)
     change_watch((uintptr_t)pid, EVFILT_TIMER, EV_ADD | EV_ONESHOT, 0, RETRY_MILLISECONDS);
 }
 
+/* What has arrived meanwhile may settle the wait. */
+static void on_timer(int pid)
+{
+    exceptions_drain();
+    struct mach_process *process = process_named(pid);
+    if (!process)
+        return;
+    if (process->exec.is_awaited)
+        exec_advance(process);
+    else if (process->phase == PHASE_DETACHING)
+        detach_advance(process);
+    else if (process->phase == PHASE_ACTIVE)
+        steps_advance(process);
+}
+
 static void handle_notice(const struct kevent *notice)
 {
     if (notice->filter == EVFILT_MACHPORT) {
@@ -182,14 +198,15 @@ static void handle_notice(const struct kevent *notice)
         return;
     }
     int pid = (int)notice->ident;
-    struct mach_process *process = process_named(pid);
     if (notice->filter == EVFILT_TIMER) {
-        if (process && process->phase == PHASE_DETACHING)
-            detach_advance(process);
+        on_timer(pid);
         return;
     }
+    struct mach_process *process = process_named(pid);
     if (process && (notice->fflags & NOTE_FORK))
         children_repair(process);
+    if (process && (notice->fflags & NOTE_EXEC))
+        exec_on_notice(process);
     if (notice->fflags & NOTE_EXIT)
         process_on_exit(pid);
 }
@@ -216,7 +233,7 @@ void emit_process_event(const struct mach_process *process, struct target_event 
 
 void emit_stop(struct mach_process *process, struct mach_thread *thread, struct target_event event)
 {
-    thread->running = false;
+    thread->running = thread->is_entering_handler = false;
     thread->queued_stops++;
     event.tid = thread->id;
     emit_process_event(process, event);

@@ -53,10 +53,13 @@ struct mach_thread {
     int refused_access;        /* the signal foreseen for a refused bad access; the kernel may choose the other */
     uint32_t signals_to_raise; /* taken off the thread while it was stopped, and owed to it again */
 
-    bool step_is_set;      /* the CPU's step bit may be set */
-    bool step_may_be_late; /* a step was cut short by a halt, so its trap may still come */
-    uint64_t step_origin;  /* pc at the start of the step: on x86, or after such a halt */
-    bool has_debug_state;  /* we have changed it, or it may have inherited ours */
+    bool step_is_set;         /* the CPU's step bit may be set */
+    bool step_may_be_late;    /* a step was cut short by a halt, so its trap may still come */
+    uint64_t step_origin;     /* pc at the start of the step: on x86, or after such a halt */
+    bool is_entering_handler; /* it counts as running, but is suspended while the kernel builds its signal frame */
+    uint64_t watched_pc;      /* where that, or a step into a system call, began */
+    unsigned watched_ticks;
+    bool has_debug_state; /* we have changed it, or it may have inherited ours */
     bool slots_are_known;
     struct debug_slots slots;
 };
@@ -82,10 +85,18 @@ struct planted_trap {
     uint8_t trap[4], original[4];
 };
 
+/* From NOTE_EXEC until the new image's first exception. */
+struct awaited_exec {
+    bool is_awaited, has_sent_stop;
+    task_t task; /* the new one, suspended and with our handlers; or null */
+    unsigned ticks;
+};
+
 struct mach_process {
     int pid;
     enum phase phase;
     bool launched;
+    bool stays_stopped; /* job control had stopped it before the attach, and it has not been resumed since */
     struct right task;
     bool task_is_held;
     struct saved_handler saved[EXC_GUARD + 1];
@@ -102,8 +113,8 @@ struct mach_process {
     VEC(uint64_t) resumed;    /* since the last commit */
     uint64_t signal_holder;   /* the one thread that can be at a signal exception, or 0 */
     uint32_t signals_to_pass; /* those that had to be sent to the process instead of a thread */
-    bool awaits_exec_trap;
-    bool stepped_into_handler; /* x86: sigreturn will bring the trap flag back */
+    struct awaited_exec exec;
+    bool awaits_exec_trap, has_stop_for_exec;
 
     struct debug_slots default_slots;
     bool has_default_debug_state; /* now or at some time, so that a new thread may have inherited slots */
@@ -112,7 +123,7 @@ struct mach_process {
     VEC(int) children; /* those already rid of inherited traps */
 
     VEC(struct parting_signal) parting;
-    unsigned detach_attempts;
+    unsigned start_attempts, detach_attempts;
 };
 
 /* ---- backend.c: the process table, the exception port and the event queue ---- */
@@ -131,7 +142,7 @@ void exception_answer(mach_port_t reply_port, kern_return_t result);
 bool watch_process(int pid, struct error *err);
 void unwatch_process(int pid);
 
-/* Makes the loop call detach_advance again in a moment. */
+/* Makes the loop call exec_advance, steps_advance or detach_advance in about a millisecond, which they call a tick. */
 void watch_timer(int pid);
 
 /* Handles what the kernel has for us, waiting no longer than this for it. */
@@ -174,6 +185,10 @@ void thread_unhold(struct mach_thread *thread);
 bool task_hold(struct mach_process *process);
 void task_unhold(struct mach_process *process);
 int task_hold_count(task_t task);
+bool task_is_alive(task_t task);
+
+/* Whether it is at work, in user mode or in the kernel. */
+bool thread_is_busy(const struct mach_thread *thread);
 
 /* Declares `thread`. The table must not change meanwhile. */
 #define EACH_THREAD(thread, process)                                                                                   \
@@ -191,6 +206,12 @@ void hold_release(struct mach_process *process, struct mach_thread *thread, int 
 /* Turns a HOLD_SIGNAL_TO_TELL into an event. */
 void hold_tell_signal(struct mach_process *process, struct mach_thread *thread);
 
+/* The instruction raises it again if it is answered with success. */
+static inline bool hold_is_fault(const struct hold *hold)
+{
+    return hold->kind == HOLD_TRAP && hold->exception.type <= EXC_ARITHMETIC;
+}
+
 static inline bool hold_is_signal(const struct hold *hold)
 {
     return hold->kind >= HOLD_SIGNAL;
@@ -204,13 +225,30 @@ bool thread_raise(const struct mach_process *process, const struct mach_thread *
 /* Lets other threads take signals while the one that has a signal exception stays stopped. */
 void signal_set_aside(struct mach_process *process);
 
+/* ---- steps.c ---- */
+
+void steps_watch_syscall(struct mach_process *process, struct mach_thread *thread);
+
+/* For a thread at a signal exception that is about to be answered with `signal`. */
+void steps_before_signal(struct mach_process *process, struct mach_thread *thread, int signal);
+void steps_advance(struct mach_process *process);
+
 /* ---- attach.c ---- */
 
 /* Takes over a process that runs, or that was spawned suspended. */
 bool process_seize(int pid, bool launched, struct error *err);
 
-/* Each takes a thread whose exception has just been recorded in its hold. */
+/* This and exec_announce take a thread whose exception has just been recorded in its hold. */
 void start_on_exception(struct mach_process *process, struct mach_thread *thread);
+
+/* ---- exec.c ---- */
+
+/* Both may free the process. */
+void exec_on_notice(struct mach_process *process);
+void exec_advance(struct mach_process *process);
+
+void exec_stop_awaiting(struct mach_process *process);
+void exec_explain_death(const struct mach_process *process, int signal);
 void exec_announce(struct mach_process *process, struct mach_thread *thread);
 
 /* Whether `task`, which is not the process's own name for it, shows that an exec has happened. If so the process is
@@ -219,12 +257,18 @@ bool exec_adopt_task(struct mach_process *process, task_t task);
 
 /* ---- handlers.c ---- */
 
-bool handlers_install(struct mach_process *process, struct error *err);
+bool handlers_install(struct mach_process *process, task_t task, struct error *err);
 
 /* A crash reporter in the program may have replaced our handlers. This takes back those that we cannot do without. */
 void handlers_reclaim(struct mach_process *process);
 
-void handlers_restore(const struct mach_process *process);
+/* Whether the hold is a fault for which the program had a handler of its own before us. */
+bool handlers_program_wants(const struct mach_process *process, const struct hold *hold);
+
+/* If so, gives that handler back for good, so that the fault reaches it when it recurs. */
+bool handlers_yield(struct mach_process *process, const struct hold *hold);
+
+void handlers_restore(const struct mach_process *process, task_t task);
 void handlers_release(struct mach_process *process);
 
 /* ---- release.c: detach, kill and exit ---- */
@@ -236,6 +280,9 @@ void detach_on_exception(struct mach_process *process, struct mach_thread *threa
 void detach_advance(struct mach_process *process);
 void process_let_die(struct mach_process *process);
 void process_on_exit(int pid);
+
+/* After PT_DETACH: reports it and forgets the process. */
+void process_on_detach(struct mach_process *process);
 
 /* Waits for a child that is known to be exiting, and returns its status. */
 int reap(int pid);
@@ -300,11 +347,16 @@ void debug_clear(struct mach_process *process);
 /* Fills process->info, at the first stop of an image. */
 void process_survey(struct mach_process *process, thread_t port);
 
+/* A client that first sees a process at such a moment finds neither its images nor dyld's notifier, and does not ask
+ * again. So the first stop of an attach or a late exec is put off, for a bounded time. */
+bool image_list_is_changing(task_t task);
+
 /* A 32-bit or 64-bit number from sysctl; `absent` if the system has no such name. */
 uint64_t system_number(const char *name, uint64_t absent);
 
 struct kinfo_proc;
 bool process_record(int pid, struct kinfo_proc *record);
+bool process_catches_signal(int pid, int signal);
 
 /* A new array of all processes. */
 struct kinfo_proc *process_records(size_t *count);
@@ -312,4 +364,5 @@ struct kinfo_proc *process_records(size_t *count);
 /* The task port of a process that can be debugged without endangering rspd. The error gives the cause and remedy. */
 bool access_open_task(int pid, task_t *task, struct error *err);
 bool access_guards_state(int pid);
+bool access_guards_ports(int pid);
 bool access_trace(int pid, struct error *err);

@@ -133,7 +133,7 @@ bool step_trap_is_coming(const struct mach_process *process, const struct mach_t
     if (!thread->resume.step || !thread->step_is_set)
         return false;
     if (process->info.cpu == CPU_X86_64)
-        return !process->stepped_into_handler && x86_step_is_done(process, thread);
+        return x86_step_is_done(process, thread);
     /* handle_sw_step_debug clears the bit before it raises the exception. */
     struct arm64_debug_state state;
     return state_get(thread->port.name, FLAVOR_ARM64_DEBUG, &state, sizeof state) == KERN_SUCCESS &&

@@ -41,6 +41,8 @@ void hold_release(struct mach_process *process, struct mach_thread *thread, int 
     struct hold hold = thread->hold;
     if (hold.kind == HOLD_NONE)
         return;
+    if (hold_is_signal(&hold) && signal)
+        steps_before_signal(process, thread, signal);
     thread->hold = (struct hold){0};
 
     kern_return_t result = KERN_SUCCESS;
@@ -48,7 +50,7 @@ void hold_release(struct mach_process *process, struct mach_thread *thread, int 
         /* The reply decides nothing about a signal, and without this request the process stays marked as stopped. */
         ptrace(TRACE_UPDATE_THREAD, process->pid, (char *)(uintptr_t)thread->port.name, signal);
         process->signal_holder = 0;
-    } else if (signal) {
+    } else if (signal && !handlers_yield(process, &hold)) {
         result = KERN_FAILURE;
         thread->signals_to_pass |= SIGNAL_BIT(signal);
         thread->refused_access = hold.exception.type == EXC_BAD_ACCESS ? signal : 0;
@@ -134,8 +136,7 @@ static void on_x86_debug_trap(struct mach_process *process, struct mach_thread *
                  .kind = EVENT_WATCH, .address = slot->address, .stepped = stepped && thread->resume.step});
     } else if (slot && !stepped) {
         tell(process, thread, (struct target_event){.kind = EVENT_HW_BREAK, .address = slot->address});
-    } else if (thread->step_is_set || thread->step_may_be_late || thread->has_debug_state ||
-               process->stepped_into_handler) {
+    } else if (thread->step_is_set || thread->step_may_be_late || thread->has_debug_state) {
         on_step_trap(process, thread);
     } else {
         /* The program set the trap flag itself. */
@@ -187,7 +188,7 @@ static void on_fault(struct mach_process *process, struct mach_thread *thread)
     }
 
     struct target_event event = {.kind = EVENT_SIGNAL};
-    event.is_fault = exception->type <= EXC_ARITHMETIC;
+    event.is_fault = hold_is_fault(&thread->hold);
     if (exception->type == EXC_BAD_ACCESS && !(cpu == CPU_X86_64 && exception->codes[0] == CODE_X86_GENERAL_PROTECTION))
         event.address = cpu == CPU_ARMV7 ? (uint32_t)exception->codes[1] : exception->codes[1];
 

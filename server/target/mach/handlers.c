@@ -28,10 +28,12 @@ static void save_handler(struct saved_handler *saved, const struct handler_list 
 }
 
 /* Our own port is never saved. It is there already if we took it before, or in a child of a process that we debug. */
-static kern_return_t take(struct mach_process *process, exception_mask_t mask)
+static kern_return_t take(struct mach_process *process, task_t task, exception_mask_t mask)
 {
+    if (access_guards_ports(process->pid))
+        return KERN_NO_ACCESS; /* an exec can make it so */
     struct handler_list old = {.count = COUNT(old.masks)};
-    kern_return_t result = task_swap_exception_ports(process->task.name, mask, exception_port(),
+    kern_return_t result = task_swap_exception_ports(task, mask, exception_port(),
                                                      (exception_behavior_t)(EXCEPTION_DEFAULT | MACH_EXCEPTION_CODES),
                                                      0, old.masks, &old.count, old.ports, old.behaviors, old.flavors);
     for (size_t i = 0; result == KERN_SUCCESS && i < old.count; i++) {
@@ -45,9 +47,8 @@ static kern_return_t take(struct mach_process *process, exception_mask_t mask)
 }
 
 /* A handler that the program has put in place of ours stays. */
-static void give_back(const struct mach_process *process, exception_mask_t mask)
+static void give_back(const struct mach_process *process, task_t task, exception_mask_t mask)
 {
-    task_t task = process->task.name;
     struct handler_list current = {.count = COUNT(current.masks)};
     if (!mask || task_get_exception_ports(task, mask, current.masks, &current.count, current.ports, current.behaviors,
                                           current.flavors) != KERN_SUCCESS)
@@ -62,7 +63,7 @@ static void give_back(const struct mach_process *process, exception_mask_t mask)
     for (size_t type = 0; type < COUNT(process->saved); type++) {
         const struct saved_handler *saved = &process->saved[type];
         exception_mask_t bit = 1U << type;
-        if ((to_clear & bit) && saved->port &&
+        if ((to_clear & bit) && saved->port && !access_guards_ports(process->pid) &&
             task_set_exception_ports(task, bit, saved->port, saved->behavior, saved->flavor) == KERN_SUCCESS)
             to_clear &= ~bit;
     }
@@ -70,9 +71,9 @@ static void give_back(const struct mach_process *process, exception_mask_t mask)
         task_set_exception_ports(task, to_clear, MACH_PORT_NULL, EXCEPTION_DEFAULT, 0);
 }
 
-bool handlers_install(struct mach_process *process, struct error *err)
+bool handlers_install(struct mach_process *process, task_t task, struct error *err)
 {
-    kern_return_t result = take(process, HANDLED_EXCEPTIONS & ~ignored_exceptions);
+    kern_return_t result = take(process, task, HANDLED_EXCEPTIONS & ~ignored_exceptions);
     if (result != KERN_SUCCESS)
         return fail(err, ERROR_DENIED, "cannot take the exception ports of process %d: %s", process->pid,
                     mach_error_string(result));
@@ -82,13 +83,30 @@ bool handlers_install(struct mach_process *process, struct error *err)
 void handlers_reclaim(struct mach_process *process)
 {
     if (process->may_have_replaced_handlers)
-        take(process, ESSENTIAL_EXCEPTIONS);
+        take(process, process->task.name, ESSENTIAL_EXCEPTIONS);
     process->may_have_replaced_handlers = !process->task_is_held;
 }
 
-void handlers_restore(const struct mach_process *process)
+bool handlers_program_wants(const struct mach_process *process, const struct hold *hold)
 {
-    give_back(process, HANDLED_EXCEPTIONS);
+    mach_port_t port = hold_is_fault(hold) ? process->saved[hold->exception.type].port : MACH_PORT_NULL;
+    mach_port_type_t type;
+    return port && mach_port_type(mach_task_self(), port, &type) == KERN_SUCCESS && (type & MACH_PORT_TYPE_SEND);
+}
+
+/* Refusing the exception would skip that handler, since it is on our own level. This way the kernel also speaks to it
+ * in whichever behaviour it asked for. What it declines comes back to us as a signal. */
+bool handlers_yield(struct mach_process *process, const struct hold *hold)
+{
+    if (!handlers_program_wants(process, hold))
+        return false;
+    give_back(process, process->task.name, 1U << hold->exception.type);
+    return true;
+}
+
+void handlers_restore(const struct mach_process *process, task_t task)
+{
+    give_back(process, task, HANDLED_EXCEPTIONS);
 }
 
 void handlers_release(struct mach_process *process)
@@ -107,9 +125,9 @@ bool target_ignore_exceptions(uint32_t mask, struct error *err)
 
     struct mach_process *process;
     for (size_t i = 0; (process = process_at(i)); i++) {
-        give_back(process, mask & HANDLED_EXCEPTIONS);
+        give_back(process, process->task.name, mask & HANDLED_EXCEPTIONS);
         if (wanted_again)
-            take(process, wanted_again);
+            take(process, process->task.name, wanted_again);
     }
     return true;
 }

@@ -55,11 +55,7 @@ static void settle_unseen_trap(struct mach_process *process, struct mach_thread 
 static bool is_quiet(const struct mach_process *process)
 {
     EACH_THREAD (thread, process) {
-        thread_basic_info_data_t info;
-        mach_msg_type_number_t count = THREAD_BASIC_INFO_COUNT;
-        if (thread->hold.kind == HOLD_NONE &&
-            thread_info(thread->port.name, THREAD_BASIC_INFO, (thread_info_t)&info, &count) == KERN_SUCCESS &&
-            (info.run_state == TH_STATE_RUNNING || info.run_state == TH_STATE_UNINTERRUPTIBLE))
+        if (thread->hold.kind == HOLD_NONE && thread_is_busy(thread))
             return false;
     }
     return true;
@@ -78,12 +74,21 @@ static int take_parting_signal(struct mach_process *process, uint64_t tid)
     return 0;
 }
 
+void process_on_detach(struct mach_process *process)
+{
+    /* One that we launched is still our child, and will need reaping. */
+    if (!process->launched)
+        unwatch_process(process->pid);
+    emit_process_event(process, (struct target_event){.kind = EVENT_DETACHED});
+    process_forget(process);
+}
+
 static void finish_detach(struct mach_process *process, struct mach_thread *holder)
 {
     debug_clear(process);
     scratch_release(process);
     children_repair(process);
-    handlers_restore(process);
+    handlers_restore(process, process->task.name);
 
     /* At an unanswered signal exception, PT_DETACH lifts one suspension. */
     bool has_spare_hold = task_suspend(process->task.name) == KERN_SUCCESS;
@@ -106,13 +111,10 @@ static void finish_detach(struct mach_process *process, struct mach_thread *hold
         else
             kill(process->pid, parting->signal);
     }
+    if (process->stays_stopped)
+        kill(process->pid, SIGNAL_STOP); /* the attach lifted job control's suspension */
     task_unhold(process);
-
-    /* One that we launched is still our child, and will need reaping. */
-    if (!process->launched)
-        unwatch_process(process->pid);
-    emit_process_event(process, (struct target_event){.kind = EVENT_DETACHED});
-    process_forget(process);
+    process_on_detach(process);
 }
 
 void detach_advance(struct mach_process *process)
@@ -174,8 +176,7 @@ static bool has_unseen_stop(const struct mach_process *process, const struct mac
 /* A fault comes again by itself, and then reaches the program's own exception handler with all its details. */
 static bool will_recur(const struct mach_thread *thread, int signal)
 {
-    return thread && thread->hold.kind == HOLD_TRAP && thread->hold.exception.type <= EXC_ARITHMETIC &&
-           thread->hold.signal == signal;
+    return thread && hold_is_fault(&thread->hold) && thread->hold.signal == signal;
 }
 
 void target_detach(int pid, const struct parting_signal *signals, size_t count)
@@ -288,6 +289,7 @@ void process_on_exit(int pid)
         event.signal = WTERMSIG(status);
     else
         event.status = WEXITSTATUS(status);
+    exec_explain_death(process, event.signal);
     task_unhold(process);
     emit_process_event(process, event);
     process_forget(process);

@@ -70,6 +70,7 @@ void target_resume(int pid, uint64_t tid, struct resume how)
     }
     thread->resume = how;
     thread->running = true;
+    process->stays_stopped = false;
     VEC_PUSH(&process->resumed, tid);
 }
 
@@ -78,9 +79,10 @@ static bool prepare_step(struct mach_process *process, struct mach_thread *threa
     struct error err;
     if (thread->resume.step && thread->step_may_be_late)
         thread->step_origin = state_pc(process, thread->port.name);
-    if (thread->resume.step && thread->resume.signal)
-        process->stepped_into_handler = true;
-    if (step_set(process, thread, thread->resume.step, &err) || err.kind == ERROR_NOT_FOUND)
+    if (thread->resume.halts_in_syscall)
+        steps_watch_syscall(process, thread);
+    /* A step bit that cannot be cleared now raises a stale trap, at which it can. */
+    if (step_set(process, thread, thread->resume.step, &err) || err.kind == ERROR_NOT_FOUND || !thread->resume.step)
         return true;
     log_notice("%s", err.text);
     emit_stop(process, thread, (struct target_event){.kind = EVENT_SIGNAL, .signal = SIGNAL_STOP});
@@ -118,7 +120,8 @@ static void start_thread(struct mach_process *process, struct mach_thread *threa
             thread_raise(process, thread, signal);
         }
     }
-    thread_unhold(thread);
+    if (!thread->is_entering_handler)
+        thread_unhold(thread);
     hold_release(process, thread, carried);
 }
 
@@ -167,9 +170,10 @@ void target_commit(int pid)
 
 static void report_halted(struct mach_process *process, struct mach_thread *thread)
 {
-    /* That trap will be its stop. Were it called halted now, it would be stepped a second time. */
-    if (!thread->step_may_be_late && step_trap_is_coming(process, thread))
+    /* The end of its step will be its stop. Were it called halted now, it would be stepped a second time. */
+    if (thread->is_entering_handler || (!thread->step_may_be_late && step_trap_is_coming(process, thread)))
         return;
+    handlers_reclaim(process);
     thread->step_may_be_late |= thread->resume.step;
     emit_stop(process, thread, (struct target_event){.kind = EVENT_HALTED});
 }

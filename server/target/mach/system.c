@@ -220,14 +220,30 @@ bool target_describe_process(int pid, struct process_info *info, struct error *e
     return true;
 }
 
+static task_dyld_info_data_t locate_image_list(task_t task)
+{
+    task_dyld_info_data_t info;
+    mach_msg_type_number_t count = TASK_DYLD_INFO_COUNT;
+    if (task_info(task, TASK_DYLD_INFO, (task_info_t)&info, &count) != KERN_SUCCESS)
+        return (task_dyld_info_data_t){0};
+    return info;
+}
+
 uint64_t target_image_list_address(int pid)
 {
     struct mach_process *process = process_named(pid);
-    task_dyld_info_data_t info;
-    mach_msg_type_number_t count = TASK_DYLD_INFO_COUNT;
-    if (!process || task_info(process->task.name, TASK_DYLD_INFO, (task_info_t)&info, &count) != KERN_SUCCESS)
-        return 0;
-    return info.all_image_info_addr;
+    return process ? locate_image_list(process->task.name).all_image_info_addr : 0;
+}
+
+/* dyld_all_image_infos starts with a version, a count, and a pointer that is null during a change. */
+bool image_list_is_changing(task_t task)
+{
+    task_dyld_info_data_t info = locate_image_list(task);
+    size_t word = info.all_image_info_format == TASK_DYLD_ALL_IMAGE_INFO_64 ? 8 : 4;
+    uint8_t head[16];
+    return info.all_image_info_addr &&
+           task_read(task, page_size_of(task), info.all_image_info_addr, head, sizeof head) == sizeof head &&
+           load_le(head + 4, 4) > 0 && load_le(head + 8, word) == 0;
 }
 
 bool target_read_auxv(UNUSED int pid, UNUSED struct buf *out)
@@ -240,8 +256,26 @@ void target_filesystem_root(UNUSED int pid, char root[TARGET_NAME_MAX])
     root[0] = '\0';
 }
 
+bool process_catches_signal(int pid, int signal)
+{
+    struct kinfo_proc record;
+    return process_record(pid, &record) && (record.kp_proc.p_sigcatch & SIGNAL_BIT(signal - 1));
+}
+
+static bool has_mach_handler(const struct mach_process *process, int signal)
+{
+    EACH_THREAD (thread, process) {
+        if (thread->hold.signal == signal && handlers_program_wants(process, &thread->hold))
+            return true;
+    }
+    return false;
+}
+
 bool target_survives_signal(int pid, int signal)
 {
+    const struct mach_process *process = process_named(pid);
+    if (process && has_mach_handler(process, signal))
+        return true;
     struct kinfo_proc record;
     if (signal < 1 || signal > DARWIN_SIGNAL_MAX || !process_record(pid, &record))
         return false;

@@ -65,11 +65,30 @@ void task_unhold(struct mach_process *process)
     process->task_is_held = false;
 }
 
+static bool describe_task(task_t task, mach_task_basic_info_data_t *info)
+{
+    mach_msg_type_number_t count = MACH_TASK_BASIC_INFO_COUNT;
+    return task_info(task, MACH_TASK_BASIC_INFO, (task_info_t)info, &count) == KERN_SUCCESS;
+}
+
 int task_hold_count(task_t task)
 {
     mach_task_basic_info_data_t info;
-    mach_msg_type_number_t count = MACH_TASK_BASIC_INFO_COUNT;
-    return task_info(task, MACH_TASK_BASIC_INFO, (task_info_t)&info, &count) == KERN_SUCCESS ? info.suspend_count : 0;
+    return describe_task(task, &info) ? info.suspend_count : 0;
+}
+
+bool task_is_alive(task_t task)
+{
+    mach_task_basic_info_data_t info;
+    return describe_task(task, &info);
+}
+
+bool thread_is_busy(const struct mach_thread *thread)
+{
+    thread_basic_info_data_t info;
+    mach_msg_type_number_t count = THREAD_BASIC_INFO_COUNT;
+    return thread_info(thread->port.name, THREAD_BASIC_INFO, (thread_info_t)&info, &count) == KERN_SUCCESS &&
+           (info.run_state == TH_STATE_RUNNING || info.run_state == TH_STATE_UNINTERRUPTIBLE);
 }
 
 struct mach_thread *thread_named(const struct mach_process *process, uint64_t id)
