@@ -8,8 +8,8 @@ from harness import Backend, Gdb, Lldb, settings  # noqa: E402
 
 MARKS = [
     "backends(*names): run only on these: a backend's name, `native`, `model` or `mach`",
-    "heavy: unless RSPD_FULL=1, run on one CPU of the model only",
-    "seeds: on the model, run under RSPD_SEEDS seeds of scheduling that race",
+    "heavy: run on one CPU of the model only, unless RSPD_FULL=1 or RSPD_BACKENDS names the others",
+    "seeds: on the model, run under RSPD_SEEDS seeds of scheduling; a test with a `seed` parameter sees to that itself",
     "clients(*names): the debuggers of the `debugger` fixture, from gdb, lldb, gdb18 and lldb21",
 ]
 
@@ -22,17 +22,17 @@ def pytest_configure(config):
 def _is_wanted(name, node):
     is_model = name.startswith("model-")
     aliases = {name, "model" if is_model else "native"} | ({"mach"} if name != "linux" else set())
-    if is_model and name != "model-arm64" and node.get_closest_marker("heavy") and not settings.FULL:
+    if is_model and name != "model-arm64" and node.get_closest_marker("heavy") and not settings.ON_EVERY_CPU:
         return False
     only = node.get_closest_marker("backends")
     return not only or bool(aliases & set(only.args))
 
 
-def _backend_cases(node):
+def _backend_cases(node, takes_seed):
     for name in settings.BACKENDS:
         if not _is_wanted(name, node):
             continue
-        if name.startswith("model-") and node.get_closest_marker("seeds"):
+        if name.startswith("model-") and node.get_closest_marker("seeds") and not takes_seed:
             yield from (pytest.param((name, seed), id=f"{name}-seed{seed}") for seed in range(1, settings.SEEDS + 1))
         else:
             yield pytest.param((name, None), id=name)
@@ -41,7 +41,8 @@ def _backend_cases(node):
 def pytest_generate_tests(metafunc):
     node = metafunc.definition
     if "backend" in metafunc.fixturenames:
-        metafunc.parametrize("backend", list(_backend_cases(node)) or [None], indirect=True)
+        cases = _backend_cases(node, takes_seed="seed" in metafunc.fixturenames)
+        metafunc.parametrize("backend", list(cases) or [None], indirect=True)
     if "debugger" in metafunc.fixturenames:
         only = node.get_closest_marker("clients")
         metafunc.parametrize("debugger", only.args if only else ["gdb", "lldb"], indirect=True)

@@ -51,6 +51,7 @@ def wait_until_all_read(pid):
         os.sched_yield()
 
 
+@pytest.mark.seeds
 def test_every_thread_is_walked_and_the_process_goes_on(backend):
     service = backend.service(backend.build("parked", opt="-O2"), 3, 5)
     report = backtrace(backend, service.pid)
@@ -70,6 +71,7 @@ def test_every_thread_is_walked_and_the_process_goes_on(backend):
 
 
 @pytest.mark.heavy
+@pytest.mark.seeds
 def test_a_process_is_found_by_name_and_printed_as_text(backend):
     program = backend.build("parked").copy(backend.folder / f"parked-{backend.unique}")
     service = backend.service(program, 1, 2)
@@ -135,6 +137,7 @@ def test_python_agrees_with_eu_stack_and_gdb(backend):
 
 
 @pytest.mark.backends("model")
+@pytest.mark.seeds
 def test_the_model_agrees_with_lldb(backend, lldb):
     """A process of the model lives inside one rspd, so two runs are compared, by symbol and offset."""
     program = backend.build("parked", opt="-O2")
@@ -185,6 +188,7 @@ def test_deleted_files_and_the_vdso_are_read_from_memory(backend):
 
 
 @pytest.mark.heavy
+@pytest.mark.seeds
 def test_monitor_bt_takes_one_round_trip_and_folds_nothing(debugger):
     debugger.launch("parked", 2, 600, until=None, opt="-O2")
     debugger.run_to("announce")

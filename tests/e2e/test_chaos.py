@@ -7,7 +7,7 @@ import socket
 import struct
 
 import pytest
-from harness import frame, scaled
+from harness import SEEDS, frame, scaled
 
 FALSE = ";X3,220027"
 SIGNALS = [signal.SIGTERM, signal.SIGINT, signal.SIGHUP]
@@ -55,8 +55,9 @@ class Meddler:
         self.client.write(self.rng.choice([b"", packet[:5], packet, packet, packet, packet + b"\x03"]))
 
 
-@pytest.mark.parametrize("seed", range(scaled(8, 1000)))
+@pytest.mark.parametrize("seed", range(max(SEEDS, scaled(8, 1000))))
 @pytest.mark.heavy
+@pytest.mark.seeds
 def test_a_session_that_ends_at_random(backend, seed):
     rng = random.Random(seed)
     backend.env["XNU_SEED"] = seed + 1
@@ -83,8 +84,9 @@ def test_a_session_that_ends_at_random(backend, seed):
     assert service.finish() == 0
 
 
-@pytest.mark.parametrize("seed", range(scaled(1, 50)))
+@pytest.mark.parametrize("seed", range(max(SEEDS, scaled(1, 50))))
 @pytest.mark.heavy
+@pytest.mark.seeds
 def test_a_real_debugger_that_is_killed_at_random(backend, debugger, seed):
     rng = random.Random(seed)
     backend.env["XNU_SEED"] = seed + 1
@@ -104,8 +106,9 @@ def test_a_real_debugger_that_is_killed_at_random(backend, debugger, seed):
     assert service.finish() == 0
 
 
-@pytest.mark.parametrize("seed", range(scaled(2, 100)))
+@pytest.mark.parametrize("seed", range(max(SEEDS, scaled(2, 100))))
 @pytest.mark.heavy
+@pytest.mark.seeds
 def test_the_link_drops_amid_gdbs_own_displaced_steps(backend, gdb, seed):
     """In non-stop mode gdb gets past a breakpoint by copying the instruction elsewhere and moving pc there."""
     backend.env["XNU_SEED"] = seed + 1

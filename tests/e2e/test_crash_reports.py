@@ -90,6 +90,7 @@ def test_an_overflow_that_leaves_no_room_for_the_handler_is_still_reported(backe
     assert names(report["threads"][0])[-3:] == ["recurse", "outer", "main"]
 
 
+@pytest.mark.seeds
 def test_the_crashed_thread_comes_first(backend):
     crashed, other = crash(backend, "thread")["threads"]
     assert (crashed["name"], names(crashed, "in_thread")) == ("doomed", ["leaf", "in_thread"])
@@ -123,6 +124,7 @@ def test_an_attached_process_is_reported_to_a_file(backend):
 
 
 @pytest.mark.heavy
+@pytest.mark.seeds
 def test_a_watched_process_outlives_rspd(backend):
     service = backend.service("parked")
     watcher = backend.start("crash", "--attach", service.pid)

@@ -117,6 +117,7 @@ def test_step_goes_through_a_stub_into_a_library(backend, gdb):
     assert gdb.finish().function == "main"
 
 
+@pytest.mark.seeds
 def test_images_that_exist_only_in_memory_have_names_and_frames(backend, gdb):
     program = backend.build("threads").copy(backend.folder / "gone")
     server = backend.launch(program, 1, 1)

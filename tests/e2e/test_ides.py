@@ -94,6 +94,7 @@ def attach_session(backend, name, title):
 
 
 @pytest.mark.parametrize("name", ["lldb-dap", "lldb-dap21"])
+@pytest.mark.seeds
 def test_lldb_dap_attaches(backend, name):
     attach_session(backend, name, "lldb: attach")
 

@@ -7,7 +7,7 @@ import time
 import types
 
 import pytest
-from harness import TIMEOUT, Relay, Wire, scaled
+from harness import SEEDS, TIMEOUT, Relay, Wire, scaled
 from harness.raw import is_error
 from harness.wire import unescape
 from linking import start_server, tcp_link
@@ -89,8 +89,10 @@ class Traffic:
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("dialect", ["gdb", "lldb"])
-@pytest.mark.parametrize("seed", range(scaled(1, 25)))
+@pytest.mark.parametrize("seed", range(max(SEEDS, scaled(1, 25))))
+@pytest.mark.seeds
 def test_random_traffic_gets_the_same_replies_with_and_without_the_cache(backend, dialect, seed):
+    backend.env["XNU_SEED"] = seed + 1
     server = start_server(backend, "stacks", THREADS - 1, 20, 1)
     client = backend.connect(server, dialect)
     client.run_to("ready")
@@ -238,6 +240,7 @@ def test_a_process_that_is_killed_under_a_deferred_breakpoint_is_reported(backen
 
 
 @pytest.mark.backends("native", "model-arm64")
+@pytest.mark.seeds
 def test_all_stacks_take_a_few_round_trips(backend, debugger):
     threads = 16
     link, wire = watched_link(backend, start_server(backend, "stacks", threads, 40))
@@ -262,6 +265,7 @@ def test_a_malformed_fetch_is_refused_whole(backend, items):
 
 
 @pytest.mark.backends("native", "model-arm64")
+@pytest.mark.seeds
 def test_a_greedy_fetch_is_cut_short(backend):
     client = backend.connect(start_server(backend, "stacks", 1, 1, 12))
     client.run_to("ready")

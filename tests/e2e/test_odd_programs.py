@@ -8,6 +8,7 @@ import pytest
 from harness import scaled
 
 
+@pytest.mark.seeds
 def test_the_main_thread_ends_first(debugger):
     debugger.launch("oddities", "main-leaves")
 
@@ -118,6 +119,7 @@ def test_a_launched_program_runs_on_after_a_detach(debugger):
 
 
 @pytest.mark.heavy
+@pytest.mark.seeds
 def test_very_many_threads(debugger):
     count = scaled(60, 1000)
     debugger.launch("threads", count, until="all_started")

@@ -81,6 +81,7 @@ class TestNewestDebuggers:
         assert (debugger.resume().reason, debugger.value("result")) == ("watchpoint", 17)
         assert debugger.resume().status == 42
 
+    @pytest.mark.seeds
     def test_threads_interrupt_and_detach(self, debugger):
         service = debugger.attach("service", 3)
         debugger.go()

@@ -38,6 +38,7 @@ def soak(backend, cycles):
 
 
 @pytest.mark.heavy
+@pytest.mark.seeds
 def test_nothing_grows(backend):
     brief = soak(backend, 30)
 

@@ -12,6 +12,7 @@ def stops_until_exit(debugger, describe):
     return stops
 
 
+@pytest.mark.seeds
 def test_f13_adjacent_words_are_told_apart(debugger):
     debugger.launch("watched")
     names = {debugger.watch(name): name for name in ("pair.first", "pair.second")}
@@ -25,6 +26,7 @@ def test_f13_adjacent_words_are_told_apart(debugger):
     ("kind", "functions"),
     [("write", ["write_source"]), ("read", ["read_source"]), ("access", ["read_source", "write_source"])],
 )
+@pytest.mark.seeds
 def test_each_kind_stops_at_its_own_accesses(debugger, kind, functions):
     debugger.launch("watched")
     debugger.watch("source", kind)
@@ -32,6 +34,7 @@ def test_each_kind_stops_at_its_own_accesses(debugger, kind, functions):
     assert stops_until_exit(debugger, lambda stop: stop.function) == functions
 
 
+@pytest.mark.seeds
 def test_an_unaligned_range_is_watched_to_the_byte(debugger):
     debugger.launch("watched")
     debugger.watch("odd.straddling")
@@ -47,6 +50,7 @@ def test_a_thread_created_later_is_watched(debugger):
     assert stops_until_exit(debugger, lambda stop: (stop.function, debugger.value("shared"))) == [("late_thread", 77)]
 
 
+@pytest.mark.seeds
 def test_a_deleted_watchpoint_is_silent(debugger):
     debugger.launch("watched")
     number = debugger.watch("pair.second")
@@ -57,6 +61,7 @@ def test_a_deleted_watchpoint_is_silent(debugger):
     assert debugger.resume().status == 0
 
 
+@pytest.mark.seeds
 def test_running_out_of_slots_is_a_clear_error_that_spoils_nothing(backend):
     client, _ = backend.client("watched", dialect="lldb")
     client.ok(f"Z2,{client.address('shared'):x},4")

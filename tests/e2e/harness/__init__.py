@@ -8,7 +8,7 @@ from .lldb import Lldb
 from .process import Process, Stream
 from .programs import Program
 from .raw import Raw, StopReply, is_error, pairs
-from .settings import BUILD, FULL, OWN_NETWORK, ROOT, TIMEOUT, TOOLS, scaled, tool
+from .settings import BUILD, FULL, OWN_NETWORK, ROOT, SEEDS, TIMEOUT, TOOLS, scaled, tool
 from .wire import Relay, Wire, escape, frame, unescape
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "FULL",
     "OWN_NETWORK",
     "ROOT",
+    "SEEDS",
     "TIMEOUT",
     "TOOLS",
     "Backend",

@@ -17,6 +17,7 @@ MODELS = [] if ON_MAC else ["model-arm64", "model-x86_64", "model-armv7"]
 
 BACKENDS = os.environ.get("RSPD_BACKENDS", ",".join([NATIVE, *MODELS])).split(",")
 FULL = os.environ.get("RSPD_FULL") == "1"
+ON_EVERY_CPU = FULL or "RSPD_BACKENDS" in os.environ
 THROUGH_LINK = os.environ.get("RSPD_LINK") == "1"
 WITH_PEERS = os.environ.get("RSPD_PEERS") == "1"
 SEEDS = int(os.environ.get("RSPD_SEEDS", "1"))
