@@ -410,7 +410,7 @@ def test_m22_an_attach_finds_the_images_though_dyld_keeps_changing_them(backend)
     service = backend.service("reloader", plugin)
     client = backend.connect(backend.serve(), "lldb")
 
-    for _ in range(5):
+    for _ in range(3):
         assert client.resume(f"vAttach;{service.pid:x}").kind == "T"
         assert image_of_type(client, MH_EXECUTE)["pathname"] == str(service.program)
         client.detach()

@@ -181,13 +181,12 @@ static void on_timer(int pid)
 {
     exceptions_drain();
     struct mach_process *process = process_named(pid);
-    if (!process)
-        return;
-    if (process->exec.is_awaited)
+    if (process && process->exec.is_awaited)
         exec_advance(process);
-    else if (process->phase == PHASE_DETACHING)
+    process = process_named(pid);
+    if (process && process->phase == PHASE_DETACHING)
         detach_advance(process);
-    else if (process->phase == PHASE_ACTIVE)
+    else if (process && process->phase == PHASE_ACTIVE)
         steps_advance(process);
 }
 
