@@ -104,7 +104,7 @@ def test_an_editor_through_a_listening_link(backend, usbmuxd):
     link = usb_link(backend, usbmuxd, phone_with(backend, usbmuxd, "calls"))
     editor = backend.own(Dap([tool("lldb-dap")]))
     editor.request("initialize", adapterID="lldb-dap", linesStartAt1=True)
-    attach = editor.send("attach", {"program": str(link.program), "attachCommands": [f"gdb-remote {link.port}"]})
+    attach = editor.send("attach", {"program": str(link.program), "gdb-remote-port": link.port})
     editor.event("initialized")
     editor.request("setFunctionBreakpoints", breakpoints=[{"name": "inner"}])
     editor.request("configurationDone")

@@ -6,6 +6,8 @@ import json
 import os
 import subprocess
 import threading
+import time
+from pathlib import Path
 
 from .process import Process
 from .settings import TIMEOUT
@@ -47,8 +49,22 @@ class Dap:
             self._inbox.remove(message)
         return message
 
+    def _is_busy(self):
+        with contextlib.suppress(OSError):
+            stats = Path(f"/proc/{self.process.pid}/task").glob("*/stat")
+            return any(stat.read_text().rpartition(") ")[2][0] in "RD" for stat in stats)
+        return False
+
+    def _await_idle(self):
+        """lldb-dap 19 goes on listing threads after it has announced a stop, and deadlocks if it is told to disconnect
+        meanwhile. No message marks the end of that."""
+        deadline = time.monotonic() + TIMEOUT
+        while self._is_busy() and time.monotonic() < deadline:
+            os.sched_yield()
+
     def send(self, command, arguments):
         """Sends a request and returns its number, for `response`."""
+        self._await_idle()
         number = next(self._numbers)
         body = json.dumps({"seq": number, "type": "request", "command": command, "arguments": arguments}).encode()
         self._history.append(f"-> {command} {arguments}")
