@@ -15,6 +15,8 @@ from .raw import Raw
 from .settings import BUILD, ON_MAC, THROUGH_LINK, TIMEOUT, WITH_PEERS, tool
 
 MODEL_FAULT_STATUS = 86
+# These never block, and would use all of the model's head start on work that is slow to emulate.
+RESTLESS_PROGRAMS = {"churn", "reloader"}
 CRASHES = {-signal.SIGSEGV, -signal.SIGBUS, -signal.SIGABRT, -signal.SIGILL, -signal.SIGFPE, -signal.SIGPIPE}
 
 
@@ -206,6 +208,8 @@ class Backend:
             report = Stream("the model's report", read_end)
         if guests:
             env["XNU_RUN"] = ";".join(service.description for service in guests)
+        if any(service.program.source.stem in RESTLESS_PROGRAMS for service in guests if service.program.source):
+            env["XNU_HEAD_START"] = 100_000
         server = self.own(Server([*wrapper, self.rspd, *args], env=env, **popen))
         server.report = report
         for service in guests:

@@ -59,6 +59,7 @@ void settings_read(void)
 {
     settings.seed = chance_state = strtoull(setting("XNU_SEED", "0"), NULL, 0);
     settings.drain = (uint64_t)(strtod(setting("XNU_DRAIN", "3"), NULL) * (double)SECOND);
+    settings.head_start = strtoull(setting("XNU_HEAD_START", "2000000"), NULL, 10);
     settings.traits = setting_bits("XNU_TARGET", trait_names);
     settings.exec_traits = setting_bits("XNU_EXEC", trait_names);
     settings.lacks = setting_bits("XNU_WITHHOLD", lack_names);

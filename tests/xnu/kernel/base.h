@@ -51,7 +51,7 @@ enum lack {
 };
 
 struct settings {
-    uint64_t seed, drain;
+    uint64_t seed, drain, head_start;
     const struct machine *machine; /* follows the program last loaded */
     unsigned traits, exec_traits, lacks;
     bool arm64e_debugger, ios, dyld_stays, trace;

@@ -4,8 +4,7 @@
 #include <signal.h>
 
 enum {
-    MAX_WORDS = 64,
-    HEAD_START = 2000000
+    MAX_WORDS = 64
 };
 
 struct planned {
@@ -214,6 +213,6 @@ __attribute__((constructor)) static void boot(void)
     atexit(shut_down);
     read_plans(setting ? setting : "");
     start_due_processes();
-    while (anything_runnable() && statistics.instructions < HEAD_START)
+    while (anything_runnable() && statistics.instructions < settings.head_start)
         run_awhile(NULL, NULL);
 }
