@@ -15,6 +15,8 @@ from .raw import Raw
 from .settings import BUILD, ON_MAC, THROUGH_LINK, TIMEOUT, WITH_PEERS, tool
 
 MODEL_FAULT_STATUS = 86
+# Above any pid of Linux, because rspd keeps its own inside the model.
+FIRST_GUEST_PID = 5_000_000
 # These never block, and would use all of the model's head start on work that is slow to emulate.
 RESTLESS_PROGRAMS = {"churn", "reloader"}
 CRASHES = {-signal.SIGSEGV, -signal.SIGBUS, -signal.SIGABRT, -signal.SIGILL, -signal.SIGFPE, -signal.SIGPIPE}
@@ -163,7 +165,7 @@ class Backend:
         self.unique = secrets.token_hex(4)  # for names that no other test may share
         self._owned = []
         self._held = []
-        self._numbers = itertools.count(700)
+        self._numbers = itertools.count(FIRST_GUEST_PID)
 
     def own(self, thing):
         """Closes `thing` when the test ends, and shows its transcript if the test fails."""
