@@ -66,6 +66,7 @@ struct run_request {
     enum want want;
     int signal;                      /* to deliver, or 0 */
     uint64_t range_start, range_end; /* WANT_STEP goes on while pc stays in here */
+    bool alone;                      /* the client resumes no other thread, not even one that it has yet to hear of */
 };
 
 /* Changes what is wanted of one thread. In all-stop, follow the whole batch with control_await. */

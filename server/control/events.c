@@ -236,11 +236,18 @@ static bool newcomers_run(const struct process *process)
     return !any_held && (process->threads.count || process->control->awaiting || !process_is_attended(process));
 }
 
+/* The same goes for a lone step in a process that had no other thread to hold back. */
+static bool has_lone_step(const struct process *process)
+{
+    const struct thread *only = process->threads.count == 1 ? process->threads.items[0] : NULL;
+    return only && only->want == WANT_STEP && only->state->steps_alone;
+}
+
 static void on_thread_born(struct process *process, uint64_t tid)
 {
     if (process_find_thread(process, tid))
         return;
-    bool runs = newcomers_run(process);
+    bool runs = newcomers_run(process) && !has_lone_step(process);
     struct thread *thread = thread_new(process, tid);
     thread->want = runs ? WANT_CONTINUE : WANT_STOP;
     /* Where threads start unannounced, this one may have taken slots that have changed since. */

@@ -143,8 +143,9 @@ struct thread_state {
     bool at_vfork; /* from the vfork event to its end. While also running, the thread cannot be halted */
     bool leaving;  /* must step off a breakpoint before the next report */
     bool expects_late_trap;
-    bool shuns_copy;       /* its next detour must be in place */
-    bool sent_by_client;   /* it has not run since the client resumed it */
+    bool shuns_copy;     /* its next detour must be in place */
+    bool sent_by_client; /* it has not run since the client resumed it */
+    bool steps_alone;
     bool stepping_off_hit; /* its last resume was a step away from a breakpoint that it had hit */
     uint64_t range_start, range_end;
     uint64_t heard_at;      /* its last event, not counting halts: any trap that it reports next came later */

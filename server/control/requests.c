@@ -73,6 +73,7 @@ void control_run(struct thread *thread, struct run_request request)
     enum stop_kind last = thread->last_stop.kind;
     state->stepping_off_hit = request.want == WANT_STEP && request.range_start == request.range_end &&
                               (last == STOP_BREAKPOINT || last == STOP_HW_BREAKPOINT || last == STOP_WATCHPOINT);
+    state->steps_alone = request.want == WANT_STEP && request.alone;
     thread->last_stop.kind = STOP_NONE;
     state->sent_by_client = true;
     state->range_start = request.range_start;

@@ -68,7 +68,7 @@ static bool check_actions(const struct client *client, const struct actions *act
 }
 
 /* Each thread takes the first action that names it. */
-static bool run(struct client *client, const struct actions *actions, struct error *err)
+static bool run(struct client *client, struct actions *actions, struct error *err)
 {
     if (!check_actions(client, actions, err))
         return false;
@@ -76,6 +76,8 @@ static bool run(struct client *client, const struct actions *actions, struct err
         return true;
     struct map claimed = {0};
     VEC_EACH (action, &actions->list) {
+        action->request.alone =
+            !client->control->policy.non_stop && actions->list.count == 1 && action->threads.tid > 0;
         apply_action(client, action, &claimed);
         if (action->threads.pid <= 0 && action->threads.tid <= 0)
             break;

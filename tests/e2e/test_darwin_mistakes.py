@@ -7,7 +7,7 @@ the model also reports any right, suspension, exception or debug register that w
 import re
 
 import pytest
-from harness import is_error, pairs, scaled
+from harness import SEEDS, is_error, pairs, scaled
 
 pytestmark = pytest.mark.backends("mach")
 model_only = pytest.mark.backends("model")
@@ -454,14 +454,22 @@ def test_m23_a_hardened_process_is_changed_only_where_that_is_safe(backend):
     assert_still_serves(service)
 
 
+@pytest.mark.parametrize("seed", range(1, max(SEEDS, 8) + 1))
 @pytest.mark.seeds
-def test_m24_a_thread_that_appears_during_a_stop_stays_stopped_while_another_steps(backend):
+def test_m24_a_thread_that_appears_during_a_stop_stays_stopped_while_another_steps(backend, seed):
+    backend.env["XNU_SEED"] = seed
     client, main = launched(backend, "darwin", "queue", until="ready")
     before = client.read_int(client.address("finished"))
+    # Nothing can hold a thread that is born while the task runs, so the kernel gets time to add it now. The model's
+    # time passes with each call.
+    for _ in range(40):
+        client.request("qMemoryRegionInfo:0")
 
-    for _ in range(10):
-        assert client.step(main).thread == main
-        assert all(client.pc(thread) for thread in client.threads())
+    goal = client.breakpoint("counted")
+    stop = client.resume(f"vCont;r1,{goal + (1 << 20):x}:{main}")
 
+    assert (stop.thread, client.pc(main)) == (main, goal)
+    assert all(client.pc(thread) for thread in client.threads())
     assert client.read_int(client.address("finished")) == before
+    client.breakpoint("counted", insert=False)
     assert exit_status(client) == 0

@@ -25,11 +25,19 @@ KEEP void on_queue(void *unused)
     __atomic_fetch_add(&finished, 1, __ATOMIC_SEQ_CST);
 }
 
+KEEP void counted(void)
+{
+    USE(finished);
+}
+
 /* The kernel makes the threads that serve a queue. */
 static int use_queue(void)
 {
     dispatch_async_f(dispatch_queue_create("org.example.work", NULL), NULL, on_queue);
     ready();
+    for (int i = 0; i < 10; i++)
+        USE(i);
+    counted();
     while (!finished)
         usleep(1000);
     return 0;

@@ -126,8 +126,10 @@ static void resume(struct thread *thread, enum want want)
     /* As gdb does, the client keeps a signal back until the thread is past its breakpoint. */
     bool hands_back = view->owed_signals && !view->at_hit;
     struct run_request request = {.want = want, .signal = hands_back ? SIGNAL_REPORTED : 0};
-    if (want == WANT_STEP && !view->at_hit && !choose(3))
-        request = (struct run_request){want, request.signal, world.places.first, world.places.jump};
+    if (want == WANT_STEP && !view->at_hit && !choose(3)) {
+        request.range_start = world.places.first;
+        request.range_end = world.places.jump;
+    }
     view->owed_signals -= hands_back;
     view->held = false;
     control_run(thread, request);

@@ -125,16 +125,11 @@ static void start_thread(struct mach_process *process, struct mach_thread *threa
     hold_release(process, thread, carried);
 }
 
-/* Takes over from the task's suspension for the threads that are to stay stopped. */
+/* Takes over from the task's suspension for the threads that are to stay stopped. The kernel adds work-queue threads
+ * even to a suspended task, so there may be some although every known thread is to run. */
 static void hold_stopped_threads(struct mach_process *process)
 {
-    bool some_stay = false;
-    EACH_THREAD (thread, process)
-        some_stay |= !thread->running;
-    if (!some_stay)
-        return;
-
-    threads_scan(process); /* the kernel adds work-queue threads even to a suspended task */
+    threads_scan(process);
     EACH_THREAD (thread, process) {
         if (!thread->running && thread->hold.kind == HOLD_NONE)
             thread_hold(thread);

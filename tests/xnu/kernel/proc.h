@@ -330,7 +330,7 @@ bool sigreturn_to(struct thread *thread, uint64_t context);
 void syscall_enter(struct thread *thread);
 void syscall_continue(struct thread *thread);
 void syscall_interrupt(struct thread *thread, bool safely);
-void workqueue_add_thread(struct task *task);
+void workqueue_advance(struct task *task);
 
 /* library.c */
 const char *own_path(void);

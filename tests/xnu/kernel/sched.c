@@ -146,8 +146,7 @@ static uint64_t run_round(bool brief)
             proc->exec_delay--;
             continue;
         }
-        if (proc->task->workers_wanted && !proc->task->worker_delay--)
-            workqueue_add_thread(proc->task);
+        workqueue_advance(proc->task);
         for (struct thread *thread = proc->task->threads; thread; thread = thread->next) {
             if (!can_advance(thread) || seeded_chance(4))
                 continue;

@@ -59,13 +59,29 @@ static int64_t sys_bsdthread_terminate(struct thread *thread, const uint64_t *ar
     return end_thread(thread, (struct range){argument[0], argument[0] + argument[1]});
 }
 
-/* workq_add_new_idle_thread: the kernel makes the thread in its own time, even in a suspended task. */
-void workqueue_add_thread(struct task *task)
+/* Rounds of the scheduler before the kernel adds a thread that was asked for. */
+enum {
+    WORKER_SOON = 30,
+    WORKER_LATE = 50000
+};
+
+static unsigned choose_worker_delay(void)
 {
+    return seeded_chance(2) ? WORKER_LATE : (unsigned)seeded(1, 0, WORKER_SOON);
+}
+
+/* workq_add_new_idle_thread: the kernel makes the thread in its own time, even in a suspended task. A late one comes at
+ * the worst moment: soon after a suspension, when the debugger has listed the threads. */
+void workqueue_advance(struct task *task)
+{
+    if (task->suspend_count && task->worker_delay > WORKER_SOON)
+        task->worker_delay = WORKER_SOON;
+    if (!task->workers_wanted || task->worker_delay--)
+        return;
     uint64_t base = vm_allocate_anywhere(&task->map, WORKER_STACK, VM_MEMORY_STACK);
     uint64_t record = base + WORKER_STACK - WORKER_RECORD;
     task->workers_wanted--;
-    task->worker_delay = (unsigned)seeded(1, 0, 30);
+    task->worker_delay = choose_worker_delay();
     if (base)
         start_thread(task, task->workqueue_start, record, record)->workqueue_stack =
             (struct range){base, base + WORKER_STACK};
@@ -82,7 +98,7 @@ static int64_t sys_workq_kernreturn(struct thread *thread, const uint64_t *argum
     if ((int)argument[0] != REQUEST_THREADS || !thread->task->workqueue_start)
         return -EINVAL;
     if (!thread->task->workers_wanted++)
-        thread->task->worker_delay = (unsigned)seeded(1, 0, 30);
+        thread->task->worker_delay = choose_worker_delay();
     return 0;
 }
 
