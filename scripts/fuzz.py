@@ -28,7 +28,8 @@ def starting_inputs(name: str, scratch: Path) -> list[Path]:
     scratch.mkdir(parents=True, exist_ok=True)
     generator = SOURCES / f"{name}_seeds.py"
     if generator.exists():
-        subprocess.run([sys.executable, generator, scratch], check=True, cwd=ROOT)
+        environment = {**os.environ, "PYTHONPATH": str(ROOT / "tests")}
+        subprocess.run([sys.executable, generator, scratch], check=True, cwd=ROOT, env=environment)
     return [folder for folder in (scratch, SOURCES / "seeds" / name, SOURCES / "regressions" / name) if folder.is_dir()]
 
 

@@ -15,6 +15,9 @@ $(TOOLS)/%/.complete:
 # Debian's Python modules belong to its own interpreter, whatever comes first on PATH.
 PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
 
+# For the scripts under tests/, which import the harness.
+TEST_SCRIPT = PYTHONPATH=$(CURDIR)/tests $(PYTHON)
+
 # A target that installs packages does its building in a second make, which then finds them. That one uses every
 # processor unless the caller chose a number.
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)

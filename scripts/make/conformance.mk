@@ -5,4 +5,4 @@ SUITE ?=
 .PHONY: conformance
 conformance: $(BUILD)/rspd
 	@scripts/install-packages.sh conformance
-	@$(PYTHON) tests/conformance/run.py $(SUITE)
+	@$(TEST_SCRIPT) tests/conformance/run.py $(SUITE)

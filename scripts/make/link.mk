@@ -26,4 +26,4 @@ FUZZ_SOURCES_link := $(RELAY_SOURCES)
 # BENCH takes the options of tests/bench/run.py, such as --quick.
 .PHONY: bench
 bench: all model
-	/usr/bin/python3 tests/bench/run.py $(BENCH)
+	$(TEST_SCRIPT) tests/bench/run.py $(BENCH)

@@ -1,5 +1,5 @@
 # What the tests of `rspd check-unwind` need: Unicorn, as the judge of instruction effects and of mutated tables.
-$(BUILD)/unit/test_effect $(BUILD)/capstone5/unit/test_effect: $(BUILD)/sanitized/tests/verify/emulator.o
+$(BUILD)/unit/test_effect $(BUILD)/capstone5/unit/test_effect: $(BUILD)/sanitized/tests/binaries/verify/emulator.o
 $(BUILD)/unit/test_effect $(BUILD)/capstone5/unit/test_effect: UNIT_LIBS += -lunicorn
 
 $(BUILD)/verify/parts.a: $(call objects,host,$(BASE_SOURCES) $(wildcard arch/*.c server/image/*.c server/unwind/*.c))
@@ -9,8 +9,8 @@ $(BUILD)/verify/parts.a: $(call objects,host,$(BASE_SOURCES) $(wildcard arch/*.c
 
 VERIFY_JUDGES := $(BUILD)/verify/mutate $(BUILD)/verify/derive
 
-$(VERIFY_JUDGES): $(BUILD)/verify/%: $(BUILD)/host/tests/verify/%.o \
-	$(call objects,host,tests/verify/trace.c tests/verify/emulator.c) $(BUILD)/verify/parts.a
+$(VERIFY_JUDGES): $(BUILD)/verify/%: $(BUILD)/host/tests/binaries/verify/%.o \
+	$(call objects,host,tests/binaries/verify/trace.c tests/binaries/verify/emulator.c) $(BUILD)/verify/parts.a
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(CAPSTONE_LIBS) -lz -lunicorn -o $@
 
 test-programs: $(VERIFY_JUDGES)
@@ -21,4 +21,4 @@ FIGURE_TOOLS := osx-64 osx-arm64 $(addprefix watcher-,darwin-arm64 darwin-x64 wi
 
 .PHONY: check-unwind-figures
 check-unwind-figures: $(BUILD)/rspd $(VERIFY_JUDGES) $(call tool,$(FIGURE_TOOLS))
-	RSPD_FULL=1 $(PYTHON) -m pytest -q -s tests/verify/test_real_binaries.py
+	RSPD_FULL=1 $(PYTHON) -m pytest -q -s tests/binaries/verify/test_real_binaries.py

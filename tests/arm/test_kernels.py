@@ -61,7 +61,7 @@ QUICK = [
     test_source_level.test_calls_in_expressions_leave_the_program_as_it_was,
     test_source_level.test_a_breakpoint_that_several_threads_hit,
     test_stepping.test_a_swallowed_hit_on_every_instruction_changes_nothing,
-    test_watchpoints.test_f13_adjacent_words_are_told_apart,
+    test_watchpoints.test_adjacent_words_are_told_apart,
     test_linux.test_blocking_calls_survive_attach_halts_and_detach,
 ]
 THOROUGH = [
@@ -74,8 +74,8 @@ THOROUGH = [
     test_source_level.test_attach_break_and_detach,
     test_stepping.test_next_over_a_line_that_loops,
     test_stepping.test_a_range_is_stepped_on_the_device,
-    test_hits_and_signals.test_f12_signals_arrive_while_stepping,
-    test_hits_and_signals.test_f14_a_fault_is_passed_on_to_a_handler_that_repairs_it,
+    test_hits_and_signals.test_signals_arrive_while_stepping,
+    test_hits_and_signals.test_a_fault_is_passed_on_to_a_handler_that_repairs_it,
     test_registers_and_memory.test_breaking_by_address_stepping_and_writing_a_register,
     test_registers_and_memory.test_each_thread_has_its_own_thread_local_variable,
     test_fork_and_exec.test_breakpoints_work_after_a_vfork,

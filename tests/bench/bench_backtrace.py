@@ -1,20 +1,16 @@
 """The cost of a warm walk on saved stacks, and `rspd backtrace` beside `eu-stack`."""
 
-import os
 import re
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
-from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-RSPD = os.environ.get("RSPD", ROOT / "build/rspd")
+from binaries.shadow import runs
+from harness import ROOT, RSPD
+
 THREADS, FRAMES, ROUNDS = 64, 40, 21
 
-sys.path.insert(0, str(ROOT / "tests/shadow"))
-import runs  # noqa: E402
 
 SAVED_STACKS = [
     "Mach-O-arm64-clang-O2-fomit-frame-pointer",

@@ -7,8 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-RSPD = os.environ.get("RSPD", ROOT / "build/rspd")
+from harness import ROOT, RSPD
+
 RUNS = 1 if "--quick" in sys.argv else 5
 # With libc6-dbg installed, llvm-objdump would turn to the debug file, which has no code, and print nothing.
 OBJDUMP = ["llvm-objdump-19", "-d", "--debug-file-directory=/dev/null"]
@@ -39,7 +39,9 @@ def link(objects, output):
 
 
 def many_functions(folder, scale):
-    subprocess.run(["gcc", "-O2", "-fPIC", "-c", ROOT / "tests/verify/shapes.c", "-o", folder / "shapes.o"], check=True)
+    subprocess.run(
+        ["gcc", "-O2", "-fPIC", "-c", ROOT / "tests/binaries/verify/shapes.c", "-o", folder / "shapes.o"], check=True
+    )
     return link([folder / "shapes.o"] * 1500 * scale, folder / "many.so")
 
 

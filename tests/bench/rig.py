@@ -4,12 +4,9 @@ import contextlib
 import re
 import socket
 import subprocess
-import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
 
 from cable import Cable, Counts
 from harness import BUILD, Backend, Server, tool

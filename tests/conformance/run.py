@@ -7,12 +7,13 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import suite
+from harness import RSPD
 
 
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="*", help="such as gdb.base/break.exp or 'gdb.server/*'; default: the recorded")
-    parser.add_argument("--server", default=suite.ROOT / "build/rspd", help="the program under test")
+    parser.add_argument("--server", default=RSPD, help="the program under test")
     parser.add_argument("--compare", action="store_true", help="run gdbserver even where its score is recorded")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     return parser.parse_args()

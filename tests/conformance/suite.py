@@ -4,18 +4,17 @@ import fcntl
 import os
 import re
 import shutil
-import socket
-import struct
 import subprocess
 import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-WORK = ROOT / "build/conformance"
+from harness import BUILD, OWN_NETWORK, TOOLS
+
+WORK = BUILD / "conformance"
 TARBALL = Path("/usr/src/gdb.tar.xz")
-SOURCE = Path(os.environ.get("RSPD_TOOLS", ROOT / "build/tools")) / "gdb-suite"
+SOURCE = TOOLS / "gdb-suite"
 TESTSUITE = SOURCE / "gdb/testsuite"
 GDB_FLAGS = '-nw -nx -iex "set height 0" -iex "set width 0"'  # With -q, every test times out.
 FILE_TIMEOUT = 900
@@ -29,6 +28,14 @@ set build_triplet {triplet}
 set target_triplet {triplet}
 set target_alias {triplet}
 source $srcdir/lib/append_gdb_boards_dir.exp
+"""
+
+# The first process of the new namespaces reaps orphans until its command ends.
+_INIT = """
+import os, subprocess, sys
+child = subprocess.Popen(sys.argv[1:])
+while os.wait()[0] != child.pid:
+    pass
 """
 
 
@@ -69,8 +76,7 @@ def unpack():
 
 def _isolation():
     """Ports are fixed, hence the network namespace. The pid namespace ends the spinning programs that tests leave."""
-    user = ["--map-root-user"] if os.getuid() else []
-    return ["unshare", *user, "--net", "--pid", "--mount-proc", "--fork", "--kill-child"]
+    return [*OWN_NETWORK, shutil.which("unshare"), "--pid", "--mount-proc", "--fork", "--kill-child"]
 
 
 def results_folder(name, server):
@@ -84,7 +90,7 @@ def run(name, server):
     folder.mkdir(parents=True)
     site = SITE.format(srcdir=TESTSUITE, objdir=folder, triplet=f"{os.uname().machine}-pc-linux-gnu")
     (folder / "site.exp").write_text(site)
-    command = ["timeout", "--signal=KILL", str(FILE_TIMEOUT), *_isolation(), sys.executable, __file__]
+    command = ["timeout", "--signal=KILL", str(FILE_TIMEOUT), *_isolation(), sys.executable, "-ISc", _INIT]
     command += ["runtest", "--target_board=native-gdbserver", f"GDB={shutil.which('gdb')}", f"GDBSERVER={server}"]
     command += [f"INTERNAL_GDBFLAGS={GDB_FLAGS}", name]
     began = time.monotonic()
@@ -96,17 +102,3 @@ def run(name, server):
     if "=== gdb Summary" not in summary:
         failed.append(f"runtest did not finish (status {status})")
     return Score(len(re.findall(r"^PASS: ", summary, re.MULTILINE)), len(failed), failed, time.monotonic() - began)
-
-
-def _act_as_init(command):
-    """The first process of the new namespaces: raises loopback, and reaps orphans until the command ends."""
-    set_interface_flags, up = 0x8914, 1
-    with socket.socket() as handle:
-        fcntl.ioctl(handle, set_interface_flags, struct.pack("16sH22x", b"lo", up))
-    child = subprocess.Popen(command)
-    while os.wait()[0] != child.pid:
-        pass
-
-
-if __name__ == "__main__":
-    _act_as_init(sys.argv[1:])

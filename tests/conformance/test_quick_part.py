@@ -4,6 +4,7 @@ import platform
 
 import pytest
 import suite
+from harness import RSPD
 
 FILES = [
     "gdb.arch/amd64-disp-step.exp",
@@ -28,6 +29,6 @@ if (platform.system(), platform.machine()) == ("Linux", "x86_64"):
             pytest.skip(problem)
         suite.unpack()
 
-        score = suite.run(name, suite.ROOT / "build/rspd")
+        score = suite.run(name, RSPD)
 
         assert score.matches(suite.recorded_scores()[name]), "\n".join(score.failed)

@@ -9,6 +9,7 @@ from harness import Backend, Gdb, Lldb, settings  # noqa: E402
 MARKS = [
     "backends(*names): run only on these: a backend's name, `native`, `model` or `mach`",
     "heavy: run on one CPU of the model only, unless RSPD_FULL=1 or RSPD_BACKENDS names the others",
+    "needs(*things): leave it out where the machine lacks one of these; harness/machine.py lists them",
     "seeds: on the model, run under RSPD_SEEDS seeds of scheduling; a test with a `seed` parameter sees to that itself",
     "clients(*names): the debuggers of the `debugger` fixture, from gdb, lldb, gdb18 and lldb21",
 ]

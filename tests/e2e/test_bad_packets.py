@@ -1,4 +1,4 @@
-"""F18 and F19, and rspd's limits: bad input gets an error quickly, in bounded memory, and changes nothing."""
+"""Bad input gets an error quickly, in bounded memory, and changes nothing."""
 
 import contextlib
 import json
@@ -76,7 +76,7 @@ def test_unknown_packets_get_empty_replies(backend, dialect):
     session.assert_untouched()
 
 
-def test_f18_a_packet_with_a_bad_checksum_is_not_run(backend):
+def test_a_packet_with_a_bad_checksum_is_not_run(backend):
     client = backend.connect(backend.launch("calls"), None)
     client.request("qSupported")
     thread = client.status().thread
@@ -104,7 +104,7 @@ def test_a_reply_is_sent_again_when_the_client_asks(backend):
 
 
 @each_dialect
-def test_f19_huge_lengths(backend, dialect):
+def test_huge_lengths_get_an_error_or_a_short_read(backend, dialect):
     session = Session(backend, dialect)
 
     for length in HUGE:
@@ -121,7 +121,7 @@ def test_f19_huge_lengths(backend, dialect):
     session.assert_untouched()
 
 
-def test_f19_a_ten_megabyte_packet(backend):
+def test_a_ten_megabyte_packet_is_refused(backend):
     session = Session(backend)
 
     assert is_error(session.request(f"M{session.data:x},500000:" + "00" * 5 * MEGABYTE))

@@ -47,7 +47,7 @@ def test_lldbs_false_conditions_never_reach_it(lldb):
     assert lldb.resume().status == 0
 
 
-def test_f10_a_condition_on_a_local_that_clang_built(debugger):
+def test_a_condition_on_a_local_that_clang_built(debugger):
     debugger.launch("counter", 200, compiler="clang")
     debugger.break_at("tick", "i == 170")
 

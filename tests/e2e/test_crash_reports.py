@@ -1,4 +1,4 @@
-"""`rspd crash`, and through it the stacks that signals and bad calls leave (F17)."""
+"""`rspd crash`, and through it the stacks that signals and bad calls leave."""
 
 import json
 import re
@@ -36,7 +36,7 @@ STACKS = {
 
 
 @pytest.mark.parametrize("opt", scaled(["-O2"], ["-O0", "-O2"]))
-def test_f17_every_frame_and_no_other(backend, opt):
+def test_a_report_has_every_frame_and_no_other(backend, opt):
     for how, expected in STACKS.items():
         (thread,) = crash(backend, how, opt)["threads"]
         assert names(thread) == [*expected, "outer", "main"], how

@@ -70,8 +70,9 @@ def assert_still_serves(service):
     assert service.finish() == 0
 
 
+# M1
 @pytest.mark.seeds
-def test_m1_the_first_stop_comes_before_the_program_has_run(backend):
+def test_the_first_stop_comes_before_the_program_has_run(backend):
     client = backend.connect(backend.launch("calls"), "lldb")
 
     thread = client.status().thread
@@ -80,8 +81,9 @@ def test_m1_the_first_stop_comes_before_the_program_has_run(backend):
     assert client.json("jGetDyldProcessState")["process_state string"] == "dyld_process_state_not_started"
 
 
+# M2
 @pytest.mark.seeds
-def test_m2_the_task_is_held_exactly_while_it_is_stopped(backend):
+def test_the_task_is_held_exactly_while_it_is_stopped(backend):
     service = backend.service("churn")
     client, _ = attached(backend, service)
     births = client.address("births")
@@ -93,9 +95,10 @@ def test_m2_the_task_is_held_exactly_while_it_is_stopped(backend):
     assert service.finish() == 0
 
 
+# M3
 @pytest.mark.parametrize("stop", ["attach", "breakpoint", "interrupt"])
 @pytest.mark.seeds
-def test_m3_detach_works_at_every_kind_of_stop(backend, stop):
+def test_detach_works_at_every_kind_of_stop(backend, stop):
     service = backend.service("service", 2)
     client, _ = attached(backend, service)
     if stop == "breakpoint":
@@ -109,7 +112,8 @@ def test_m3_detach_works_at_every_kind_of_stop(backend, stop):
     assert_still_serves(service)
 
 
-def test_m4_a_signal_is_delivered_only_if_the_client_passes_it(backend):
+# M4
+def test_a_signal_is_delivered_only_if_the_client_passes_it(backend):
     client, thread = launched(backend, "raiser")
 
     assert client.resume().number == SIGUSR1
@@ -118,8 +122,9 @@ def test_m4_a_signal_is_delivered_only_if_the_client_passes_it(backend):
     assert exit_status(client, f"vCont;C{SIGUSR1:02x}:{thread}") == 1
 
 
+# M5
 @pytest.mark.parametrize("fault", ["far", "overflow"])
-def test_m5_a_fault_that_is_passed_on_stops_once_and_then_kills(backend, fault):
+def test_a_fault_that_is_passed_on_stops_once_and_then_kills(backend, fault):
     client, thread = backend.client("darwin", fault)
 
     assert client.resume().text.startswith(f"T{SIGSEGV:02x}")
@@ -127,8 +132,9 @@ def test_m5_a_fault_that_is_passed_on_stops_once_and_then_kills(backend, fault):
     assert client.resume(f"vCont;C{SIGSEGV:02x}:{thread}").text.startswith(f"X{SIGSEGV:02x}")
 
 
+# M6
 @pytest.mark.seeds
-def test_m6_every_exception_gets_one_reply(backend):
+def test_every_exception_gets_one_reply(backend):
     client, thread = launched(backend, "counter", 20)
     tick = client.breakpoint("tick")
 
@@ -142,7 +148,8 @@ def test_m6_every_exception_gets_one_reply(backend):
     assert exit_status(client) == 0
 
 
-def test_m7_exception_codes_keep_all_their_bits(backend):
+# M7
+def test_exception_codes_keep_all_their_bits(backend):
     client, _ = launched(backend, "darwin", "far")
 
     kind, codes = exception_of(client.resume())
@@ -150,10 +157,11 @@ def test_m7_exception_codes_keep_all_their_bits(backend):
     assert (kind, codes) == (EXC_BAD_ACCESS, [1, 0xF4321000 if backend.cpu == "armv7" else 0x7654321000])
 
 
+# M8
 @model_only
 @pytest.mark.heavy
 @pytest.mark.seeds
-def test_m8_rights_do_not_pile_up(backend):
+def test_rights_do_not_pile_up(backend):
     service = backend.service("churn")
     client, _ = attached(backend, service)
 
@@ -167,8 +175,9 @@ def test_m8_rights_do_not_pile_up(backend):
     assert rights == 0 and peak < 2 * 300, "three threads live throughout, and each is listed at every stop"
 
 
+# M9
 @pytest.mark.seeds
-def test_m9_simultaneous_and_late_hits_are_all_reported(backend):
+def test_simultaneous_and_late_hits_are_all_reported(backend):
     client, _ = backend.client("threads", 6, 5)
     hit = client.breakpoint("hit")
 
@@ -186,8 +195,9 @@ def test_m9_simultaneous_and_late_hits_are_all_reported(backend):
     assert sorted(map(hits.count, set(hits))) == [5] * 6
 
 
+# M10
 @pytest.mark.seeds
-def test_m10_a_childs_trap_is_not_the_parents_stop(backend):
+def test_a_childs_trap_is_not_the_parents_stop(backend):
     client, thread = launched(backend, "forker", "fork")
     client.breakpoint("in_child")
     client.ok(f"QPassSignals:{SIGCHLD:x}")
@@ -196,8 +206,9 @@ def test_m10_a_childs_trap_is_not_the_parents_stop(backend):
     assert exit_status(client) == 5
 
 
+# M10
 @pytest.mark.seeds
-def test_m10_an_exec_starts_afresh(backend):
+def test_an_exec_starts_afresh(backend):
     successor = backend.build("calls")
     client, thread = launched(backend, "become", successor)
     client.step(thread)
@@ -210,8 +221,9 @@ def test_m10_an_exec_starts_afresh(backend):
     assert exit_status(client) == 42
 
 
+# M11
 @pytest.mark.seeds
-def test_m11_kill_does_not_wait_on_unanswered_exceptions(backend):
+def test_kill_does_not_wait_on_unanswered_exceptions(backend):
     service = backend.service("service", 5)
     client, _ = attached(backend, service)
     stop_all_at_handle(service, client)
@@ -220,15 +232,17 @@ def test_m11_kill_does_not_wait_on_unanswered_exceptions(backend):
     assert service.wait() == -SIGKILL
 
 
-def test_m11_a_sigkill_from_elsewhere_is_an_exit_and_no_stop(backend):
+# M11
+def test_a_sigkill_from_elsewhere_is_an_exit_and_no_stop(backend):
     client, _ = launched(backend, "darwin", "sigkill")
 
     assert client.resume().text.startswith(f"X{SIGKILL:02x}")
 
 
+# M12
 @pytest.mark.seeds
 @pytest.mark.parametrize("ending", ["detach", "sigterm"])
-def test_m12_nothing_is_left_in_the_process(backend, ending):
+def test_nothing_is_left_in_the_process(backend, ending):
     service = backend.service("service", 5)
     client, _ = attached(backend, service)
     thread = stop_all_at_handle(service, client).thread
@@ -246,8 +260,9 @@ def test_m12_nothing_is_left_in_the_process(backend, ending):
     assert_still_serves(service)
 
 
+# M13
 @pytest.mark.seeds
-def test_m13_the_exit_status_follows_signal_stops(backend):
+def test_the_exit_status_follows_signal_stops(backend):
     client, thread = launched(backend, "raiser")
     passing = f"vCont;C{SIGUSR1:02x}:{thread}"
     client.resume()
@@ -257,7 +272,8 @@ def test_m13_the_exit_status_follows_signal_stops(backend):
     assert client.server.wait() == 0
 
 
-def test_m14_vector_state_and_signal_numbers_are_darwins(backend):
+# M14
+def test_vector_state_and_signal_numbers_are_darwins(backend):
     client, thread = launched(backend, "raiser")
     name, size = {"arm64": ("v31", 16), "armv7": ("d15", 8), "x86_64": ("xmm15", 16)}[backend.cpu]
     value = bytes(range(1, size + 1))
@@ -269,8 +285,9 @@ def test_m14_vector_state_and_signal_numbers_are_darwins(backend):
     assert client.resume().number == SIGUSR1
 
 
+# M15
 @pytest.mark.backends("model-arm64")
-def test_m15_an_arm64e_rspd_signs_what_it_writes_and_strips_what_it_reads(backend, lldb):
+def test_an_arm64e_rspd_signs_what_it_writes_and_strips_what_it_reads(backend, lldb):
     backend.env.update(XNU_TARGET="arm64e", XNU_DEBUGGER="arm64e")
     lldb.launch("calls", until="inner")
     before = [lldb.register(name) for name in ("pc", "lr", "sp", "fp")]
@@ -282,8 +299,9 @@ def test_m15_an_arm64e_rspd_signs_what_it_writes_and_strips_what_it_reads(backen
     assert lldb.resume().status == 42
 
 
+# M15
 @pytest.mark.backends("model-arm64")
-def test_m15_an_arm64_rspd_says_what_it_cannot_do_and_does_the_rest(backend):
+def test_an_arm64_rspd_says_what_it_cannot_do_and_does_the_rest(backend):
     backend.env["XNU_TARGET"] = "arm64e"
     client, thread = launched(backend, "counter", 20)
     client.server.stderr.find("arm64e.*registers cannot be changed")
@@ -296,8 +314,9 @@ def test_m15_an_arm64_rspd_says_what_it_cannot_do_and_does_the_rest(backend):
     assert exit_status(client) == 0
 
 
+# M16
 @pytest.mark.seeds
-def test_m16_steps_and_slots_leave_each_other_alone(backend):
+def test_steps_and_slots_leave_each_other_alone(backend):
     client, thread = launched(backend, "watched")
     watched = client.address("shared")
     client.ok(f"Z2,{watched:x},4")
@@ -312,7 +331,8 @@ def test_m16_steps_and_slots_leave_each_other_alone(backend):
     assert client.resume().fields["reason"] == "watchpoint"
 
 
-def test_m17_pc_is_on_the_breakpoint_and_a_step_is_no_old_watchpoint(backend):
+# M17
+def test_pc_is_on_the_breakpoint_and_a_step_is_no_old_watchpoint(backend):
     client, thread = launched(backend, "watched", until="write_second")
     assert client.pc(thread) == client.address("write_second")
     client.ok(f"Z2,{client.address('source'):x},4")
@@ -324,8 +344,9 @@ def test_m17_pc_is_on_the_breakpoint_and_a_step_is_no_old_watchpoint(backend):
     assert client.step(thread).fields["reason"] == "trace"
 
 
+# M18
 @pytest.mark.seeds
-def test_m18_every_slot_that_is_granted_works_in_a_thread_that_the_kernel_makes(backend):
+def test_every_slot_that_is_granted_works_in_a_thread_that_the_kernel_makes(backend):
     client, main = launched(backend, "darwin", "queue")
     slots = int(pairs(client.request("qWatchpointSupportInfo:"))["num"])
     spare = int(client.request("_M1000,rw"), 16)
@@ -338,8 +359,9 @@ def test_m18_every_slot_that_is_granted_works_in_a_thread_that_the_kernel_makes(
     assert stop.fields["reason"] == "watchpoint" and stop.thread != main
 
 
+# M19
 @pytest.mark.seeds
-def test_m19_code_is_patched_under_running_threads(backend):
+def test_code_is_patched_under_running_threads(backend):
     service = backend.service("churn")
     client = backend.connect(backend.attach(service))
     client.status()
@@ -356,7 +378,8 @@ def test_m19_code_is_patched_under_running_threads(backend):
     assert service.finish() == 0
 
 
-def test_m19_a_breakpoint_takes_effect_in_code_that_has_run(backend):
+# M19
+def test_a_breakpoint_takes_effect_in_code_that_has_run(backend):
     client, thread = launched(backend, "counter", 3, until="tick")
     client.step(thread)
 
@@ -366,7 +389,8 @@ def test_m19_a_breakpoint_takes_effect_in_code_that_has_run(backend):
     assert exit_status(client) == 0
 
 
-def test_m20_code_may_be_patched_as_soon_as_the_attach_is_answered(backend):
+# M20
+def test_code_may_be_patched_as_soon_as_the_attach_is_answered(backend):
     service = backend.service("service")
     client = backend.connect(backend.serve(), "lldb")
     client.program = service.program
@@ -379,7 +403,8 @@ def test_m20_code_may_be_patched_as_soon_as_the_attach_is_answered(backend):
     assert_still_serves(service)
 
 
-def test_m21_reads_and_regions_stop_at_a_hole(backend):
+# M21
+def test_reads_and_regions_stop_at_a_hole(backend):
     client, _ = launched(backend, "darwin", "hole", until="ready")
     edge = client.read_int(client.address("edge"), backend.pointer_size)
 
@@ -389,8 +414,9 @@ def test_m21_reads_and_regions_stop_at_a_hole(backend):
     assert (int(hole["start"], 16), int(hole["size"], 16), hole.get("permissions", "")) == (edge, 16384, "")
 
 
+# M22
 @recent_model
-def test_m22_dyld_is_followed_into_the_shared_cache(backend):
+def test_dyld_is_followed_into_the_shared_cache(backend):
     client = backend.connect(backend.launch("calls"), "lldb")
     client.status()
     first_dyld, first_list = image_of_type(client, MH_DYLINKER), client.request("qShlibInfoAddr")
@@ -404,8 +430,9 @@ def test_m22_dyld_is_followed_into_the_shared_cache(backend):
     assert image_of_type(client, MH_DYLINKER)["load_address"] >= cache["shared_cache_base_address"]
 
 
+# M22
 @pytest.mark.seeds
-def test_m22_an_attach_finds_the_images_though_dyld_keeps_changing_them(backend):
+def test_an_attach_finds_the_images_though_dyld_keeps_changing_them(backend):
     plugin = backend.build("plugin", shared=True)
     service = backend.service("reloader", plugin)
     client = backend.connect(backend.serve(), "lldb")
@@ -418,12 +445,13 @@ def test_m22_an_attach_finds_the_images_though_dyld_keeps_changing_them(backend)
     assert service.finish() == 0
 
 
+# M23
 @recent_model
 @pytest.mark.parametrize(
     ("trait", "withheld", "cause"),
     [("hardened", "set-exception-port", "set-exception-port"), ("deny-attach", "", "PT_DENY_ATTACH")],
 )
-def test_m23_an_attach_that_would_kill_rspd_is_refused(backend, trait, withheld, cause):
+def test_an_attach_that_would_kill_rspd_is_refused(backend, trait, withheld, cause):
     backend.env["XNU_WITHHOLD"] = withheld
     service = backend.service("service", traits=[trait])
     client = backend.connect(backend.serve(), "lldb")
@@ -432,9 +460,10 @@ def test_m23_an_attach_that_would_kill_rspd_is_refused(backend, trait, withheld,
     assert_still_serves(service)
 
 
+# M23
 @recent_model
 @pytest.mark.seeds
-def test_m23_a_hardened_process_is_changed_only_where_that_is_safe(backend):
+def test_a_hardened_process_is_changed_only_where_that_is_safe(backend):
     backend.env["XNU_WITHHOLD"] = "thread-set-state"
     service = backend.service("service", 2, traits=["hardened"])
     client, stopped = attached(backend, service)
@@ -454,9 +483,10 @@ def test_m23_a_hardened_process_is_changed_only_where_that_is_safe(backend):
     assert_still_serves(service)
 
 
+# M24
 @pytest.mark.parametrize("seed", range(1, max(SEEDS, 8) + 1))
 @pytest.mark.seeds
-def test_m24_a_thread_that_appears_during_a_stop_stays_stopped_while_another_steps(backend, seed):
+def test_a_thread_that_appears_during_a_stop_stays_stopped_while_another_steps(backend, seed):
     backend.env["XNU_SEED"] = seed
     client, main = launched(backend, "darwin", "queue", until="ready")
     before = client.read_int(client.address("finished"))

@@ -8,7 +8,7 @@ import time
 
 import pytest
 from harness import Raw, frame
-from linking import HELLO, LINK, SECRET, start_server, tcp_link, token_file, what_the_user_sees
+from harness.linking import HELLO, LINK, SECRET, start_server, tcp_link, token_file, what_the_user_sees
 
 pytestmark = pytest.mark.backends("native")
 

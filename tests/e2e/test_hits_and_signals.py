@@ -14,7 +14,7 @@ def count_hits(debugger):
 
 
 @pytest.mark.seeds
-def test_f8_eight_threads_hit_one_breakpoint(debugger):
+def test_eight_threads_hit_one_breakpoint(debugger):
     rounds = scaled(10, 2000)
     debugger.launch("threads", 8, rounds)
 
@@ -24,7 +24,7 @@ def test_f8_eight_threads_hit_one_breakpoint(debugger):
 
 @pytest.mark.heavy
 @pytest.mark.seeds
-def test_f9_hits_while_another_thread_makes_children(debugger):
+def test_hits_while_another_thread_makes_children(debugger):
     hits = scaled(30, 300)
     debugger.launch("spawner", hits)
 
@@ -34,7 +34,7 @@ def test_f9_hits_while_another_thread_makes_children(debugger):
 
 @pytest.mark.seeds
 @pytest.mark.parametrize("dialect", ["gdb", "lldb"])
-def test_f11_an_interrupt_races_a_step(backend, dialect):
+def test_an_interrupt_races_a_step(backend, dialect):
     client, thread = backend.client("counter", 5000, dialect=dialect)
 
     for _ in range(scaled(200, 1000)):
@@ -49,7 +49,7 @@ def test_f11_an_interrupt_races_a_step(backend, dialect):
 
 
 @pytest.mark.heavy
-def test_f11_a_debuggers_interrupt_races_its_step(debugger):
+def test_a_debuggers_interrupt_races_its_step(debugger):
     debugger.launch("counter", 5000)
 
     for _ in range(scaled(30, 1000)):
@@ -64,7 +64,7 @@ def test_f11_a_debuggers_interrupt_races_its_step(debugger):
 
 @pytest.mark.heavy
 @pytest.mark.seeds
-def test_f12_signals_arrive_while_stepping(backend, debugger):
+def test_signals_arrive_while_stepping(backend, debugger):
     count = scaled(20, 200)
     debugger.launch("queued", count)
     debugger.pass_signal("SIGUSR1" if backend.is_mach else "SIG40" if debugger.name == "gdb" else "40")
@@ -81,7 +81,7 @@ def test_f12_signals_arrive_while_stepping(backend, debugger):
     debugger.server.stdout.expect(f"received {count}\n")
 
 
-def test_f14_a_fault_is_passed_on_to_a_handler_that_repairs_it(debugger):
+def test_a_fault_is_passed_on_to_a_handler_that_repairs_it(debugger):
     debugger.launch("repair")
 
     stops = []
@@ -139,7 +139,7 @@ def assert_no_ghosts(debugger):
 
 @pytest.mark.heavy
 @pytest.mark.seeds
-def test_f16_threads_come_and_go_during_interrupts(debugger):
+def test_threads_come_and_go_during_interrupts(debugger):
     service = debugger.attach("churn")
 
     for _ in range(scaled(10, 300)):
@@ -153,7 +153,7 @@ def test_f16_threads_come_and_go_during_interrupts(debugger):
 
 
 @pytest.mark.seeds
-def test_f16_threads_come_and_go_during_attaches(backend):
+def test_threads_come_and_go_during_attaches(backend):
     service = backend.service("churn")
     client = backend.connect(backend.serve())
 

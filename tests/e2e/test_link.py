@@ -8,8 +8,8 @@ import types
 
 import pytest
 from harness import TIMEOUT, Dap, Server, frame, tool
-from linking import LINK, start_link, start_server, tcp_link, token_file, what_the_user_sees
-from usbmuxd import Usbmuxd
+from harness.linking import LINK, start_link, start_server, tcp_link, token_file, what_the_user_sees
+from harness.usbmuxd import Usbmuxd
 
 pytestmark = pytest.mark.backends("native")
 

@@ -8,9 +8,9 @@ import types
 
 import pytest
 from harness import SEEDS, TIMEOUT, Relay, Wire, scaled
+from harness.linking import start_server, tcp_link
 from harness.raw import is_error
 from harness.wire import unescape
-from linking import start_server, tcp_link
 
 THREADS = 5
 

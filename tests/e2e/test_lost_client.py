@@ -1,4 +1,4 @@
-"""F1 to F4: the program comes to no harm when the client, the link or rspd itself goes away."""
+"""The program comes to no harm when the client, the link or rspd itself goes away."""
 
 import contextlib
 import signal
@@ -36,7 +36,7 @@ def run_to_handle(service, client):
 @pytest.mark.heavy
 @pytest.mark.seeds
 @pytest.mark.parametrize("state", ["running", "at the breakpoint"])
-def test_f1_the_client_is_killed_with_a_breakpoint_set(debugger, state):
+def test_the_client_is_killed_with_a_breakpoint_set(debugger, state):
     service = debugger.attach("service", 3)
     debugger.break_at("handle")
     debugger.go()
@@ -52,7 +52,7 @@ def test_f1_the_client_is_killed_with_a_breakpoint_set(debugger, state):
 
 @pytest.mark.heavy
 @pytest.mark.seeds
-def test_f2_after_the_link_drops_a_new_client_takes_over(debugger, new_debugger):
+def test_after_the_link_drops_a_new_client_takes_over(debugger, new_debugger):
     service = debugger.attach("service", 3)
     debugger.break_at("handle")
     service.send("2")
@@ -70,7 +70,7 @@ def test_f2_after_the_link_drops_a_new_client_takes_over(debugger, new_debugger)
 
 @pytest.mark.seeds
 @pytest.mark.parametrize("ending", ["SIGTERM", "SIGINT", "SIGHUP", "D", "monitor exit"])
-def test_f3_f4_five_threads_are_at_a_breakpoint_when_the_session_ends(backend, ending):
+def test_five_threads_are_at_a_breakpoint_when_the_session_ends(backend, ending):
     service, client = attach_with_points(backend, threads=5)
     run_to_handle(service, client)
 
@@ -87,7 +87,7 @@ def test_f3_f4_five_threads_are_at_a_breakpoint_when_the_session_ends(backend, e
 
 
 @pytest.mark.seeds
-def test_f4_a_debugger_detaches_from_five_threads_at_a_breakpoint(debugger):
+def test_a_debugger_detaches_from_five_threads_at_a_breakpoint(debugger):
     service = debugger.attach("service", 5)
     debugger.break_at("handle")
     service.send("2")

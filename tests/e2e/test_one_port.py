@@ -1,4 +1,4 @@
-"""F21 and F22: with one port to a server that has no process, the client lists, launches, attaches and copies."""
+"""With one port to a server that has no process, the client lists, launches, attaches and copies."""
 
 import random
 import re
@@ -20,7 +20,7 @@ def prepare_gdb_launch(backend, gdb, program):
     return server
 
 
-def test_f21_a_program_from_the_command_line_has_rspds_input_and_output(debugger):
+def test_a_program_from_the_command_line_has_rspds_input_and_output(debugger):
     debugger.launch("identity", until=None)
     server = debugger.server
 
@@ -64,7 +64,7 @@ def test_gdb_runs_the_program_again_with_its_breakpoints(backend, gdb):
     assert gdb.run("run").function == "inner"
 
 
-def test_f21_lldb_launches_and_has_the_programs_input_and_output(backend, lldb):
+def test_lldb_launches_and_has_the_programs_input_and_output(backend, lldb):
     select_remote_platform(backend, lldb)
     lldb.connect(backend.serve(), backend.build("identity"), stopped=False)
 
@@ -110,7 +110,7 @@ def test_a_launch_that_fails_tells_the_user_why_and_the_next_works(backend, gdb)
     assert gdb.run("run").status == 42
 
 
-def test_f22_gdb_lists_processes_and_attaches_with_no_local_copy(backend, gdb):
+def test_gdb_lists_processes_and_attaches_with_no_local_copy(backend, gdb):
     service = backend.service("service")
     gdb.local_files = False
     gdb.connect(backend.serve(), stopped=False)
@@ -156,7 +156,7 @@ def test_attach_or_wait_catches_a_process_that_starts_later(backend):
 
 
 @pytest.mark.parametrize("cancel", ["interrupt", "hang up"])
-def test_f6_a_cancelled_wait_leaves_the_process_alone(backend, cancel):
+def test_a_cancelled_wait_leaves_the_process_alone(backend, cancel):
     program = backend.build("service").copy(backend.folder / f"svc{backend.unique}")
     service = backend.service(program, later=True)
     server = backend.serve()
@@ -176,7 +176,7 @@ def test_f6_a_cancelled_wait_leaves_the_process_alone(backend, cancel):
     assert service.finish() == 0
 
 
-def test_f22_files_go_both_ways_unchanged(backend, gdb):
+def test_files_go_both_ways_unchanged(backend, gdb):
     original, remote, back = (backend.folder / name for name in ("original", "remote", "back"))
     original.write_bytes(b"}#$*" * 1000 + random.Random(1).randbytes(3_000_000))
     gdb.connect(backend.serve(), stopped=False)
@@ -190,7 +190,7 @@ def test_f22_files_go_both_ways_unchanged(backend, gdb):
         gdb.command(f"remote get {remote} {back}")
 
 
-def test_f22_lldb_lists_processes_and_copies_files(backend, lldb):
+def test_lldb_lists_processes_and_copies_files(backend, lldb):
     program = backend.build("service").copy(backend.folder / f"svc{backend.unique}")
     service = backend.service(program)
     select_remote_platform(backend, lldb)

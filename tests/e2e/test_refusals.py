@@ -1,4 +1,4 @@
-"""F7: what rspd cannot do ends it with a non-zero status, the cause and the remedy."""
+"""What rspd cannot do ends it with a non-zero status, the cause and the remedy."""
 
 import re
 import socket

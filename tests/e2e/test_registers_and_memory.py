@@ -44,7 +44,7 @@ def test_vector_registers_keep_what_is_written_across_a_step(backend, debugger):
         assert listed in debugger.command(f"register read {name}")
 
 
-def test_f15_bytes_that_look_like_protocol_are_read_and_written_exactly(debugger):
+def test_bytes_that_look_like_protocol_are_read_and_written_exactly(debugger):
     debugger.launch("bytes", until="filled")
     if debugger.name == "lldb":
         debugger.command("settings set target.process.disable-memory-cache true")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from harness import Raw, frame
-from linking import start_server, tcp_link, token_file, what_the_user_sees
+from harness.linking import start_server, tcp_link, token_file, what_the_user_sees
 
 pytestmark = pytest.mark.backends("native")
 

@@ -13,7 +13,7 @@ def stops_until_exit(debugger, describe):
 
 
 @pytest.mark.seeds
-def test_f13_adjacent_words_are_told_apart(debugger):
+def test_adjacent_words_are_told_apart(debugger):
     debugger.launch("watched")
     names = {debugger.watch(name): name for name in ("pair.first", "pair.second")}
 

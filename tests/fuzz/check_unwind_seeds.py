@@ -5,10 +5,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-
-from verify.checker import assemble
-from verify.test_seeded_faults import CASES, library_source
+from binaries.verify.checker import assemble
+from binaries.verify.test_seeded_faults import CASES, library_source
 
 with tempfile.TemporaryDirectory() as scratch:
     for target in CASES:

@@ -3,9 +3,10 @@
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
-SOURCE = Path(__file__).resolve().parents[1] / "programs/frame_shapes.c"
+from harness import ROOT
+
+SOURCE = ROOT / "tests/programs/frame_shapes.c"
 
 with tempfile.TemporaryDirectory() as scratch:
     for cpu in ("arm64", "x86_64"):

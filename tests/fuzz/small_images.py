@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+from harness import ROOT
 
 CXX = """
 struct A { virtual ~A() {} }; struct B : virtual A {}; struct C : B {};

@@ -5,8 +5,9 @@ import subprocess
 import sys
 
 import pytest
+from harness import ROOT
 
-from scripts.fuzz import LIMITS, ROOT, covered_files, starting_inputs, target_names
+from scripts.fuzz import LIMITS, covered_files, starting_inputs, target_names
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the fuzz targets are built on Linux")

@@ -2,12 +2,11 @@
 
 import plistlib
 import re
-from pathlib import Path
 
 import pytest
+from harness import ROOT
 from macho_signature import DER_SLOT, XML_SLOT, der_entitlements, output, verified_blobs
 
-ROOT = Path(__file__).resolve().parents[2]
 DARWIN = ROOT / "build/darwin"
 
 built = pytest.mark.skipif(not (DARWIN / "ios-universal/rspd").exists(), reason="needs `make darwin`")

@@ -7,12 +7,11 @@ import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from harness import FULL, ROOT
 from macho_signature import XML_SLOT, output, verified_blobs
 
-ROOT = Path(__file__).resolve().parents[2]
 DIST = ROOT / "build/dist"
 JOB = "Library/LaunchDaemons/org.rspd.daemon.plist"
 
@@ -135,7 +134,7 @@ def test_the_source_tarball_is_the_tree(tmp_path):
         assert (source / name).read_bytes() == (ROOT / name).read_bytes()
         assert os.access(source / name, os.X_OK) == os.access(ROOT / name, os.X_OK)
 
-    if os.environ.get("RSPD_FULL") == "1":
+    if FULL:
         make(source, "install", f"PREFIX={tmp_path}/prefix")
         shutil.rmtree(source)
         assert_serves_gdb(tmp_path / "prefix", tmp_path)

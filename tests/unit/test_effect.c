@@ -7,7 +7,7 @@
 
 #include "arch/effect.h"
 #include "tests/unit/check.h"
-#include "tests/verify/emulator.h"
+#include "tests/binaries/verify/emulator.h"
 
 enum {
     CODE = 0x10000000,

@@ -5,9 +5,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from harness import BUILD, ROOT
 
 HERE = Path(__file__).resolve().parent
-BUILD = HERE.parent.parent / "build"
 
 
 def listed_tests(program):
@@ -22,7 +22,7 @@ CAPSTONE5_PROGRAMS = [program for program in PROGRAMS if (BUILD / "capstone5/uni
 
 
 def check(*command):
-    result = subprocess.run(command, cwd=BUILD.parent, capture_output=True, text=True, errors="replace", timeout=600)
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, errors="replace", timeout=600)
     assert result.returncode == 0, result.stdout + result.stderr
 
 

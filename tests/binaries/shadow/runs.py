@@ -10,8 +10,8 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-TOOLS = Path(os.environ.get("RSPD_TOOLS", ROOT / "build/tools"))
+from harness import ROOT, TOOLS
+
 PROGRAMS = Path(__file__).parent / "programs"
 APPLE_LD = TOOLS / "apple-tools/bin/arm64-apple-darwin20.0.0-ld"
 

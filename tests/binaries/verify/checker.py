@@ -1,16 +1,11 @@
 """What the tests of `rspd check-unwind` share: running it, building libraries for it, and the real binaries."""
 
 import json
-import os
 import subprocess
 from pathlib import Path
 
 import pytest
-
-ROOT = Path(__file__).resolve().parents[2]
-TOOLS = Path(os.environ.get("RSPD_TOOLS", ROOT / "build/tools"))
-RSPD = os.environ.get("RSPD", ROOT / "build/rspd")
-FULL = os.environ.get("RSPD_FULL") == "1"
+from harness import FULL, RSPD, TOOLS
 
 TRIPLES = {
     "x86_64-elf": "x86_64-linux-gnu",

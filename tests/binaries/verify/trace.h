@@ -5,7 +5,7 @@
 #include "base/map.h"
 #include "base/vec.h"
 #include "image/image.h"
-#include "tests/verify/emulator.h"
+#include "tests/binaries/verify/emulator.h"
 #include "unwind/table.h"
 
 struct snapshot {

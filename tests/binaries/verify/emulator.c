@@ -1,4 +1,4 @@
-#include "tests/verify/emulator.h"
+#include "tests/binaries/verify/emulator.h"
 
 #include <stdio.h>
 #include <stdlib.h>

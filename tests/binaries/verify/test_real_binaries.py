@@ -3,7 +3,8 @@
 import re
 
 import pytest
-from verify.checker import BINARIES, FULL, ROOT, binary, report, run
+from binaries.verify.checker import BINARIES, binary, report, run
+from harness import FULL, ROOT
 
 
 def is_known_fault(name, finding):

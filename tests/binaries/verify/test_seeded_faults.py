@@ -3,8 +3,9 @@
 import re
 
 import pytest
-from verify.checker import ROOT, assemble, check_unwind, report, run
-from verify.seeded_faults import CASES
+from binaries.verify.checker import assemble, check_unwind, report, run
+from binaries.verify.seeded_faults import CASES
+from harness import ROOT
 
 FAULTS = ROOT / "tests/unwind-faults"
 

@@ -3,7 +3,8 @@
 import sys
 
 import pytest
-from runs import APPLE_LD, ROOT, RUNS, TOOLS, Library, call, score
+from binaries.shadow.runs import APPLE_LD, RUNS, Library, call, score
+from harness import ROOT, TOOLS
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Debian's cross compilers")
 

@@ -1,16 +1,13 @@
 """`rspd elf-view`, judged by binutils, LLVM and gdb."""
 
-import os
 import re
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
+from harness import FULL, ROOT, RSPD, downloaded
 
-ROOT = Path(__file__).resolve().parents[2]
-TOOLS = Path(os.environ.get("RSPD_TOOLS", ROOT / "build/tools"))
-RSPD = os.environ.get("RSPD", ROOT / "build/rspd")
 SOURCE = ROOT / "tests/programs/frame_shapes.c"
 MACHINES = {"arm64": "AArch64", "x86_64": "X86-64", "armv7": "ARM"}
 
@@ -18,7 +15,7 @@ REAL_LIBRARIES = [
     *(f"{cpu}/lib/{name}.dylib" for cpu in ("osx-arm64", "osx-64") for name in ("libz.1", "libsqlite3.0", "libzstd.1")),
     *(f"watcher-darwin-{cpu}/package/watcher.node" for cpu in ("arm64", "x64")),
 ]
-if os.environ.get("RSPD_FULL") == "1":
+if FULL:
     REAL_LIBRARIES += [f"rollup-darwin-{cpu}/package/rollup.darwin-{cpu}.node" for cpu in ("arm64", "x64")]
     REAL_LIBRARIES += [
         f"tns-ios/package/framework/internal/NativeScript.framework/NativeScript:{cpu}" for cpu in ("armv7", "arm64")
@@ -30,12 +27,6 @@ def run(*command):
     result = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=300)
     assert (result.returncode, result.stderr) == (0, ""), result.stdout[-2000:]
     return result.stdout
-
-
-def downloaded(name):
-    if not (TOOLS / name).exists():
-        pytest.skip(f"{name} is not downloaded; `make test` fetches it")
-    return TOOLS / name
 
 
 def build(folder, cpu, *flags, name="shapes"):

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parents[3]
+ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
 TOOLS = Path(os.environ.get("RSPD_TOOLS", BUILD / "tools"))
+RSPD = Path(os.environ.get("RSPD", BUILD / "rspd"))
 
 ON_MAC = sys.platform == "darwin"
 NATIVE = "darwin" if ON_MAC else "linux"
@@ -32,7 +33,7 @@ SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
 os.execv(sys.argv[1], sys.argv[1:])
 """
-OWN_NETWORK = ["unshare", "--map-root-user", "--net", sys.executable, "-ISc", _RAISE_LOOPBACK]
+OWN_NETWORK = ["unshare", *["--map-root-user"] * (os.getuid() != 0), "--net", sys.executable, "-ISc", _RAISE_LOOPBACK]
 
 _DOWNLOADED = {
     "gdb18": "gdb18/bin/gdb",
@@ -44,6 +45,13 @@ _DOWNLOADED = {
 def scaled(quick, full):
     """The size of a long test: `quick` in CI, `full` under RSPD_FULL=1."""
     return full if FULL else quick
+
+
+def downloaded(name):
+    """A file under TOOLS."""
+    if not (TOOLS / name).exists():
+        pytest.skip(f"{name} is not downloaded; `make test` fetches it")
+    return TOOLS / name
 
 
 def tool(name):

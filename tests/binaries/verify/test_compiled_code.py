@@ -1,7 +1,8 @@
-"""What compilers make of tests/verify/shapes.c is followed in full, and gives no false finding."""
+"""What compilers make of tests/binaries/verify/shapes.c is followed in full, and gives no false finding."""
 
 import pytest
-from verify.checker import ROOT, TRIPLES, link, report, run
+from binaries.verify.checker import TRIPLES, link, report, run
+from harness import ROOT
 
 OPTIONS = ["-O0", "-O2", "-O2 -fno-omit-frame-pointer", "-Os -fomit-frame-pointer"]
 GCC = {"x86_64-elf": "gcc", "arm64-elf": "aarch64-linux-gnu-gcc", "armv7-elf": "arm-linux-gnueabihf-gcc"}
@@ -27,7 +28,7 @@ def test_compiled_code_is_clean(target, compiler, options, tmp_path):
     command += ["-fasynchronous-unwind-tables", "-funwind-tables", "-fno-stack-protector", *options.split()]
     if not target.endswith("pe"):
         command += ["-fPIC"]
-    run(*command, "-c", ROOT / "tests/verify/shapes.c", "-o", tmp_path / "shapes.o")
+    run(*command, "-c", ROOT / "tests/binaries/verify/shapes.c", "-o", tmp_path / "shapes.o")
     result = report(link(target, [tmp_path / "shapes.o"], tmp_path / "shapes.library"))
 
     assert result["functions"] >= 11

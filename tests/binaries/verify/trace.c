@@ -1,4 +1,4 @@
-#include "tests/verify/trace.h"
+#include "tests/binaries/verify/trace.h"
 
 #include "unwind/dwarf_expression.h"
 

@@ -1,14 +1,15 @@
-"""What the end-to-end tests are written with. docs/testing.md is the guide."""
+"""What all the tests are written with. docs/testing.md is the guide."""
 
 from .backend import Backend, Server, Service
 from .dap import Dap
 from .debugger import CommandError, Debugger, Frame, Stop, Thread
 from .gdb import Gdb
 from .lldb import Lldb
+from .machine import until
 from .process import Process, Stream
 from .programs import Program
 from .raw import Raw, StopReply, is_error, pairs
-from .settings import BUILD, FULL, OWN_NETWORK, ROOT, SEEDS, TIMEOUT, TOOLS, scaled, tool
+from .settings import BUILD, FULL, OWN_NETWORK, ROOT, RSPD, SEEDS, TIMEOUT, TOOLS, downloaded, scaled, tool
 from .wire import Relay, Wire, escape, frame, unescape
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "FULL",
     "OWN_NETWORK",
     "ROOT",
+    "RSPD",
     "SEEDS",
     "TIMEOUT",
     "TOOLS",
@@ -37,6 +39,7 @@ __all__ = [
     "Stream",
     "Thread",
     "Wire",
+    "downloaded",
     "escape",
     "frame",
     "is_error",
@@ -44,4 +47,5 @@ __all__ = [
     "scaled",
     "tool",
     "unescape",
+    "until",
 ]

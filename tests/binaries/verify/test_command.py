@@ -6,7 +6,8 @@ import random
 import subprocess
 
 import pytest
-from verify.checker import ROOT, RSPD, binary, check_unwind, report, run
+from binaries.verify.checker import binary, check_unwind, report, run
+from harness import ROOT, RSPD
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 #include "base/buf.h"
-#include "tests/verify/trace.h"
+#include "tests/binaries/verify/trace.h"
 #include "unwind/verify.h"
 
 enum {

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import platform
 import re
 import secrets
 import signal
@@ -10,9 +9,10 @@ import socket
 from pathlib import Path
 
 from . import programs
+from .machine import HOST
 from .process import Process, Stream
 from .raw import Raw
-from .settings import BUILD, ON_MAC, THROUGH_LINK, TIMEOUT, WITH_PEERS, tool
+from .settings import BUILD, THROUGH_LINK, TIMEOUT, WITH_PEERS, tool
 
 MODEL_FAULT_STATUS = 86
 # Above any pid of Linux, because rspd keeps its own inside the model.
@@ -150,11 +150,11 @@ class ModelService(Service):
 class Backend:
     """One of `linux`, `darwin` and `model-CPU`, for the length of one test."""
 
-    def __init__(self, name, folder, seed=None):
-        self.name, self.folder = name, folder
+    def __init__(self, name, folder, seed=None, machine=HOST):
+        self.name, self.folder, self.machine = name, folder, machine
         self.is_model = name.startswith("model-")
-        self.is_mach = self.is_model or ON_MAC
-        self.cpu = name.removeprefix("model-") if self.is_model else platform.machine().replace("aarch64", "arm64")
+        self.is_mach = self.is_model or machine.os == "darwin"
+        self.cpu = name.removeprefix("model-") if self.is_model else machine.cpu
         self.pointer_size = 4 if self.cpu == "armv7" else 8
         variable, default = ("RSPD_MODEL", "rspd-model") if self.is_model else ("RSPD", "rspd")
         self.rspd = Path(os.environ.get(variable, BUILD / default))

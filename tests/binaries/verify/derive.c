@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "tests/verify/trace.h"
+#include "tests/binaries/verify/trace.h"
 #include "unwind/code.h"
 
 struct subject {

@@ -1,6 +1,7 @@
 """What the tests of the gate and of rspd-link share."""
 
-from harness import BUILD, Server, tool
+from .backend import Server
+from .settings import BUILD, tool
 
 LINK = BUILD / "rspd-link"
 SECRET = "5f3a9c0e7b1d48a2966c0d3e8f417b25"
