@@ -41,7 +41,8 @@ MACH_SOURCES := $(wildcard server/target/mach/*.c)
 HOST_BACKEND_SOURCES := $(if $(filter Darwin,$(HOST_OS)),$(MACH_SOURCES),$(LINUX_SOURCES))
 
 # All of rspd but its backend.
-SERVER_SOURCES := $(wildcard server/*.c server/*/*.c arch/*.c) $(TRANSPORT_SOURCES)
+SERVER_SOURCES := $(filter-out $(LINUX_SOURCES) $(MACH_SOURCES),$(wildcard server/*.c server/*/*.c server/*/*/*.c)) \
+	$(wildcard arch/*.c) $(TRANSPORT_SOURCES)
 
 # $(call objects,VARIANT,SOURCES)
 objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(2))

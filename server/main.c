@@ -5,11 +5,11 @@
 
 #include "base/log.h"
 #include "base/version.h"
-#include "command_check_unwind.h"
-#include "command_doctor.h"
-#include "command_elf_view.h"
-#include "command_stack.h"
-#include "server.h"
+#include "commands/check_unwind.h"
+#include "commands/doctor.h"
+#include "commands/elf_view.h"
+#include "commands/stack.h"
+#include "daemon/server.h"
 
 enum {
     STATUS_USAGE = 2

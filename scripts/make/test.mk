@@ -38,7 +38,7 @@ demo:
 CAPSTONE5 := $(TOOLS)/capstone5
 CAPSTONE5_OBJECTS := $(call objects,capstone5,$(wildcard arch/*.c))
 CAPSTONE5_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/capstone5/unit/%,$(shell \
-	grep -l -E '"(arch/(decoder|effect|step)|unwind/(code|verify))\.h"' tests/unit/test_*.c 2>/dev/null))
+	grep -l -E '"(arch/(decoder|effect|step)|unwind/(analysis/code|verify/verify))\.h"' tests/unit/test_*.c 2>/dev/null))
 
 $(BUILD)/capstone5/%.o: %.c | $(call tool,capstone5)
 	@mkdir -p $(@D)

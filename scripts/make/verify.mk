@@ -2,7 +2,7 @@
 $(BUILD)/unit/test_effect $(BUILD)/capstone5/unit/test_effect: $(BUILD)/sanitized/tests/binaries/verify/emulator.o
 $(BUILD)/unit/test_effect $(BUILD)/capstone5/unit/test_effect: UNIT_LIBS += -lunicorn
 
-$(BUILD)/verify/parts.a: $(call objects,host,$(BASE_SOURCES) $(wildcard arch/*.c server/image/*.c server/unwind/*.c))
+$(BUILD)/verify/parts.a: $(call objects,host,$(BASE_SOURCES) $(wildcard arch/*.c server/image/*.c server/unwind/*/*.c))
 	@mkdir -p $(@D)
 	rm -f $@
 	$(AR) qcs $@ $^

@@ -1,8 +1,8 @@
 /* Breakpoints and watchpoints: the client's, and the hooks that rspd plants for itself. */
 #pragma once
 
-#include "control/bytecode.h"
 #include "control/process.h"
+#include "expression/bytecode.h"
 
 #define BREAKPOINTS_MAX 65536
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buf.h"
-#include "unwind/row.h"
+#include "unwind/tables/row.h"
 
 enum {
     DWARF_OP_DEREF = 0x06,

@@ -3,9 +3,9 @@
 #include "base/vec.h"
 #include "elfview/cfi.h"
 #include "elfview/sigtramp.h"
-#include "unwind/code.h"
-#include "unwind/special.h"
-#include "unwind/table.h"
+#include "unwind/analysis/code.h"
+#include "unwind/tables/table.h"
+#include "unwind/walk/special.h"
 
 enum {
     STUB_BYTES_MAX = 1 << 20,

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "unwind/special.h"
+#include "unwind/walk/special.h"
 
 enum {
     X86_RBX = 3,

@@ -2,8 +2,8 @@
 
 #include "arch/effect.h"
 #include "report/rtti.h"
-#include "unwind/dwarf.h"
-#include "unwind/lsda.h"
+#include "unwind/tables/dwarf.h"
+#include "unwind/tables/lsda.h"
 
 enum {
     FRAMES_MAX = 1 << 20,

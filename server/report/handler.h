@@ -1,7 +1,7 @@
 /* The search for the handler of a C++ exception: what the runtime's first phase will do, done from outside. */
 #pragma once
 
-#include "unwind/walk.h"
+#include "unwind/walk/walk.h"
 
 struct handler {
     uint64_t pad;             /* where its function is entered; bit 0 means Thumb */

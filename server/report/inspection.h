@@ -2,7 +2,7 @@
 #pragma once
 
 #include "control/process.h"
-#include "unwind/walk.h"
+#include "unwind/walk/walk.h"
 
 struct inspection {
     struct process *process; /* NULL once it has gone */

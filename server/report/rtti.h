@@ -1,7 +1,7 @@
 /* C++ type information in a process, as the Itanium ABI lays it out (its section 2.9.5). It may be garbage. */
 #pragma once
 
-#include "unwind/walk.h"
+#include "unwind/walk/walk.h"
 
 enum {
     RTTI_NAME_MAX = 1024,

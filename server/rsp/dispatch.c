@@ -2,10 +2,10 @@
 #include <limits.h>
 
 #include "base/json.h"
-#include "rsp/darwin.h"
-#include "rsp/elf_views.h"
-#include "rsp/fetch.h"
-#include "rsp/packets.h"
+#include "rsp/client/packets.h"
+#include "rsp/darwin/darwin.h"
+#include "rsp/darwin/elf_views.h"
+#include "rsp/fetch/fetch.h"
 
 enum {
     PACKET_NAME_MAX = 48

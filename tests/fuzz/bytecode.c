@@ -1,4 +1,4 @@
-/* Covers: server/control/bytecode.c server/control/format.c */
+/* Covers: server/expression/bytecode.c server/expression/format.c */
 #include "tests/unit/condition_scope.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

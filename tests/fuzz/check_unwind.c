@@ -1,10 +1,10 @@
 /* Checks the tables of any file, and derives rows from its code.
- * Covers: server/unwind/verify*.c server/unwind/flow*.c server/unwind/value.c server/unwind/code.c arch/effect*.c
+ * Covers: server/unwind/verify/[a-z]*.c server/unwind/analysis/[a-z]*.c arch/effect*.c
  *         arch/x86_layout.c */
 #include <stdlib.h>
 
-#include "unwind/code.h"
-#include "unwind/verify.h"
+#include "unwind/analysis/code.h"
+#include "unwind/verify/verify.h"
 
 enum {
     FUNCTIONS_MAX = 64,

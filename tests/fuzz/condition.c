@@ -1,4 +1,4 @@
-/* Covers: server/control/expression.c server/control/operand.c */
+/* Covers: server/expression/expression.c server/expression/operand.c */
 #include "tests/unit/condition_scope.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

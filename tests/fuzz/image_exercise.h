@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
-#include "unwind/special.h"
-#include "unwind/table.h"
+#include "unwind/tables/table.h"
+#include "unwind/walk/special.h"
 
 struct exercise {
     struct unwind_table *table;

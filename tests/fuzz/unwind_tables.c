@@ -1,7 +1,8 @@
 /* One unwind table on its own. The first byte picks its format and CPU, and the rest is both the table and all that
  * it may point to. */
-/* Covers: server/unwind/compact.c server/unwind/dwarf.c server/unwind/dwarf_rows.c server/unwind/ehabi.c
- * server/unwind/pdata*.c server/unwind/lsda.c server/unwind/table.c server/unwind/undo.c */
+/* Covers: server/unwind/tables/compact.c server/unwind/tables/dwarf.c server/unwind/tables/dwarf_rows.c
+ * server/unwind/tables/ehabi.c server/unwind/tables/pdata*.c server/unwind/tables/lsda.c server/unwind/tables/table.c
+ * server/unwind/tables/undo.c */
 #include "base/buf.h"
 #include "image/format.h"
 #include "image_exercise.h"

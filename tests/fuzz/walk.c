@@ -1,7 +1,7 @@
 /* The walker and the search for a C++ handler. The input is an image file, and also the stack, the registers and the
  * rest of memory. Its last byte picks the OS, and the words before that seed the registers. */
-/* Covers: server/unwind/walk*.c server/unwind/forward.c server/unwind/signal_frame.c server/unwind/stub.c
- * server/unwind/dwarf_expression.c server/report/handler.c server/report/rtti.c */
+/* Covers: server/unwind/walk/[a-z]*.c
+ * server/unwind/tables/dwarf_expression.c server/report/handler.c server/report/rtti.c */
 #include "report/handler.h"
 #include "report/rtti.h"
 

@@ -1,7 +1,7 @@
 /* An x86-64 thread for conditions to look at: a few registers, and one block of memory with symbols in it. */
 #pragma once
 
-#include "control/expression.h"
+#include "expression/expression.h"
 
 enum {
     SCOPE_MEMORY = 0x100000,

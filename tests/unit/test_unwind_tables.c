@@ -1,9 +1,9 @@
 /* Each expected row is worked out from the format's definition. */
 #include "base/buf.h"
 #include "check.h"
-#include "unwind/dwarf.h"
-#include "unwind/dwarf_expression.h"
-#include "unwind/pdata.h"
+#include "unwind/tables/dwarf.h"
+#include "unwind/tables/dwarf_expression.h"
+#include "unwind/tables/pdata.h"
 
 #define BYTES(...) (const uint8_t[]){__VA_ARGS__}, sizeof((const uint8_t[]){__VA_ARGS__})
 

@@ -2,7 +2,7 @@
 #include "base/buf.h"
 #include "check.h"
 #include "report/demangle.h"
-#include "unwind/walk.h"
+#include "unwind/walk/walk.h"
 
 enum {
     CODE = 0x10000,

@@ -3,7 +3,7 @@
 
 #include <unicorn/unicorn.h>
 
-#include "unwind/walk.h"
+#include "unwind/walk/walk.h"
 
 /* Addresses that no image of ours is linked at, on any CPU. */
 enum {

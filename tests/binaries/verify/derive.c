@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 #include "tests/binaries/verify/trace.h"
-#include "unwind/code.h"
+#include "unwind/analysis/code.h"
 
 struct subject {
     struct image *image;

@@ -4,7 +4,7 @@
 #include <unicorn/unicorn.h>
 
 #include "arch/decoder.h"
-#include "unwind/row.h"
+#include "unwind/tables/row.h"
 
 struct emulator {
     uc_engine *engine;

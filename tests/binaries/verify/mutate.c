@@ -8,7 +8,7 @@
 
 #include "base/buf.h"
 #include "tests/binaries/verify/trace.h"
-#include "unwind/verify.h"
+#include "unwind/verify/verify.h"
 
 enum {
     MUTATIONS_PER_FUNCTION = 4,

@@ -1,6 +1,6 @@
 #include "tests/binaries/verify/trace.h"
 
-#include "unwind/dwarf_expression.h"
+#include "unwind/tables/dwarf_expression.h"
 
 enum {
     PAGE = 4096,

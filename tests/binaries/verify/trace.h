@@ -6,7 +6,7 @@
 #include "base/vec.h"
 #include "image/image.h"
 #include "tests/binaries/verify/emulator.h"
-#include "unwind/table.h"
+#include "unwind/tables/table.h"
 
 struct snapshot {
     uint64_t registers[UNWIND_COLUMNS];

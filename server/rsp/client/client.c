@@ -1,0 +1,259 @@
+/* The conversation's mechanics: framing, acknowledgements, compression, and which packet is owed a reply. */
+#include <zlib.h>
+
+#include "base/log.h"
+#include "rsp/client/packets.h"
+#include "rsp/run/stops.h"
+
+enum {
+    TEXT_PER_PACKET = 16384,
+    COMPRESS_FROM = 384,
+    COMPRESS_PAUSE = 16
+};
+
+struct wire {
+    struct framer framer;
+    struct buf frame; /* the last reply, kept for a client that asks for it again */
+    bool no_acks, no_acks_next;
+    bool owes_ack;
+    bool withholds_reply;
+    bool compresses, compresses_next;
+    unsigned compress_pause; /* replies to send as they are, after one that did not shrink */
+    z_stream zlib;
+};
+
+struct client *client_new(struct control *control, struct client_host host)
+{
+    struct client *client = xcalloc(1, sizeof *client);
+    client->control = control;
+    client->host = host;
+    client->wire = xcalloc(1, sizeof *client->wire);
+    dialect_begin(&client->dialect, &control->policy);
+    return client;
+}
+
+void client_free(struct client *client)
+{
+    while (client->states.count) {
+        struct client_state last = client->states.items[--client->states.count];
+        last.release(last.state);
+        free(last.state);
+    }
+    if (client->wire->compresses_next)
+        deflateEnd(&client->wire->zlib);
+    framer_free(&client->wire->framer);
+    buf_free(&client->wire->frame);
+    buf_free(&client->reply);
+    VEC_FREE(&client->states);
+    free(client->wire);
+    free(client);
+}
+
+void *client_state(struct client *client, size_t size, void (*release)(void *state))
+{
+    VEC_EACH (kept, &client->states) {
+        if (kept->release == release)
+            return kept->state;
+    }
+    void *state = xcalloc(1, size);
+    VEC_PUSH(&client->states, (struct client_state){release, state});
+    return state;
+}
+
+void client_stop_acks(struct client *client)
+{
+    client->wire->no_acks_next = true;
+}
+
+void client_withhold_reply(struct client *client)
+{
+    client->wire->withholds_reply = true;
+}
+
+void client_compress(struct client *client)
+{
+    struct wire *wire = client->wire;
+    if (!wire->compresses_next)
+        wire->compresses_next =
+            deflateInit2(&wire->zlib, Z_BEST_SPEED, Z_DEFLATED, -MAX_WBITS, 8, Z_DEFAULT_STRATEGY) == Z_OK;
+}
+
+/* Appends `C<size>:<raw deflate>`, unless that would save little. */
+static bool put_deflated(struct wire *wire, const void *payload, size_t len, struct buf *out)
+{
+    if (len < COMPRESS_FROM)
+        return false;
+    if (wire->compress_pause) {
+        wire->compress_pause--;
+        return false;
+    }
+    size_t room = len - len / 8;
+    uint8_t *deflated = xcalloc(room, 1);
+    deflateReset(&wire->zlib);
+    wire->zlib.next_in = (Bytef *)payload;
+    wire->zlib.avail_in = (uInt)len;
+    wire->zlib.next_out = deflated;
+    wire->zlib.avail_out = (uInt)room;
+    bool shrank = deflate(&wire->zlib, Z_FINISH) == Z_STREAM_END;
+    if (shrank) {
+        buf_printf(out, "C%zu:", len);
+        buf_put_escaped(out, deflated, room - wire->zlib.avail_out);
+    }
+    wire->compress_pause = shrank ? 0 : COMPRESS_PAUSE;
+    free(deflated);
+    return shrank;
+}
+
+static void put_frame(struct wire *wire, char lead, const void *payload, size_t len, struct buf *out)
+{
+    if (!wire->compresses) {
+        frame_put_encoded(out, lead, payload, len);
+        return;
+    }
+    struct buf wrapped = {0};
+    if (!put_deflated(wire, payload, len, &wrapped)) {
+        buf_put_byte(&wrapped, 'N');
+        buf_put(&wrapped, payload, len);
+    }
+    frame_put(out, lead, wrapped.data, wrapped.len);
+    buf_free(&wrapped);
+}
+
+static void send_ack(struct client *client)
+{
+    if (client->wire->owes_ack)
+        client->host.send(client->host.context, "+", 1);
+    client->wire->owes_ack = false;
+}
+
+void client_send(struct client *client, const void *payload, size_t len)
+{
+    struct wire *wire = client->wire;
+    if (wire->withholds_reply) {
+        wire->withholds_reply = false;
+        send_ack(client);
+        return;
+    }
+    log_packet("sent", payload, len);
+    /* The acknowledgement rides in front, so that both go in one write. */
+    wire->frame.len = 0;
+    buf_put_byte(&wire->frame, '+');
+    put_frame(wire, '$', payload, len, &wire->frame);
+    size_t skip = wire->owes_ack ? 0 : 1;
+    wire->owes_ack = false;
+    client->host.send(client->host.context, wire->frame.data + skip, wire->frame.len - skip);
+    wire->no_acks = wire->no_acks_next;
+    wire->compresses = wire->compresses_next;
+}
+
+void client_notify(struct client *client, const void *payload, size_t len)
+{
+    struct buf frame = {0};
+    log_packet("notified", payload, len);
+    put_frame(client->wire, '%', payload, len, &frame);
+    client->host.send(client->host.context, frame.data, frame.len);
+    buf_free(&frame);
+}
+
+void client_send_text(struct client *client, const void *text, size_t len)
+{
+    struct buf packet = {0};
+    for (size_t at = 0; at < len; at += TEXT_PER_PACKET) {
+        packet.len = 0;
+        buf_put_byte(&packet, 'O');
+        buf_put_hex(&packet, (const uint8_t *)text + at, min_u64(len - at, TEXT_PER_PACKET));
+        client_send(client, packet.data, packet.len);
+    }
+    buf_free(&packet);
+}
+
+bool client_print(struct client *client, const void *text, size_t len)
+{
+    if (client->owed == OWED_STOP)
+        client_send_text(client, text, len);
+    return client->owed == OWED_STOP;
+}
+
+void client_send_error(struct client *client, const struct error *err)
+{
+    struct buf payload = {0};
+    client->last_error = *err;
+    log_debug("refused: %s", err->text);
+    dialect_put_error(&client->dialect, err, &payload);
+    client_send(client, payload.data, payload.len);
+    buf_free(&payload);
+}
+
+void client_fail_request(struct client *client, const struct error *err)
+{
+    if (client->owed != OWED_NOTHING)
+        client_send_error(client, err);
+    client->owed = OWED_NOTHING;
+}
+
+bool client_is_busy(const struct client *client)
+{
+    return client->owed != OWED_NOTHING && client->owed != OWED_STOP && client->owed_pid;
+}
+
+static bool cancel_wait(struct client *client)
+{
+    bool cancelled = client->host.cancel_attach(client->host.context);
+    if (cancelled)
+        client_fail_request(client, &(struct error){ERROR_BUSY, "the wait for the process was cancelled"});
+    return cancelled;
+}
+
+static void on_packet(struct client *client, struct cursor packet)
+{
+    log_packet("received", packet.at, cursor_left(&packet));
+    client->wire->owes_ack = !client->wire->no_acks;
+    cancel_wait(client);
+
+    /* A packet may come while the program runs. The stop is then still owed after its reply. */
+    enum owed owed_before = client->owed;
+    struct error err = {0};
+    client->owed = OWED_NOTHING;
+    client->reply.len = 0;
+    bool handled = dispatch_packet(client, packet, &err);
+    if (handled && client->owed != OWED_NOTHING) {
+        send_ack(client);
+        return;
+    }
+    if (handled)
+        client_send(client, buf_text(&client->reply), client->reply.len);
+    else
+        client_send_error(client, &err);
+    client->owed = owed_before;
+}
+
+static void on_bad_frame(struct client *client, enum frame_kind kind)
+{
+    struct error err;
+    if (kind == FRAME_TOO_LONG) {
+        error_set(&err, ERROR_LIMIT, "the packet is longer than the limit of %d bytes", PACKET_MAX);
+        client->wire->owes_ack = !client->wire->no_acks;
+        client_send_error(client, &err);
+    } else if (client->wire->no_acks) {
+        error_set(&err, ERROR_MALFORMED, "the packet's checksum is wrong");
+        client_send_error(client, &err);
+    } else {
+        client->host.send(client->host.context, "-", 1);
+    }
+}
+
+void client_receive(struct client *client, struct cursor *input)
+{
+    struct wire *wire = client->wire;
+    enum frame_kind kind = framer_next(&wire->framer, input);
+    if (kind == FRAME_PACKET) {
+        on_packet(client, cursor_over(wire->framer.payload.data, wire->framer.payload.len));
+    } else if (kind == FRAME_BAD_CHECKSUM || kind == FRAME_TOO_LONG) {
+        on_bad_frame(client, kind);
+    } else if (kind == FRAME_NAK && !wire->no_acks && wire->frame.len) {
+        client->host.send(client->host.context, wire->frame.data + 1, wire->frame.len - 1);
+    } else if (kind == FRAME_INTERRUPT && !cancel_wait(client)) {
+        log_packet("received", "^C", 2);
+        control_interrupt(client->control);
+    }
+}

@@ -1,0 +1,107 @@
+/* One debugger's conversation with rspd. It does no I/O: bytes come in through client_receive, and go out through
+ * the host's `send`. */
+#pragma once
+
+#include "base/framer.h"
+#include "control/control.h"
+#include "control/search.h"
+#include "rsp/client/dialect.h"
+
+/* What a client needs of the server around it. */
+struct client_host {
+    void (*send)(void *context, const void *bytes, size_t len);
+    /* control_launch, through the wrapper if rspd was given one. */
+    bool (*launch)(void *context, const struct launch *launch, int *pid, struct error *err);
+    /* Fills in launch->stdio: with a terminal that comes back through client_print if `forwarded`, else with ours. */
+    bool (*prepare_stdio)(void *context, bool forwarded, struct launch *launch, struct error *err);
+    /* The launch is over, whether it worked or not. */
+    void (*release_stdio)(void *context);
+    bool (*feed_terminal)(void *context, const void *bytes, size_t len, struct error *err);
+    /* Passes on what the program has written so far. */
+    void (*drain_terminal)(void *context);
+    /* Attaches now or later. A later failure comes through client_fail_request. */
+    bool (*attach_by_name)(void *context, const char *name, enum attach_mode mode, struct error *err);
+    /* Returns whether a wait for a name was ended. */
+    bool (*cancel_attach)(void *context);
+    void (*quit)(void *context);
+    void *context;
+    char *const *default_argv; /* the program on rspd's command line, or null */
+    bool keep_aslr;            /* unless the client says otherwise */
+    bool started_by_client;    /* so the two share a machine */
+    bool link_is_slow;         /* so compression is worth offering */
+};
+
+/* The reply that is still owed to the last packet. */
+enum owed {
+    OWED_NOTHING,
+    OWED_STOP,       /* to a resume, in all-stop */
+    OWED_START,      /* to vRun or vAttach: a stop reply */
+    OWED_START_OK,   /* to A, or to vAttach in non-stop */
+    OWED_END_OK,     /* to D or vKill */
+    OWED_END_STATUS, /* to k, from a client that expects one */
+    OWED_END_SILENT,
+};
+
+/* A pid or tid of 0 means any, and -1 means all. */
+struct thread_id {
+    int pid;
+    int64_t tid;
+};
+
+struct client {
+    struct control *control;
+    struct client_host host;
+    struct dialect dialect;
+    bool extended; /* it asked that rspd outlive the process */
+
+    struct buf reply; /* the payload that a handler is building */
+    enum owed owed;
+    int owed_pid;            /* 0 while the host waits for a name */
+    struct error last_error; /* for a client that was sent only its number */
+
+    struct thread_id selected; /* for registers and memory: Hg, and each all-stop report */
+    struct thread_id resumed;  /* for c and s: Hc */
+
+    /* For the packet in hand, as its table row asks. */
+    struct process *process;
+    struct thread *thread;
+
+    struct wire *wire;               /* private to client.c */
+    VEC(struct client_state) states; /* see client_state */
+};
+
+/* State that one file of handlers keeps for the length of the conversation. */
+struct client_state {
+    void (*release)(void *state);
+    void *state;
+};
+
+/* Finds it by its `release` function, or makes it, zeroed. `release` frees what it holds, but not the block itself. */
+void *client_state(struct client *client, size_t size, void (*release)(void *state)) __attribute__((returns_nonnull));
+
+struct client *client_new(struct control *control, struct client_host host);
+void client_free(struct client *client);
+
+/* Handles input up to the end of one packet. Pump control before the next call. */
+void client_receive(struct client *client, struct cursor *input);
+
+/* Whether the last packet must be answered before another is read. */
+bool client_is_busy(const struct client *client);
+
+/* Whether the client has yet to be told of a stop or an exit. */
+bool client_has_unread_stops(struct client *client);
+
+/* From control's listener, and from the program's terminal. client_print returns false if the client cannot take
+ * text now, which is whenever it does not wait for a stop. */
+void client_report(struct client *client, const struct stop *stop);
+bool client_print(struct client *client, const void *text, size_t len);
+void client_fail_request(struct client *client, const struct error *err);
+
+/* For handlers. */
+void client_send(struct client *client, const void *payload, size_t len);
+void client_notify(struct client *client, const void *payload, size_t len);
+void client_send_text(struct client *client, const void *text, size_t len); /* as O packets */
+void client_stop_acks(struct client *client);                               /* after this reply */
+void client_withhold_reply(struct client *client);                          /* for a packet that has none */
+void client_compress(struct client *client);                                /* after this reply */
+void client_send_error(struct client *client, const struct error *err);

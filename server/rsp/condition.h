@@ -1,6 +1,0 @@
-/* `monitor condition`: conditions for a client that cannot send its own. */
-#pragma once
-
-#include "rsp/client.h"
-
-bool condition_command(struct client *client, struct cursor words, struct buf *out, struct error *err);

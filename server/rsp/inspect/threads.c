@@ -1,0 +1,187 @@
+/* Listing and selecting threads. */
+#include <stdio.h>
+
+#include "base/json.h"
+#include "base/text.h"
+#include "rsp/client/packets.h"
+#include "rsp/darwin/darwin.h"
+#include "rsp/inspect/stacks.h"
+#include "rsp/run/stop_reply.h"
+
+/* Clients list the threads for their user, and not at the stops that they get past by themselves. */
+static void begin_listing(struct client *client)
+{
+    control_stop_shown(client->control);
+    control_scan_threads(client->control);
+}
+
+static bool list_ids(struct client *client, struct cursor *args UNUSED, struct error *err UNUSED)
+{
+    begin_listing(client);
+    VEC_EACH (process, &client->control->processes) {
+        VEC_EACH (thread, &(*process)->threads) {
+            if (!process_is_visible(*process))
+                break;
+            buf_put_byte(&client->reply, client->reply.len ? ',' : 'm');
+            put_thread_id(client, (*process)->pid, (*thread)->tid, &client->reply);
+        }
+    }
+    /* From an empty list lldb would conclude that there was a process, and that it has exited. */
+    if (!client->reply.len)
+        buf_put_text(&client->reply, client->dialect.takes_thread_lists ? "OK" : "l");
+    return true;
+}
+
+static bool end_ids(struct client *client, struct cursor *args UNUSED, struct error *err UNUSED)
+{
+    buf_put_byte(&client->reply, 'l');
+    return true;
+}
+
+static void put_thread_element(const struct client *client, struct thread *thread, struct buf *out)
+{
+    struct thread_info info;
+    buf_put_text(out, "<thread id=\"");
+    put_thread_id(client, thread->process->pid, thread->tid, out);
+    if (target_describe_thread(thread->process->pid, thread->tid, &info)) {
+        if (info.core >= 0)
+            buf_printf(out, "\" core=\"%d", info.core);
+        if (info.name[0])
+            buf_put_text(out, "\" name=\"");
+        text_put_xml(out, info.name);
+    }
+    buf_put_text(out, "\"/>\n");
+}
+
+static bool list_as_xml(struct client *client, struct cursor annex UNUSED, struct buf *out, struct error *err UNUSED)
+{
+    begin_listing(client);
+    buf_put_text(out, "<threads>\n");
+    VEC_EACH (process, &client->control->processes) {
+        VEC_EACH (thread, &(*process)->threads) {
+            if (process_is_visible(*process))
+                put_thread_element(client, *thread, out);
+        }
+    }
+    buf_put_text(out, "</threads>\n");
+    return true;
+}
+
+const struct transfer_object threads_object = {"threads", NEEDS_NOTHING, NULL, list_as_xml};
+
+/* Unwinding starts from pc, sp, fp and lr. The others are worth their bytes only when the stacks go too. */
+static void put_json_registers(struct thread *thread, bool all, struct buf *json)
+{
+    const struct register_table *table = thread->process->registers;
+    if (!thread_general(thread, NULL))
+        return;
+    json_open_object(json, "registers");
+    for (unsigned i = 0; i < table->count && table->registers[i].set == SET_GENERAL; i++) {
+        const struct register_info *info = &table->registers[i];
+        char number[12];
+        snprintf(number, sizeof number, "%u", i);
+        if (all || (info->role && strcmp(info->role, "flags") != 0))
+            json_put_hex(json, number, thread_register(thread, info, NULL), info->size);
+    }
+    json_close_object(json);
+}
+
+static bool list_as_json(struct client *client, struct cursor *args UNUSED, struct error *err)
+{
+    begin_listing(client);
+    struct process *process = client_find_process(client, 0, err);
+    if (!process)
+        return false;
+    struct buf json = {0};
+    struct buf name = {0};
+    size_t budget = stacks_plan_list(client, process);
+    json_open_array(&json, NULL);
+    VEC_EACH (thread, &process->threads) {
+        json_open_object(&json, NULL);
+        stop_put_json(client, *thread, &json);
+        name.len = 0;
+        struct thread_info info = thread_put_name(*thread, &name);
+        if (name.len)
+            json_put_string(&json, "name", buf_text(&name));
+        darwin_put_queue_json(process, &info, &json);
+        put_json_registers(*thread, budget > 0, &json);
+        if (budget)
+            stacks_put_json(*thread, budget, &json);
+        json_close_object(&json);
+    }
+    json_close_array(&json);
+    buf_free(&name);
+    return reply_json(client, &json);
+}
+
+static struct thread *parse_thread(const struct client *client, struct cursor *args, struct error *err)
+{
+    struct thread_id id = parse_thread_id(args);
+    return cursor_finish(args, err) ? client_find_thread(client, id, err) : NULL;
+}
+
+static bool select_thread(struct client *client, struct cursor *args, struct error *err)
+{
+    bool to_resume = cursor_accept(args, 'c');
+    if (!to_resume && !cursor_accept(args, 'g'))
+        cursor_fail(args, "g or c");
+    struct thread_id id = parse_thread_id(args);
+    if (!cursor_finish(args, err))
+        return false;
+    /* "Any thread" is accepted with no process too: gdb asks for it before it knows whether there is one. */
+    const struct thread *thread = client_find_thread(client, id, err);
+    if (!thread && (id.tid > 0 || id.pid > 0))
+        return false;
+    if (to_resume)
+        client->resumed = id;
+    else if (thread)
+        client->selected = (struct thread_id){thread->process->pid, (int64_t)thread->tid};
+    return reply_ok(client);
+}
+
+static bool name_selected(struct client *client, struct cursor *args UNUSED, struct error *err UNUSED)
+{
+    buf_put_text(&client->reply, "QC");
+    put_thread_id(client, client->process->pid, client->thread->tid, &client->reply);
+    return true;
+}
+
+static bool check_alive(struct client *client, struct cursor *args, struct error *err)
+{
+    return parse_thread(client, args, err) && reply_ok(client);
+}
+
+static bool say_why_thread_stopped(struct client *client, struct cursor *args, struct error *err)
+{
+    const struct thread *thread = parse_thread(client, args, err);
+    if (!thread)
+        return false;
+    struct stop stop = stop_of_thread(thread);
+    stop_reply_put(client, &stop, &client->reply);
+    return true;
+}
+
+/* How a gdb without XML learns a thread's name. */
+static bool describe_thread(struct client *client, struct cursor *args, struct error *err)
+{
+    struct buf name = {0};
+    cursor_expect(args, ',');
+    const struct thread *thread = parse_thread(client, args, err);
+    if (thread)
+        thread_put_name(thread, &name);
+    buf_put_hex(&client->reply, name.data, name.len);
+    buf_free(&name);
+    return thread != NULL;
+}
+
+const struct packet thread_packets[] = {
+    {"H", NEEDS_NOTHING, select_thread},
+    {"T", NEEDS_NOTHING, check_alive},
+    {"qC", NEEDS_THREAD, name_selected},
+    {"qfThreadInfo", NEEDS_NOTHING, list_ids},
+    {"qsThreadInfo", NEEDS_NOTHING, end_ids},
+    {"jThreadsInfo", NEEDS_NOTHING, list_as_json},
+    {"qThreadStopInfo", NEEDS_NOTHING, say_why_thread_stopped},
+    {"qThreadExtraInfo", NEEDS_NOTHING, describe_thread},
+    {0},
+};

@@ -1,0 +1,153 @@
+/* Agreeing on the protocol, and describing the machine and the process. */
+#include <unistd.h>
+
+#include "base/version.h"
+#include "rsp/client/packets.h"
+#include "rsp/platform/platform.h"
+
+static bool negotiate(struct client *client, struct cursor *args, struct error *err UNUSED)
+{
+    struct buf *reply = &client->reply;
+    cursor_accept(args, ':');
+    buf_printf(reply, "PacketSize=%x", PACKET_MAX);
+    buf_put_text(reply, ";QStartNoAckMode+;QThreadSuffixSupported+;QListThreadsInStopReply+;qEcho+;vContSupported+"
+                        ";QPassSignals+;QProgramSignals+;QNonStop+;QThreadEvents+"
+                        ";ConditionalBreakpoints+;BreakpointCommands+;QDisableRandomization+;QSetWorkingDir+"
+                        ";QEnvironmentHexEncoded+;QEnvironmentReset+;QEnvironmentUnset+");
+    if (target_host()->has_syscall_events)
+        buf_put_text(reply, ";QCatchSyscalls+");
+    if (target_host()->has_siginfo)
+        buf_put_text(reply, ";qXfer:siginfo:write+");
+    dialect_negotiate(&client->dialect, &client->control->policy, *args, reply);
+    transfer_put_features(client, reply);
+    if (client->host.link_is_slow)
+        buf_put_text(reply, ";SupportedCompressions=zlib-deflate");
+    return true;
+}
+
+static bool stop_acks(struct client *client, struct cursor *args, struct error *err)
+{
+    if (!cursor_finish(args, err))
+        return false;
+    client_stop_acks(client);
+    return reply_ok(client);
+}
+
+static bool enable_compression(struct client *client, struct cursor *args, struct error *err)
+{
+    if (!cursor_accept_text(args, ":type:zlib-deflate;"))
+        return fail(err, ERROR_UNSUPPORTED, "the only compression is zlib-deflate");
+    client_compress(client);
+    return reply_ok(client);
+}
+
+static bool enable_extended_mode(struct client *client, struct cursor *args, struct error *err)
+{
+    if (!cursor_finish(args, err))
+        return false;
+    client->extended = true;
+    return reply_ok(client);
+}
+
+/* lldb sends this after a time-out, to find its place among late replies. */
+static bool echo(struct client *client, struct cursor *args, struct error *err UNUSED)
+{
+    buf_put_text(&client->reply, "qEcho");
+    buf_put_escaped(&client->reply, args->at, cursor_left(args));
+    return true;
+}
+
+static bool describe_server(struct client *client, struct cursor *args UNUSED, struct error *err UNUSED)
+{
+    buf_put_text(&client->reply, "name:rspd;version:" RSPD_VERSION ";");
+    return true;
+}
+
+static void put_hex_field(struct buf *out, const char *key, const char *text)
+{
+    buf_printf(out, "%s:", key);
+    buf_put_hex_text(out, text);
+    buf_put_byte(out, ';');
+}
+
+static void put_system(struct buf *out, enum cpu cpu, const char *os_type)
+{
+    if (target_host()->os == OS_DARWIN)
+        buf_put_text(out, "vendor:apple;");
+    else
+        platform_put_triple(out, cpu);
+    buf_printf(out, "ostype:%s;endian:little;ptrsize:%u;", os_type, arch_of(cpu)->pointer_size);
+}
+
+static bool describe_host(struct client *client, struct cursor *args UNUSED, struct error *err UNUSED)
+{
+    struct host_info host = *target_host();
+    struct buf *reply = &client->reply;
+    /* lldb takes its idea of watchpoints from here, so a process of another CPU speaks for the host. */
+    const struct process *process = client_find_process(client, 0, NULL);
+    if (process && process->info.cpu != host.cpu) {
+        host.cpu = process->info.cpu;
+        host.mach_cpu_type = process->info.mach_cpu_type;
+        host.mach_cpu_subtype = process->info.mach_cpu_subtype;
+    }
+    if (host.os == OS_DARWIN)
+        buf_printf(reply, "cputype:%u;cpusubtype:%u;", host.mach_cpu_type, host.mach_cpu_subtype);
+    put_system(reply, host.cpu, host.os_type);
+    buf_printf(reply, "os_version:%s;vm-page-size:%u;watchpoint_exceptions_received:%s;", host.os_version,
+               host.page_size, arch_of(host.cpu)->watch_fires_before ? "before" : "after");
+    if (host.address_bits && host.cpu == CPU_ARM64)
+        buf_printf(reply, "addressing_bits:%u;", host.address_bits);
+    if (host.os_build[0])
+        put_hex_field(reply, "os_build", host.os_build);
+    char name[256] = "";
+    if (gethostname(name, sizeof name - 1) == 0)
+        put_hex_field(reply, "hostname", name);
+    return true;
+}
+
+static bool put_owners(const struct process_entry *entry, void *reply)
+{
+    buf_printf(reply, "parent-pid:%x;real-uid:%x;real-gid:%x;effective-uid:%x;effective-gid:%x;",
+               (unsigned)entry->parent, entry->uid, entry->gid, entry->euid, entry->egid);
+    return false;
+}
+
+static bool describe_process(struct client *client, struct cursor *args UNUSED, struct error *err UNUSED)
+{
+    const struct process *process = client->process;
+    struct buf *reply = &client->reply;
+    buf_printf(reply, "pid:%x;", (unsigned)process->pid);
+    target_list_processes(process->pid, put_owners, reply);
+    if (target_host()->os == OS_DARWIN)
+        buf_printf(reply, "cputype:%x;cpusubtype:%x;", process->info.mach_cpu_type, process->info.mach_cpu_subtype);
+    put_system(reply, process->info.cpu, process->info.os_type ? process->info.os_type : target_host()->os_type);
+    return true;
+}
+
+static bool say_whether_attached(struct client *client, struct cursor *args, struct error *err)
+{
+    int pid = cursor_accept(args, ':') ? parse_pid(args) : 0;
+    const struct process *process = cursor_finish(args, err) ? client_find_process(client, pid, err) : NULL;
+    if (process)
+        buf_put_text(&client->reply, process->launched ? "0" : "1");
+    return process != NULL;
+}
+
+const struct packet handshake_packets[] = {
+    {"qSupported", NEEDS_NOTHING, negotiate},
+    {"QStartNoAckMode", NEEDS_NOTHING, stop_acks},
+    {"QEnableCompression", NEEDS_NOTHING, enable_compression},
+    {"!", NEEDS_NOTHING, enable_extended_mode},
+    {"qEcho", NEEDS_NOTHING, echo},
+    {"qGDBServerVersion", NEEDS_NOTHING, describe_server},
+    {"qHostInfo", NEEDS_NOTHING, describe_host},
+    {"qProcessInfo", NEEDS_PROCESS, describe_process},
+    {"qAttached", NEEDS_NOTHING, say_whether_attached},
+    /* The dialect has already taken note of these. */
+    {"QThreadSuffixSupported", NEEDS_NOTHING, acknowledge},
+    {"QListThreadsInStopReply", NEEDS_NOTHING, acknowledge},
+    {"QEnableErrorStrings", NEEDS_NOTHING, acknowledge},
+    /* rspd reads symbols from the images itself, so it has none to ask for. */
+    {"qSymbol", NEEDS_NOTHING, acknowledge},
+    {0},
+};

@@ -1,0 +1,242 @@
+/* The list of processes, for gdb's `info os processes` and lldb's `platform process list`. */
+#include "rsp/platform/platform.h"
+
+#include <grp.h>
+#include <pwd.h>
+
+#include "base/text.h"
+#include "rsp/client/packets.h"
+
+enum {
+    ARGUMENTS_SHOWN_MAX = 4096
+};
+
+void platform_put_triple(struct buf *out, enum cpu cpu)
+{
+    static const char *const on_linux[CPU_COUNT] = {
+        [CPU_ARM64] = "aarch64-unknown-linux-gnu",
+        [CPU_ARMV7] = "armv7-unknown-linux-gnueabihf",
+        [CPU_X86_64] = "x86_64-pc-linux-gnu",
+    };
+    buf_put_text(out, "triple:");
+    if (target_host()->os == OS_LINUX) {
+        buf_put_hex_text(out, on_linux[cpu]);
+    } else {
+        buf_put_hex_text(out, arch_of(cpu)->name);
+        buf_put_hex_text(out, "-apple-");
+        buf_put_hex_text(out, target_host()->os_type);
+    }
+    buf_put_byte(out, ';');
+}
+
+static struct cursor shown_arguments(const struct process_entry *entry)
+{
+    return cursor_over(entry->args.data, min_u64(entry->args.len, ARGUMENTS_SHOWN_MAX));
+}
+
+static void put_column(struct buf *out, const char *name, struct buf *text)
+{
+    buf_printf(out, "<column name=\"%s\">", name);
+    text_put_xml(out, buf_text(text));
+    buf_put_text(out, "</column>");
+    text->len = 0;
+}
+
+static bool put_process_item(const struct process_entry *entry, void *out)
+{
+    struct buf text = {0};
+    buf_put_text(out, "<item>");
+    buf_printf(&text, "%d", entry->pid);
+    put_column(out, "pid", &text);
+
+    const struct passwd *user = getpwuid(entry->uid);
+    if (user)
+        buf_put_text(&text, user->pw_name);
+    else
+        buf_printf(&text, "%u", entry->uid);
+    put_column(out, "user", &text);
+
+    for (struct cursor args = shown_arguments(entry); cursor_left(&args);) {
+        struct cursor arg = cursor_field(&args, '\0');
+        buf_printf(&text, "%s%.*s", text.len ? " " : "", (int)cursor_left(&arg), arg.at);
+    }
+    if (!text.len)
+        buf_printf(&text, "[%s]", entry->name);
+    put_column(out, "command", &text);
+
+    struct thread_info main_thread;
+    if (target_describe_thread(entry->pid, (uint64_t)entry->pid, &main_thread) && main_thread.core >= 0)
+        buf_printf(&text, "%d", main_thread.core);
+    put_column(out, "cores", &text);
+    buf_put_text(out, "</item>\n");
+    buf_free(&text);
+    return true;
+}
+
+static bool read_osdata(struct client *client UNUSED, struct cursor annex, struct buf *out, struct error *err)
+{
+    if (!cursor_left(&annex)) {
+        buf_put_text(out, "<osdata type=\"types\"><item><column name=\"Type\">processes</column>"
+                          "<column name=\"Description\">Listing of all processes</column>"
+                          "<column name=\"Title\">Processes</column></item>\n");
+    } else if (cursor_is(&annex, "processes")) {
+        buf_put_text(out, "<osdata type=\"processes\">\n");
+        target_list_processes(0, put_process_item, out);
+    } else {
+        return fail(err, ERROR_UNSUPPORTED, "the only system table is `processes`");
+    }
+    buf_put_text(out, "</osdata>\n");
+    return true;
+}
+
+const struct transfer_object osdata_object = {"osdata", NEEDS_NOTHING, NULL, read_osdata};
+
+static void put_hex_shown(struct buf *out, const void *bytes, size_t len)
+{
+    struct buf shown = {0};
+    text_put_terminal_bytes(&shown, bytes, len);
+    buf_put_hex(out, shown.data, shown.len);
+    buf_free(&shown);
+}
+
+static bool put_process_fields(const struct process_entry *entry, void *out)
+{
+    buf_printf(out, "pid:%d;ppid:%d;uid:%u;gid:%u;euid:%u;egid:%u;name:", entry->pid, entry->parent, entry->uid,
+               entry->gid, entry->euid, entry->egid);
+    put_hex_shown(out, entry->name, strlen(entry->name));
+    buf_put_text(out, ";args:");
+    for (struct cursor args = shown_arguments(entry); cursor_left(&args);) {
+        struct cursor arg = cursor_field(&args, '\0');
+        put_hex_shown(out, arg.at, cursor_left(&arg));
+        if (cursor_left(&args))
+            buf_put_byte(out, '-');
+    }
+    buf_put_byte(out, ';');
+    platform_put_triple(out, target_host()->cpu);
+    return true;
+}
+
+static bool describe_pid(struct client *client, struct cursor *args, struct error *err)
+{
+    cursor_expect(args, ':');
+    uint64_t pid = cursor_decimal(args);
+    if (!cursor_finish(args, err))
+        return false;
+    if (pid && pid <= INT32_MAX)
+        target_list_processes((int)pid, put_process_fields, &client->reply);
+    return client->reply.len || fail(err, ERROR_NOT_FOUND, "there is no process %llu", (unsigned long long)pid);
+}
+
+/* A listing in progress: lldb fetches one process with each packet. */
+struct listing {
+    struct buf entries; /* each followed by a zero byte */
+    size_t sent;
+    char *name;
+    char name_match[16];
+    int64_t pid, parent, uid; /* -1 for any */
+};
+
+static void release_listing(void *state)
+{
+    struct listing *listing = state;
+    buf_free(&listing->entries);
+    free(listing->name);
+}
+
+static bool name_matches(const struct listing *listing, const char *name)
+{
+    if (!listing->name)
+        return true;
+    size_t len = strlen(name);
+    size_t wanted = strlen(listing->name);
+    if (strcmp(listing->name_match, "starts_with") == 0)
+        return starts_with(name, listing->name);
+    if (strcmp(listing->name_match, "ends_with") == 0)
+        return len >= wanted && strcmp(name + len - wanted, listing->name) == 0;
+    if (strcmp(listing->name_match, "contains") == 0)
+        return strstr(name, listing->name) != NULL;
+    return strcmp(name, listing->name) == 0;
+}
+
+static bool list_if_matching(const struct process_entry *entry, void *context)
+{
+    struct listing *listing = context;
+    if (!entry->is_zombie && name_matches(listing, entry->name) && (listing->pid < 0 || listing->pid == entry->pid) &&
+        (listing->parent < 0 || listing->parent == entry->parent) && (listing->uid < 0 || listing->uid == entry->uid)) {
+        put_process_fields(entry, &listing->entries);
+        buf_put_byte(&listing->entries, '\0');
+    }
+    return true;
+}
+
+static bool continue_listing(struct client *client, struct cursor *args UNUSED, struct error *err)
+{
+    struct listing *listing = client_state(client, sizeof *listing, release_listing);
+    if (listing->sent >= listing->entries.len)
+        return fail(err, ERROR_NOT_FOUND, "no more processes match");
+    buf_put_text(&client->reply, (const char *)listing->entries.data + listing->sent);
+    listing->sent += client->reply.len + 1;
+    return true;
+}
+
+static bool parse_criterion(struct listing *listing, struct cursor field, struct error *err)
+{
+    if (cursor_accept_text(&field, "name:")) {
+        free(listing->name);
+        listing->name = cursor_hex_string(&field);
+    } else if (cursor_accept_text(&field, "name_match:")) {
+        if (cursor_is(&field, "regex"))
+            return fail(err, ERROR_UNSUPPORTED, "rspd does not match process names by regular expression");
+        size_t len = min_u64(cursor_left(&field), sizeof listing->name_match - 1);
+        memcpy(listing->name_match, field.at, len);
+        listing->name_match[len] = '\0';
+    } else if (cursor_accept_text(&field, "pid:")) {
+        listing->pid = (int64_t)cursor_decimal(&field);
+    } else if (cursor_accept_text(&field, "parent_pid:")) {
+        listing->parent = (int64_t)cursor_decimal(&field);
+    } else if (cursor_accept_text(&field, "uid:")) {
+        listing->uid = (int64_t)cursor_decimal(&field);
+    }
+    return cursor_check(&field, err);
+}
+
+static bool begin_listing(struct client *client, struct cursor *args, struct error *err)
+{
+    struct listing *listing = client_state(client, sizeof *listing, release_listing);
+    release_listing(listing);
+    *listing = (struct listing){.pid = -1, .parent = -1, .uid = -1};
+    for (cursor_accept(args, ':'); cursor_left(args);) {
+        if (!parse_criterion(listing, cursor_field(args, ';'), err))
+            return false;
+    }
+    target_list_processes(0, list_if_matching, listing);
+    return continue_listing(client, args, err);
+}
+
+static bool name_user(struct client *client, struct cursor *args, struct error *err)
+{
+    cursor_expect(args, ':');
+    const struct passwd *user = getpwuid((uid_t)cursor_decimal(args));
+    if (!cursor_finish(args, err))
+        return false;
+    if (user)
+        buf_put_hex_text(&client->reply, user->pw_name);
+    return user || fail(err, ERROR_NOT_FOUND, "there is no such user");
+}
+
+static bool name_group(struct client *client, struct cursor *args, struct error *err)
+{
+    cursor_expect(args, ':');
+    const struct group *group = getgrgid((gid_t)cursor_decimal(args));
+    if (!cursor_finish(args, err))
+        return false;
+    if (group)
+        buf_put_hex_text(&client->reply, group->gr_name);
+    return group || fail(err, ERROR_NOT_FOUND, "there is no such group");
+}
+
+const struct packet process_packets[] = {
+    {"qProcessInfoPID", NEEDS_NOTHING, describe_pid},   {"qfProcessInfo", NEEDS_NOTHING, begin_listing},
+    {"qsProcessInfo", NEEDS_NOTHING, continue_listing}, {"qUserName", NEEDS_NOTHING, name_user},
+    {"qGroupName", NEEDS_NOTHING, name_group},          {0},
+};

@@ -1,0 +1,491 @@
+/* Starting and ending: launch and its settings, attach, detach and kill. */
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "rsp/client/packets.h"
+
+extern char **environ;
+
+enum {
+    STRINGS_MAX = 65536,
+    ENVIRONMENT_BYTES_MAX = 4 << 20
+};
+
+struct strings {
+    VEC(char *) list;
+};
+
+struct settings {
+    struct strings argv;    /* of the last launch */
+    struct strings changes; /* to the environment, in order: NAME=VALUE, or NAME to unset it */
+    size_t change_bytes;
+    char *directory, *arch_name, *stdio[3];
+    bool keep_aslr, aslr_chosen;
+    struct error failure; /* of the last `A`, for qLaunchSuccess */
+};
+
+static void strings_free(struct strings *strings)
+{
+    VEC_EACH (text, &strings->list)
+        free(*text);
+    VEC_FREE(&strings->list);
+}
+
+static void release_settings(void *state)
+{
+    struct settings *settings = state;
+    strings_free(&settings->argv);
+    strings_free(&settings->changes);
+    free(settings->directory);
+    free(settings->arch_name);
+    for (size_t i = 0; i < COUNT(settings->stdio); i++)
+        free(settings->stdio[i]);
+}
+
+static struct settings *settings_of(struct client *client)
+{
+    return client_state(client, sizeof(struct settings), release_settings);
+}
+
+/* All that follows the colon, as hex or as it stands. Null on failure. */
+static char *parse_text(struct cursor *args, bool is_hex, struct error *err)
+{
+    cursor_expect(args, ':');
+    size_t len = cursor_left(args);
+    const char *plain = (const char *)args->at;
+    char *text = is_hex ? cursor_hex_string(args) : xstrndup(plain, len);
+    if (!is_hex)
+        cursor_take(args, strlen(text));
+    if (cursor_finish(args, err))
+        return text;
+    free(text);
+    return NULL;
+}
+
+/* Empty text unsets it. */
+static bool set_text(struct client *client, char **setting, char *text)
+{
+    if (!text)
+        return false;
+    free(*setting);
+    *setting = text[0] ? text : NULL;
+    if (!text[0])
+        free(text);
+    return reply_ok(client);
+}
+
+static bool set_directory(struct client *client, struct cursor *args, struct error *err)
+{
+    return set_text(client, &settings_of(client)->directory, parse_text(args, true, err));
+}
+
+static bool get_directory(struct client *client, struct cursor *args UNUSED, struct error *err)
+{
+    char ours[TARGET_PATH_MAX];
+    const char *directory = settings_of(client)->directory;
+    if (!directory && !getcwd(ours, sizeof ours))
+        return fail_errno(err, "cannot find the working directory");
+    buf_put_hex_text(&client->reply, directory ? directory : ours);
+    return true;
+}
+
+static bool set_arch(struct client *client, struct cursor *args, struct error *err)
+{
+    return set_text(client, &settings_of(client)->arch_name, parse_text(args, false, err));
+}
+
+static bool set_stdin(struct client *client, struct cursor *args, struct error *err)
+{
+    return set_text(client, &settings_of(client)->stdio[0], parse_text(args, true, err));
+}
+
+static bool set_stdout(struct client *client, struct cursor *args, struct error *err)
+{
+    return set_text(client, &settings_of(client)->stdio[1], parse_text(args, true, err));
+}
+
+static bool set_stderr(struct client *client, struct cursor *args, struct error *err)
+{
+    return set_text(client, &settings_of(client)->stdio[2], parse_text(args, true, err));
+}
+
+static bool disable_aslr(struct client *client, struct cursor *args, struct error *err)
+{
+    bool disabled = parse_flag(args);
+    if (!cursor_finish(args, err))
+        return false;
+    settings_of(client)->keep_aslr = !disabled;
+    settings_of(client)->aslr_chosen = true;
+    return reply_ok(client);
+}
+
+static bool change_environment(struct client *client, char *change, bool sets, struct error *err)
+{
+    struct settings *settings = settings_of(client);
+    if (!change)
+        return false;
+    bool ok = true;
+    if (change[0] == '=' || !change[0] || (strchr(change, '=') != NULL) != sets)
+        ok = fail(err, ERROR_MALFORMED, "expected %s", sets ? "NAME=VALUE" : "a variable's name");
+    else if (settings->changes.list.count == STRINGS_MAX / 16 ||
+             settings->change_bytes + strlen(change) > ENVIRONMENT_BYTES_MAX)
+        ok = fail(err, ERROR_LIMIT, "the environment is limited to %d changes and %d MiB", STRINGS_MAX / 16,
+                  ENVIRONMENT_BYTES_MAX >> 20);
+    if (!ok) {
+        free(change);
+        return false;
+    }
+    settings->change_bytes += strlen(change);
+    VEC_PUSH(&settings->changes.list, change);
+    return reply_ok(client);
+}
+
+static bool set_variable(struct client *client, struct cursor *args, struct error *err)
+{
+    return change_environment(client, parse_text(args, false, err), true, err);
+}
+
+static bool set_hex_variable(struct client *client, struct cursor *args, struct error *err)
+{
+    return change_environment(client, parse_text(args, true, err), true, err);
+}
+
+static bool unset_variable(struct client *client, struct cursor *args, struct error *err)
+{
+    return change_environment(client, parse_text(args, true, err), false, err);
+}
+
+static bool reset_environment(struct client *client, struct cursor *args UNUSED, struct error *err UNUSED)
+{
+    strings_free(&settings_of(client)->changes);
+    settings_of(client)->change_bytes = 0;
+    return reply_ok(client);
+}
+
+/* The strings are borrowed, and the list ends with null. */
+static void build_environment(const struct client *client, const struct settings *settings, struct strings *envp)
+{
+    bool replaces = client->dialect.sends_whole_environment && settings->changes.list.count;
+    for (char **ours = environ; !replaces && *ours; ours++)
+        VEC_PUSH(&envp->list, *ours);
+    VEC_EACH (change, &settings->changes.list) {
+        size_t name_len = strcspn(*change, "=");
+        for (size_t i = envp->list.count; i-- > 0;) {
+            if (strncmp(envp->list.items[i], *change, name_len) == 0 && envp->list.items[i][name_len] == '=')
+                VEC_REMOVE(&envp->list, i);
+        }
+        if ((*change)[name_len])
+            VEC_PUSH(&envp->list, *change);
+    }
+    VEC_PUSH(&envp->list, NULL);
+}
+
+/* A terminal that someone is looking at has a size. */
+static bool is_unattended_terminal(const char *path)
+{
+    if (!starts_with(path, "/dev/pts/") && !starts_with(path, "/dev/ttys"))
+        return false;
+    struct winsize size = {0};
+    int fd = open(path, O_RDONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
+    if (fd >= 0) {
+        ioctl(fd, TIOCGWINSZ, &size);
+        close(fd);
+    }
+    return size.ws_row == 0;
+}
+
+/* lldb takes a device with its own OS and CPU for its own machine, and names a new terminal for each stream that the
+ * user did not redirect. It reads that terminal only if it started the server itself. Otherwise the launch would fail,
+ * or the output be lost, so those streams are forwarded like unnamed ones. */
+static void forget_clients_terminal(struct settings *settings)
+{
+    char **paths = settings->stdio;
+    for (int first = 0; first < 2; first++) {
+        bool is_unattended = paths[first] && is_unattended_terminal(paths[first]);
+        bool repeats = false;
+        for (int other = first + 1; is_unattended && other < 3; other++) {
+            if (paths[other] && strcmp(paths[first], paths[other]) == 0) {
+                repeats = true;
+                free(paths[other]);
+                paths[other] = NULL;
+            }
+        }
+        if (repeats) {
+            free(paths[first]);
+            paths[first] = NULL;
+        }
+    }
+}
+
+/* Opens the files that the client named in place of launch->stdio. The caller closes `opened`. */
+static bool open_named_files(const struct settings *settings, struct launch *launch, int opened[3], struct error *err)
+{
+    for (int i = 0; i < 3; i++) {
+        const char *path = settings->stdio[i];
+        if (!path)
+            continue;
+        if (i == 2 && settings->stdio[1] && strcmp(path, settings->stdio[1]) == 0) {
+            launch->stdio[2] = launch->stdio[1];
+            continue;
+        }
+        /* Without O_NONBLOCK, a named pipe would hold up the whole server. */
+        opened[i] = open(path, (i ? O_WRONLY | O_CREAT | O_TRUNC : O_RDONLY) | O_NOCTTY | O_NONBLOCK | O_CLOEXEC, 0666);
+        if (opened[i] < 0)
+            return fail_errno(err, "cannot open %s for the program's %s", path, i ? "output" : "input");
+        fcntl(opened[i], F_SETFL, fcntl(opened[i], F_GETFL) & ~O_NONBLOCK);
+        launch->stdio[i] = opened[i];
+    }
+    return true;
+}
+
+static bool launch_with_settings(struct client *client, struct settings *settings, struct error *err)
+{
+    struct strings envp = {0};
+    int opened[] = {-1, -1, -1};
+    build_environment(client, settings, &envp);
+    struct launch launch = {
+        .argv = settings->argv.list.items,
+        .envp = envp.list.items,
+        .directory = settings->directory,
+        .keep_aslr = settings->aslr_chosen ? settings->keep_aslr : client->host.keep_aslr,
+        .arch_name = settings->arch_name,
+    };
+    if (!client->host.started_by_client)
+        forget_clients_terminal(settings);
+    bool forwarded =
+        client->dialect.forwards_terminal && !(settings->stdio[0] && settings->stdio[1] && settings->stdio[2]);
+    bool ok = client->host.prepare_stdio(client->host.context, forwarded, &launch, err) &&
+              open_named_files(settings, &launch, opened, err) &&
+              client->host.launch(client->host.context, &launch, &client->owed_pid, err);
+    client->host.release_stdio(client->host.context);
+    for (size_t i = 0; i < COUNT(opened); i++) {
+        if (opened[i] >= 0)
+            close(opened[i]);
+    }
+    VEC_FREE(&envp.list);
+    /* gdb 13 has no way to show the reason. */
+    if (!ok)
+        log_notice("%s", err->text);
+    return ok;
+}
+
+/* Takes over `argv`. An empty program name stands for the last one, or the one on rspd's command line. */
+static bool launch(struct client *client, struct cursor *args, struct strings argv, enum owed owed, struct error *err)
+{
+    struct settings *settings = settings_of(client);
+    char *const *previous = settings->argv.list.count ? settings->argv.list.items : client->host.default_argv;
+    bool ok = cursor_finish(args, err);
+    if (ok && !argv.list.items[0][0] && !previous)
+        ok = fail(err, ERROR_NOT_FOUND, "no program was named: in gdb, use `set remote exec-file PATH`");
+    if (!ok) {
+        strings_free(&argv);
+        return false;
+    }
+    if (!argv.list.items[0][0]) {
+        free(argv.list.items[0]);
+        argv.list.items[0] = xstrdup(previous[0]);
+    }
+    VEC_PUSH(&argv.list, NULL);
+    strings_free(&settings->argv);
+    settings->argv = argv;
+    client->owed = owed;
+    ok = launch_with_settings(client, settings, err);
+    if (client->dialect.sends_whole_environment) {
+        strings_free(&settings->changes);
+        settings->change_bytes = 0;
+    }
+    return ok;
+}
+
+static void take_argument(struct cursor *args, struct strings *argv)
+{
+    VEC_PUSH(&argv->list, cursor_hex_string(args));
+    if (argv->list.count > STRINGS_MAX)
+        cursor_fail(args, "at most 65536 arguments");
+}
+
+static bool run_program(struct client *client, struct cursor *args, struct error *err)
+{
+    struct strings argv = {0};
+    do {
+        cursor_expect(args, ';');
+        take_argument(args, &argv);
+    } while (cursor_left(args));
+    return launch(client, args, argv, OWED_START, err);
+}
+
+static void kill_every_process(struct client *client)
+{
+    VEC_EACH (process, &client->control->processes) {
+        if (process_is_visible(*process))
+            control_kill(*process);
+    }
+}
+
+/* R runs the last program again, with its arguments. The client learns the outcome from its next packet. */
+static bool restart(struct client *client, struct cursor *args, struct error *err)
+{
+    const struct settings *settings = settings_of(client);
+    char *const *previous = settings->argv.list.count ? settings->argv.list.items : client->host.default_argv;
+    cursor_hex(args);
+    if (!cursor_finish(args, err))
+        return false;
+    client_withhold_reply(client);
+    if (!previous)
+        return true;
+    struct strings argv = {0};
+    for (; *previous; previous++)
+        VEC_PUSH(&argv.list, xstrdup(*previous));
+    kill_every_process(client);
+    return launch(client, args, argv, OWED_START_OK, err);
+}
+
+/* A<length>,<position>,<hex>,... Clients disagree on the base of the two numbers, and both are redundant. */
+static bool launch_by_arguments(struct client *client, struct cursor *args, struct error *err)
+{
+    struct strings argv = {0};
+    do {
+        for (int i = 0; i < 2; i++) {
+            cursor_hex(args);
+            cursor_expect(args, ',');
+        }
+        take_argument(args, &argv);
+    } while (cursor_accept(args, ','));
+    bool ok = launch(client, args, argv, OWED_START_OK, err);
+    settings_of(client)->failure = ok ? (struct error){0} : *err;
+    return ok;
+}
+
+static bool say_whether_launched(struct client *client, struct cursor *args UNUSED, struct error *err)
+{
+    *err = settings_of(client)->failure;
+    return err->kind == ERROR_NONE && client_find_process(client, 0, err) && reply_ok(client);
+}
+
+static bool await_attach(struct client *client, int pid, bool began, struct error *err)
+{
+    if (began) {
+        client->owed = client->control->policy.non_stop ? OWED_START_OK : OWED_START;
+        client->owed_pid = pid;
+        return true;
+    }
+    log_notice("%s", err->text);
+    if (client->dialect.shows_attach_errors)
+        dialect_put_error(&(struct dialect){.errors = ERRORS_WITH_TEXT}, err, &client->reply);
+    return client->dialect.shows_attach_errors;
+}
+
+static bool attach(struct client *client, struct cursor *args, struct error *err)
+{
+    cursor_expect(args, ';');
+    int pid = parse_pid(args);
+    if (pid <= 0)
+        cursor_fail(args, "a process id");
+    return cursor_finish(args, err) && await_attach(client, pid, control_attach(client->control, pid, err), err);
+}
+
+static bool attach_by_name(struct client *client, struct cursor *args, enum attach_mode mode, struct error *err)
+{
+    cursor_expect(args, ';');
+    char *name = cursor_hex_string(args);
+    if (!name[0])
+        cursor_fail(args, "a process name");
+    bool ok = cursor_finish(args, err) &&
+              await_attach(client, 0, client->host.attach_by_name(client->host.context, name, mode, err), err);
+    free(name);
+    return ok;
+}
+
+static bool attach_existing(struct client *client, struct cursor *args, struct error *err)
+{
+    return attach_by_name(client, args, ATTACH_EXISTING, err);
+}
+
+static bool attach_next(struct client *client, struct cursor *args, struct error *err)
+{
+    return attach_by_name(client, args, ATTACH_NEXT, err);
+}
+
+static bool attach_existing_or_next(struct client *client, struct cursor *args, struct error *err)
+{
+    return attach_by_name(client, args, ATTACH_EXISTING_OR_NEXT, err);
+}
+
+static bool end_process(struct client *client, struct cursor *args, void (*end)(struct process *), struct error *err)
+{
+    int pid = cursor_accept(args, ';') ? parse_pid(args) : 0;
+    if (!cursor_finish(args, err))
+        return false;
+    struct process *process = client_find_process(client, pid, err);
+    struct stop exit;
+    /* A process that ended by itself, unknown to the client, is as good as let go. */
+    if (!process)
+        return control_take_exit(client->control, pid, &exit) && reply_ok(client);
+    end(process);
+    client->owed = OWED_END_OK;
+    client->owed_pid = process->pid;
+    return true;
+}
+
+static bool detach(struct client *client, struct cursor *args, struct error *err)
+{
+    return end_process(client, args, control_detach, err);
+}
+
+static bool kill_one(struct client *client, struct cursor *args, struct error *err)
+{
+    if (cursor_peek(args) != ';')
+        cursor_expect(args, ';');
+    return end_process(client, args, control_kill, err);
+}
+
+static bool kill_all(struct client *client, struct cursor *args, struct error *err)
+{
+    const struct process *selected = cursor_finish(args, err) ? client_find_process(client, 0, err) : NULL;
+    if (!selected)
+        return false;
+    client->owed = client->dialect.answers_kill ? OWED_END_STATUS : OWED_END_SILENT;
+    client->owed_pid = selected->pid;
+    kill_every_process(client);
+    return true;
+}
+
+static bool feed_program(struct client *client, struct cursor *args, struct error *err)
+{
+    struct buf bytes = {0};
+    cursor_hex_run(args, &bytes);
+    bool ok = cursor_finish(args, err) && client->host.feed_terminal(client->host.context, bytes.data, bytes.len, err);
+    buf_free(&bytes);
+    return ok && reply_ok(client);
+}
+
+const struct packet launch_packets[] = {
+    {"vRun", NEEDS_NOTHING, run_program},
+    {"R", NEEDS_NOTHING, restart},
+    {"A", NEEDS_NOTHING, launch_by_arguments},
+    {"qLaunchSuccess", NEEDS_NOTHING, say_whether_launched},
+    {"QSetWorkingDir", NEEDS_NOTHING, set_directory},
+    {"qGetWorkingDir", NEEDS_NOTHING, get_directory},
+    {"QLaunchArch", NEEDS_NOTHING, set_arch},
+    {"QSetSTDIN", NEEDS_NOTHING, set_stdin},
+    {"QSetSTDOUT", NEEDS_NOTHING, set_stdout},
+    {"QSetSTDERR", NEEDS_NOTHING, set_stderr},
+    {"QSetDisableASLR", NEEDS_NOTHING, disable_aslr},
+    {"QDisableRandomization", NEEDS_NOTHING, disable_aslr},
+    {"QEnvironment", NEEDS_NOTHING, set_variable},
+    {"QEnvironmentHexEncoded", NEEDS_NOTHING, set_hex_variable},
+    {"QEnvironmentUnset", NEEDS_NOTHING, unset_variable},
+    {"QEnvironmentReset", NEEDS_NOTHING, reset_environment},
+    {"vAttach", NEEDS_NOTHING, attach},
+    {"vAttachName", NEEDS_NOTHING, attach_existing},
+    {"vAttachWait", NEEDS_NOTHING, attach_next},
+    {"vAttachOrWait", NEEDS_NOTHING, attach_existing_or_next},
+    {"qVAttachOrWaitSupported", NEEDS_NOTHING, acknowledge},
+    {"D", NEEDS_NOTHING, detach},
+    {"vKill", NEEDS_NOTHING, kill_one},
+    {"k", NEEDS_NOTHING, kill_all},
+    {"I", NEEDS_NOTHING, feed_program},
+    {0},
+};
