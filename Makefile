@@ -1,4 +1,4 @@
-# `make` builds rspd and rspd-link for this host. docs/development.md lists the other targets, whose rules are in
+# `make` builds rspd and rspd-link for this host. docs/development/building.md lists the other targets, whose rules are in
 # scripts/make/. Everything that is built or downloaded goes under build/.
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:

@@ -1,4 +1,4 @@
-# `make model`: rspd with the Mach backend, linked to the XNU model (docs/model.md).
+# `make model`: rspd with the Mach backend, linked to the XNU model (docs/development/model.md).
 XNU := $(BUILD)/xnu
 XNU_FLAGS := -Itests/xnu/include
 XNU_SOURCES := $(wildcard tests/xnu/kernel/*.c)
