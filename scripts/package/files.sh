@@ -25,7 +25,7 @@ for program in rspd rspd-link; do
     place 644 "docs/man/$program.1" "share/man/man1/$program.1"
 done
 
-for page in LICENSE README.md docs/*.md docs/*.svg; do
+for page in LICENSE README.md docs/*.md docs/*.svg docs/development/*.md; do
     place 644 "$page" "share/doc/rspd/$page"
 done
 
