@@ -68,3 +68,6 @@ const char *path_basename(const char *path);
 
 /* A whole decimal number no greater than `max`, with nothing around it. */
 bool parse_decimal(const char *text, uint64_t max, uint64_t *value);
+
+/* A clock that never goes back. */
+uint64_t now_ms(void);

@@ -5,7 +5,6 @@
  * which wakes it only because it is traced. Here they are restarted too. */
 #include <errno.h>
 #include <sys/syscall.h>
-#include <time.h>
 
 #include "target/linux/cpu.h"
 #include "target/linux/proc.h"
@@ -39,13 +38,6 @@ static const struct timed_call {
 bool blocking_was_broken(long result)
 {
     return result == -EINTR || (result <= -RESTART_FIRST && result >= -RESTART_LAST);
-}
-
-static uint64_t now_ms(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
 }
 
 void blocking_before_resume(struct tracee *tracee)
