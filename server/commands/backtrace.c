@@ -26,10 +26,8 @@ static void on_report(void *context, const struct stop *stop)
     struct process *process = control_find_process(&capture->standalone.control, stop->pid);
     if (stop->kind != STOP_STARTED || !process)
         return;
-    backtraces->inspection = inspection_new(process);
-    VEC_EACH (thread, &process->threads)
-        backtraces_add(backtraces, *thread);
-    inspection_leave_process(backtraces->inspection);
+    backtraces_take(backtraces, &process->program, 0);
+    backtraces->modules = program_take_modules(&process->program);
     control_detach(process);
 }
 
@@ -43,7 +41,7 @@ static bool take_stacks(struct capture *capture, const char *target, struct erro
     if (ok)
         standalone_run(standalone);
     standalone_close(standalone);
-    return ok && (capture->backtraces.inspection || standalone->quit_signal ||
+    return ok && (capture->backtraces.threads.count || standalone->quit_signal ||
                   fail(err, ERROR_NOT_FOUND, "process %d ended before it could be stopped", *pid));
 }
 
@@ -96,8 +94,6 @@ int command_backtrace(int argc, char **argv)
     ok = ok && (quit_signal || print_stacks(&capture.backtraces, as_json, &err));
     if (!ok)
         log_notice("%s", err.text);
-    if (capture.backtraces.inspection)
-        inspection_free(capture.backtraces.inspection);
     backtraces_free(&capture.backtraces);
     return quit_signal ? 128 + quit_signal : !ok;
 }

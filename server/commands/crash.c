@@ -95,13 +95,14 @@ static bool may_be_overflow(struct thread *thread, const struct stop *stop)
 static void on_signal(struct watch *watch, struct thread *thread, const struct stop *stop)
 {
     if (!kills_by_default(target_host()->os, stop->signal) ||
-        (watch->is_doomed && watch->crash->stop.signal == stop->signal))
+        (watch->is_doomed && watch->crash->cause.signal == stop->signal))
         return;
     bool is_fatal = !target_survives_signal(stop->pid, stop->signal);
     if (!is_fatal && watch->is_doomed)
         return;
     crash_free(watch->crash);
-    watch->crash = is_fatal || may_be_overflow(thread, stop) ? crash_capture(thread, stop) : NULL;
+    struct crash_cause cause = {stop->tid, stop->signal, stop->is_fault, stop->address, stop->exception};
+    watch->crash = is_fatal || may_be_overflow(thread, stop) ? crash_capture(&thread->process->program, &cause) : NULL;
     watch->is_doomed = is_fatal;
 }
 
@@ -110,8 +111,8 @@ static bool died_of_crash(const struct watch *watch)
 {
     if (!watch->crash || !watch->end.signal)
         return false;
-    return watch->end.signal == watch->crash->stop.signal ||
-           (watch->crash->stop.is_fault && signal_to_gdb(target_host()->os, watch->end.signal) != SIGNAL_KILL);
+    return watch->end.signal == watch->crash->cause.signal ||
+           (watch->crash->cause.is_fault && signal_to_gdb(target_host()->os, watch->end.signal) != SIGNAL_KILL);
 }
 
 static void on_report(void *context, const struct stop *stop)
@@ -186,8 +187,8 @@ static void write_report(struct crash *crash, const struct crash_options *option
     int fd = options->output ? open(options->output, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666) : STDOUT_FILENO;
     if (fd < 0 ? fail_errno(&err, "cannot write %s", options->output) : standalone_write(fd, &out, &err)) {
         if (options->output)
-            log_notice("process %d crashed with %s; the report is in %s", crash->stop.pid,
-                       signal_name(target_host()->os, crash->stop.signal), options->output);
+            log_notice("process %d crashed with %s; the report is in %s", crash->backtraces.pid,
+                       signal_name(target_host()->os, crash->cause.signal), options->output);
     } else {
         log_notice("%s", err.text);
         standalone_write(STDERR_FILENO, &out, &err);
@@ -217,7 +218,7 @@ int command_crash(UNUSED int argc, char **argv)
     }
     int signal = watch.standalone.quit_signal ? watch.standalone.quit_signal : watch.end.signal;
     if (died_of_crash(&watch)) {
-        watch.crash->stop.signal = watch.end.signal;
+        watch.crash->cause.signal = watch.end.signal;
         write_report(watch.crash, &options);
     } else if (signal && !watch.standalone.quit_signal) {
         log_notice("process %d was killed by %s, which left no chance to make a report", watch.pid,

@@ -137,36 +137,13 @@ bool patient_run_to(struct patient *patient, uint64_t address, unsigned kind, st
     return pc == address || target_set_general(patient->pid, patient->tid, &regs, err);
 }
 
-static bool next_region(void *context, uint64_t address, uint64_t *start, uint64_t *end)
-{
-    const struct patient *patient = context;
-    struct region region;
-    if (!target_region(patient->pid, address, &region))
-        return false;
-    *start = region.start;
-    *end = region.end;
-    return true;
-}
-
 bool patient_list_images(struct patient *patient, struct loaded_images *images, struct error *err)
 {
-    struct buf auxv = {0};
-    *images = (struct loaded_images){0};
-    if (target_read_auxv(patient->pid, &auxv)) {
-        bool is_listed =
-            svr4_list_images(patient->arch, &patient->memory, cursor_over(auxv.data, auxv.len), images, err);
-        buf_free(&auxv);
-        return is_listed;
-    }
-    struct dyld_process dyld = {
-        .arch = patient->arch,
-        .memory = patient->memory,
-        .infos_address = target_image_list_address(patient->pid),
-        .address_mask = patient->info.address_mask,
-        .program_path = patient->info.path,
-        .next_region = next_region,
-    };
-    return dyld_list_images(&dyld, images, err);
+    static const struct program_source source = {
+        .region = target_region, .auxv = target_read_auxv, .image_list_address = target_image_list_address};
+    struct program program = {&source,       patient->pid,           target_host()->os,
+                              patient->arch, .info = &patient->info, .memory = patient->memory};
+    return program_ask_loader(&program, images, err);
 }
 
 bool patient_end(struct patient *patient, struct error *err)

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/memory.h"
-#include "image/loader.h"
+#include "program/program.h"
 #include "target/target.h"
 
 #define PATIENT_OPTION "--sleep"

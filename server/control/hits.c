@@ -3,11 +3,6 @@
 
 #include "control/internal.h"
 
-static const uint8_t *read_register(void *thread, const struct register_info *info, struct error *err)
-{
-    return thread_register(thread, info, err);
-}
-
 static bool evaluate(struct thread *thread, const struct site *site, const struct bytecode *code, uint64_t *result,
                      struct error *err)
 {
@@ -15,11 +10,7 @@ static bool evaluate(struct thread *thread, const struct site *site, const struc
     const struct control_listener *listener = &process->control->listener;
     struct buf output = {0};
     struct bytecode_scope scope = {
-        .arch = process->arch,
-        .registers = process->registers,
-        .read_register = read_register,
-        .context = thread,
-        .memory = &process->memory,
+        .program = &process->program,
         .hits = site->filter ? site->filter->hits : 0,
         .tid = thread->tid,
         .output = &output,

@@ -34,10 +34,6 @@ struct site {
     unsigned step_users;
 };
 
-enum {
-    INSTRUCTION_MAX = 16
-};
-
 /* One displaced instruction in the scratch area. */
 struct scratch_slot {
     struct displaced displaced;

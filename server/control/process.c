@@ -44,14 +44,51 @@ static size_t read_as_memory(void *process, uint64_t address, void *out, size_t 
     return process_read(process, address, out, len);
 }
 
+static uint64_t thread_at(void *context, size_t index)
+{
+    const struct process *process = context;
+    return index < process->threads.count ? process->threads.items[index]->tid : 0;
+}
+
+static const void *registers_of(void *process, uint64_t tid, enum register_set set, struct error *err)
+{
+    struct thread *thread = process_find_thread(process, tid);
+    if (thread)
+        return set == SET_GENERAL ? (const void *)thread_general(thread, err) : thread_vector(thread, err);
+    error_set(err, ERROR_NOT_FOUND, "there is no thread %llu", (unsigned long long)tid);
+    return NULL;
+}
+
+static uint64_t version_of(void *context)
+{
+    const struct process *process = context;
+    return process_is_stopped(process) ? process->epoch + 1 : 0;
+}
+
+static void set_cpu(struct process *process, enum cpu cpu, unsigned features)
+{
+    process->arch = process->program.arch = arch_of(cpu);
+    process->registers = process->program.registers = register_table_of(process->arch, features);
+}
+
 struct process *process_new(struct control *control, int pid, struct space *shared)
 {
+    static const struct program_source live = {thread_at,
+                                               registers_of,
+                                               version_of,
+                                               target_region,
+                                               target_describe_thread,
+                                               target_get_siginfo,
+                                               target_read_auxv,
+                                               target_image_list_address,
+                                               target_filesystem_root};
     struct process *process = xcalloc(1, sizeof *process);
     process->control = control;
     process->pid = pid;
-    process->arch = arch_of(target_host()->cpu);
-    process->registers = register_table_of(process->arch, 0);
     process->memory = (struct memory){read_as_memory, process};
+    process->program = (struct program){
+        .source = &live, .pid = pid, .os = target_host()->os, .info = &process->info, .memory = process->memory};
+    set_cpu(process, target_host()->cpu, 0);
     process->state = xcalloc(1, sizeof *process->state);
     space_join(process, shared);
     VEC_PUSH(&control->processes, process);
@@ -62,8 +99,7 @@ bool process_describe(struct process *process, struct error *err)
 {
     if (!target_describe_process(process->pid, &process->info, err))
         return false;
-    process->arch = arch_of(process->info.cpu);
-    process->registers = register_table_of(process->arch, process->info.features);
+    set_cpu(process, process->info.cpu, process->info.features);
     return true;
 }
 
@@ -86,6 +122,7 @@ void process_release_kept(struct process *process)
     for (size_t i = process->state->kept.count; i-- > 0;)
         process->state->kept.items[i].release(process->state->kept.items[i].data);
     VEC_FREE(&process->state->kept);
+    program_forget(&process->program);
 }
 
 static void forget_program(struct process *process)
@@ -217,46 +254,4 @@ bool process_deallocate(struct process *process, uint64_t address, struct error 
         return true;
     }
     return fail(err, ERROR_NOT_FOUND, "rspd allocated nothing at %#llx", (unsigned long long)address);
-}
-
-static bool next_readable_region(void *context, uint64_t address, uint64_t *start, uint64_t *end)
-{
-    const struct process *process = context;
-    struct region region;
-    for (; target_region(process->pid, address, &region) && region.end > address; address = region.end) {
-        if (region.protection & PROTECT_READ) {
-            *start = region.start;
-            *end = region.end;
-            return true;
-        }
-    }
-    return false;
-}
-
-static bool list_dyld_images(struct process *process, struct loaded_images *images, struct error *err)
-{
-    struct dyld_process dyld = {
-        .arch = process->arch,
-        .memory = process->memory,
-        .infos_address = target_image_list_address(process->pid),
-        .address_mask = process->info.address_mask,
-        .program_path = process->info.path,
-        .next_region = next_readable_region,
-    };
-    struct thread *thread = stopped_thread(process, NULL);
-    if (thread)
-        thread_pc(thread, &dyld.pc);
-    return dyld_list_images(&dyld, images, err);
-}
-
-bool process_list_images(struct process *process, struct loaded_images *images, struct error *err)
-{
-    *images = (struct loaded_images){0};
-    if (target_host()->os == OS_DARWIN)
-        return list_dyld_images(process, images, err);
-    struct buf auxv = {0};
-    target_read_auxv(process->pid, &auxv);
-    bool listed = svr4_list_images(process->arch, &process->memory, cursor_over(auxv.data, auxv.len), images, err);
-    buf_free(&auxv);
-    return listed;
 }

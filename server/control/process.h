@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "base/vec.h"
 #include "control/stop.h"
-#include "image/loader.h"
+#include "program/program.h"
 
 enum want {
     WANT_STOP, /* the client believes it stopped */
@@ -41,6 +41,7 @@ struct process {
     const struct arch *arch;
     const struct register_table *registers;
     struct memory memory;         /* reads as process_read does */
+    struct program program;       /* all that only reads the process goes through this */
     VEC(struct thread *) threads; /* oldest first */
     uint64_t epoch;               /* changes whenever a thread runs, or memory or registers are written */
     struct process_state *state;  /* private to control */
@@ -59,9 +60,6 @@ bool process_write(struct process *process, uint64_t address, const void *bytes,
 bool process_allocate(struct process *process, uint64_t size, unsigned protection, uint64_t *address,
                       struct error *err);
 bool process_deallocate(struct process *process, uint64_t address, struct error *err);
-
-/* Asks the loader afresh. The caller frees the list. */
-bool process_list_images(struct process *process, struct loaded_images *images, struct error *err);
 
 /* Data that a higher layer keeps with a process, found by its `release` function. It is released when the process
  * execs or goes, and when the client leaves; hooks are gone by then, and `release` must not call into control. */

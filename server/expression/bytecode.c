@@ -162,9 +162,9 @@ static bool load(struct machine *machine, uint64_t address, size_t size)
 {
     const struct bytecode_scope *scope = machine->scope;
     uint64_t value;
-    if (scope->arch->pointer_size == 4)
+    if (scope->program->arch->pointer_size == 4)
         address = (uint32_t)address;
-    if (!memory_read_le(scope->memory, address, size, &value))
+    if (!memory_read_le(&scope->program->memory, address, size, &value))
         return fail(machine->err, ERROR_MEMORY, "cannot read %zu bytes at %#llx", size, (unsigned long long)address);
     return push(machine, value);
 }
@@ -198,10 +198,10 @@ static bool run_unary(struct machine *machine, struct instruction instruction)
 static bool read_register(const struct machine *machine, uint64_t number, uint64_t *value)
 {
     const struct bytecode_scope *scope = machine->scope;
-    if (number >= scope->registers->count)
+    if (number >= scope->program->registers->count)
         return fail(machine->err, ERROR_MALFORMED, "there is no register %u", (unsigned)number);
-    const struct register_info *info = &scope->registers->registers[number];
-    const uint8_t *bytes = scope->read_register(scope->context, info, machine->err);
+    const struct register_info *info = &scope->program->registers->registers[number];
+    const uint8_t *bytes = program_register(scope->program, scope->tid, info, machine->err);
     if (bytes)
         *value = load_le(bytes, min_u64(info->size, sizeof *value));
     return bytes != NULL;
@@ -212,7 +212,7 @@ static bool read_register(const struct machine *machine, uint64_t number, uint64
  * real variable in that register by pointing into the stack and being used as an address. */
 static void skip_truncation_of_frame_base(struct machine *machine, uint64_t number, uint64_t value)
 {
-    const char *role = machine->scope->registers->registers[number].role;
+    const char *role = machine->scope->program->registers->registers[number].role;
     if (!role || (strcmp(role, "fp") != 0 && strcmp(role, "sp") != 0))
         return;
     struct cursor after = machine->code;
@@ -225,7 +225,7 @@ static void skip_truncation_of_frame_base(struct machine *machine, uint64_t numb
     }
     uint64_t sp;
     if ((extension == OP_EXT || extension == OP_ZERO_EXT) && (is_load(next) || next == OP_ADD || next == OP_SUB) &&
-        read_register(machine, (uint64_t)register_named(machine->scope->registers, "sp"), &sp) &&
+        read_register(machine, (uint64_t)register_named(machine->scope->program->registers, "sp"), &sp) &&
         value - sp < FRAME_SIZE_MAX)
         machine->code = after;
 }

@@ -1,7 +1,7 @@
 /* gdb's agent bytecode, in which conditions and breakpoint commands arrive and into which ours are compiled. */
 #pragma once
 
-#include "control/process.h"
+#include "program/program.h"
 
 #define BYTECODE_SIZE_MAX 8192
 #define BYTECODE_STACK_MAX 256
@@ -69,11 +69,7 @@ void bytecodes_free(struct bytecodes *codes);
 
 /* What bytecode can see. */
 struct bytecode_scope {
-    const struct arch *arch;
-    const struct register_table *registers;
-    const uint8_t *(*read_register)(void *context, const struct register_info *info, struct error *err);
-    void *context;
-    const struct memory *memory;
+    const struct program *program;
     uint64_t hits, tid;
     struct buf *output; /* OP_PRINTF appends here */
 };

@@ -128,7 +128,7 @@ static bool put_string(const struct bytecode_scope *scope, const struct directiv
                        struct buf *out, struct error *err)
 {
     char text[STRING_MAX] = "(null)";
-    if (address && !memory_read_string(scope->memory, address, text, sizeof text) && !text[0])
+    if (address && !memory_read_string(&scope->program->memory, address, text, sizeof text) && !text[0])
         return fail(err, ERROR_MEMORY, "cannot read a string at %#llx", (unsigned long long)address);
     put_target_text(out, text, strnlen(text, directive->precision < 0 ? sizeof text : (size_t)directive->precision));
     return true;
@@ -167,7 +167,7 @@ bool format_print(const struct bytecode_scope *scope, struct cursor format, cons
         } else if (byte != '%' || cursor_accept(&format, '%')) {
             buf_put_byte(scope->output, byte);
         } else {
-            struct directive directive = read_directive(&format, scope->arch);
+            struct directive directive = read_directive(&format, scope->program->arch);
             if (used == count)
                 return fail(err, ERROR_MALFORMED, "the format needs more than its %zu arguments", count);
             if (!put_value(scope, &directive, arguments[used++], err))

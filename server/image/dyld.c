@@ -89,7 +89,7 @@ static uint64_t find_header(const struct dyld_process *process, uint32_t file_ty
     uint64_t start;
     uint64_t end;
     uint64_t address = 0;
-    for (int i = 0; i < REGIONS_MAX && process->next_region(process->memory.context, address, &start, &end); i++) {
+    for (int i = 0; i < REGIONS_MAX && process->next_region(process->context, address, &start, &end); i++) {
         if (file_type_at(process, start) == file_type)
             return start;
         if (end <= address)

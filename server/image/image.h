@@ -104,6 +104,9 @@ struct image *image_open_matching(const char *path, const uint8_t *id, size_t id
 /* Opens slice 0, 1, ... of a fat file, skipping CPUs that rspd does not know. Any other file is one slice. */
 struct image *image_open_slice(const char *path, size_t index, size_t *slice_count, struct error *err);
 
+/* Reads the symbols of an image in memory, and never touches that memory again. */
+void image_leave_memory(struct image *image);
+
 void image_close(struct image *image);
 
 /* Each returns NULL when there is none. */

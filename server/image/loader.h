@@ -27,14 +27,14 @@ struct dyld_process {
     struct memory memory;
     uint64_t infos_address; /* of dyld_all_image_infos, fresh from the kernel */
     uint64_t address_mask;
-    uint64_t pc; /* of any thread: before dyld has run, it lies in dyld */
     const char *program_path;
     /* The readable mapping at or above `address`; false past the last. */
-    bool (*next_region)(void *context, uint64_t address, uint64_t *start, uint64_t *end);
+    bool (*next_region)(const void *context, uint64_t address, uint64_t *start, uint64_t *end);
+    const void *context;
 };
 
 /* Lists dyld too, and works at the launch stop, before dyld has made a list. Fails with ERROR_BUSY while dyld is
- * editing it. `next_region` gets the memory's context. */
+ * editing it. */
 bool dyld_list_images(const struct dyld_process *process, struct loaded_images *images, struct error *err);
 
 /* The list is empty for a static program, and until ld.so has run. */

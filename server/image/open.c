@@ -172,6 +172,13 @@ struct image *image_open_memory(const struct memory *memory, uint64_t header, st
     return kept_if(read_headers(image, err), image);
 }
 
+void image_leave_memory(struct image *image)
+{
+    size_t count;
+    image_symbols(image, &count);
+    image->state->source = (struct memory){.read = read_source, .context = image->state}; /* which holds nothing */
+}
+
 struct image *image_open_slice(const char *path, size_t index, size_t *slice_count, struct error *err)
 {
     struct image *image = new_image();

@@ -45,21 +45,33 @@ static void walk_frames(struct backtraces *backtraces, struct walk *walk, struct
     error_set(end, ERROR_LIMIT, "the limit of %zu frames was reached", limit);
 }
 
-void backtraces_add(struct backtraces *backtraces, struct thread *thread)
+static void add_thread(struct backtraces *backtraces, struct program *program, uint64_t tid)
 {
-    struct backtrace backtrace = {.tid = thread->tid};
+    struct backtrace backtrace = {.tid = tid};
     struct thread_info info;
     struct walk walk;
     struct error end;
-    if (target_describe_thread(backtraces->pid, thread->tid, &info))
+    if (program_describe_thread(program, tid, &info))
         copy_text(backtrace.name, sizeof backtrace.name, info.name);
-    if (inspection_begin_walk(backtraces->inspection, thread, &walk, &end))
+    if (program_begin_another_walk(program, tid, &walk, &end))
         walk_frames(backtraces, &walk, &backtrace, &end);
     if (backtrace.omitted)
         fold(&backtrace, BACKTRACE_FOLD_OUTER);
     backtrace.end = xstrdup(end.text);
     backtraces->frames_left -= min_u64(backtraces->frames_left, backtrace.frames.count);
     VEC_PUSH(&backtraces->threads, backtrace);
+}
+
+void backtraces_take(struct backtraces *backtraces, struct program *program, uint64_t first_tid)
+{
+    backtraces->cpu = program->arch->cpu;
+    program_modules(program);
+    if (first_tid)
+        add_thread(backtraces, program, first_tid);
+    uint64_t tid;
+    for (size_t i = 0; (tid = program_thread_at(program, i)); i++)
+        if (tid != first_tid)
+            add_thread(backtraces, program, tid);
 }
 
 void backtraces_free(struct backtraces *backtraces)
@@ -69,6 +81,7 @@ void backtraces_free(struct backtraces *backtraces)
         free(backtrace->end);
     }
     VEC_FREE(&backtraces->threads);
+    modules_clear(&backtraces->modules);
 }
 
 struct place {
@@ -135,7 +148,7 @@ static void put_frame_text(const struct backtrace_frame *frame, const struct pla
 void backtraces_put_text(struct backtraces *backtraces, uint64_t crashed_tid, struct buf *out)
 {
     struct map names = {0};
-    int digits = 2 * unwind_abi(backtraces->inspection->unwinder.cpu)->word;
+    int digits = 2 * unwind_abi(backtraces->cpu)->word;
     VEC_EACH (backtrace, &backtraces->threads) {
         buf_printf(out, "%sThread %" PRIu64, backtrace == backtraces->threads.items ? "" : "\n", backtrace->tid);
         if (backtrace->name[0]) {
@@ -200,22 +213,25 @@ void backtraces_put_json(struct backtraces *backtraces, struct buf *out)
     free_names(&names);
 }
 
-void backtrace_put_monitor_text(struct process *process, struct thread *thread, struct buf *out)
+void backtrace_put_monitor_text(struct program *program, uint64_t tid, struct buf *out)
 {
-    struct backtraces backtraces = {
-        .pid = process->pid, .inspection = inspection_of(process), .frames_left = BACKTRACE_MONITOR_FRAMES_MAX};
-    VEC_EACH (each, &process->threads)
-        if (!thread || *each == thread)
-            backtraces_add(&backtraces, *each);
+    struct backtraces backtraces = {.cpu = program->arch->cpu, .frames_left = BACKTRACE_MONITOR_FRAMES_MAX};
+    if (tid) {
+        program_modules(program);
+        add_thread(&backtraces, program, tid);
+    } else {
+        backtraces_take(&backtraces, program, 0);
+    }
     backtraces_put_text(&backtraces, 0, out);
     backtraces_free(&backtraces);
 }
 
-bool backtrace_stack_range(struct thread *thread, size_t frames, uint64_t size_max, struct image_range *range)
+bool backtrace_stack_range(struct program *program, uint64_t tid, size_t frames, uint64_t size_max,
+                           struct image_range *range)
 {
     struct walk walk;
     struct error err;
-    if (!inspection_begin_quick_walk(inspection_of(thread->process), thread, &walk, &err))
+    if (!program_begin_quick_walk(program, tid, &walk, &err))
         return false;
     const uint64_t *sp = &walk.frame.values[walk.abi->sp];
     *range = (struct image_range){*sp, *sp};

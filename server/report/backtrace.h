@@ -1,7 +1,7 @@
 /* The stacks of a stopped process, as text and as JSON. */
 #pragma once
 
-#include "report/inspection.h"
+#include "program/program.h"
 
 enum {
     BACKTRACE_FRAMES_MAX = 1 << 20, /* of all threads together, but each gets at least BACKTRACE_FOLD_ABOVE */
@@ -28,16 +28,16 @@ struct backtrace {
 
 struct backtraces {
     int pid;
-    struct inspection *inspection;
+    enum cpu cpu;
+    struct modules modules; /* those of the frames, if the program is gone */
     VEC(struct backtrace) threads;
     size_t frames_left;
     bool folds; /* a very deep stack keeps only its two ends */
 };
 
-/* Walks one more thread. It reads no symbols that the walk does not need: the process waits meanwhile. */
-void backtraces_add(struct backtraces *backtraces, struct thread *thread);
-
-/* Frees all but the inspection. */
+/* Walks every thread, starting with `first_tid` if that is not 0. It reads no symbols that the walk does not need: the
+ * process waits meanwhile. */
+void backtraces_take(struct backtraces *backtraces, struct program *program, uint64_t first_tid);
 void backtraces_free(struct backtraces *backtraces);
 
 /* `crashed_tid` is the thread to mark, or 0. */
@@ -46,9 +46,10 @@ void backtraces_put_text(struct backtraces *backtraces, uint64_t crashed_tid, st
 /* Appends "pid" and "threads" to an open object. */
 void backtraces_put_json(struct backtraces *backtraces, struct buf *out);
 
-/* The text of `monitor bt`, for one thread or, if that is NULL, for all. Nothing is cached but how to read code. */
-void backtrace_put_monitor_text(struct process *process, struct thread *thread, struct buf *out);
+/* The text of `monitor bt`, for one thread or, if `tid` is 0, for all. Nothing is cached but how to read code. */
+void backtrace_put_monitor_text(struct program *program, uint64_t tid, struct buf *out);
 
 /* The bytes that a client reads to unwind a thread's first `frames` frames: from sp to the end of the last frame that
  * lies on the same stack, but no more than `size_max`. False if the thread is running. */
-bool backtrace_stack_range(struct thread *thread, size_t frames, uint64_t size_max, struct image_range *range);
+bool backtrace_stack_range(struct program *program, uint64_t tid, size_t frames, uint64_t size_max,
+                           struct image_range *range);

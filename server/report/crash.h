@@ -13,8 +13,18 @@ struct crash_image {
     size_t id_size;
 };
 
+/* The signal, and the thread that it came to. */
+struct crash_cause {
+    uint64_t tid;
+    int signal;
+    bool is_fault; /* `address` is where */
+    uint64_t address;
+    struct mach_exception exception;
+};
+
 struct crash {
-    struct stop stop;
+    struct crash_cause cause;
+    enum os os;
     char path[TARGET_PATH_MAX];
     bool has_registers, is_stack_overflow;
     union general_regs registers;
@@ -22,7 +32,7 @@ struct crash {
     VEC(struct crash_image) images;
 };
 
-struct crash *crash_capture(struct thread *thread, const struct stop *stop);
+struct crash *crash_capture(struct program *program, const struct crash_cause *cause);
 void crash_free(struct crash *crash);
 
 void crash_put_text(struct crash *crash, struct buf *out);

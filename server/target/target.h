@@ -5,13 +5,10 @@
  * Any call may name a thread or process that has just died: it then fails or does nothing, and the event follows. */
 #pragma once
 
-#include "arch/debug.h"
 #include "base/buf.h"
 #include "base/error.h"
 #include "base/signals.h"
-
-#define TARGET_PATH_MAX 4096
-#define TARGET_NAME_MAX 64
+#include "target/description.h"
 
 /* ---- The backend itself ---- */
 
@@ -58,12 +55,6 @@ enum event_kind {
     EVENT_SYSCALL_RETURN,
     EVENT_EXITED,   /* `status`, or `signal` if not 0. Reaped and forgotten. May come in place of any awaited event */
     EVENT_DETACHED, /* released and forgotten. Comes unasked if an exec has put it out of reach */
-};
-
-/* The Mach exception behind an event. `type` is 0 if there was none. */
-struct mach_exception {
-    uint32_t type, count;
-    uint64_t codes[2];
 };
 
 struct target_event {
@@ -160,21 +151,6 @@ size_t target_read(int pid, uint64_t address, void *out, size_t len);
 /* Also writes code and other read-only pages, privately, and makes the CPU see the change. */
 bool target_write(int pid, uint64_t address, const void *bytes, size_t len, struct error *err);
 
-enum protection {
-    PROTECT_READ = 1,
-    PROTECT_WRITE = 2,
-    PROTECT_EXECUTE = 4,
-};
-
-struct region {
-    uint64_t start, end;
-    unsigned protection;
-    bool shared; /* another process may change it */
-    bool is_stack, is_heap;
-    uint64_t file_offset;
-    char name[TARGET_PATH_MAX]; /* a path, a label such as "[vdso]", or empty */
-};
-
 /* The mapping that holds `address`, or else the next one above; false past the last. Walking all the mappings of a
  * stopped process takes time in proportion to their number. */
 bool target_region(int pid, uint64_t address, struct region *region);
@@ -208,20 +184,6 @@ bool target_set_siginfo(int pid, uint64_t tid, const void *bytes, size_t len, st
 
 /* ---- Descriptions ---- */
 
-struct process_info {
-    enum cpu cpu;
-    unsigned features;                        /* enum cpu_feature */
-    uint32_t mach_cpu_type, mach_cpu_subtype; /* Darwin */
-    const char *os_type;                      /* as in host_info, or a simulator's or Catalyst's */
-    uint64_t address_mask;                    /* the bits of a pointer that are its address */
-    uint32_t page_size;
-    bool has_hardware_step;
-    bool general_is_read_only; /* `warning` says why */
-    struct debug_capacity debug;
-    char path[TARGET_PATH_MAX];
-    char warning[256]; /* what will not work for this process and why, or empty */
-};
-
 /* For a process that we hold, from its EVENT_STARTED, EVENT_FORKED or EVENT_EXECED on. */
 bool target_describe_process(int pid, struct process_info *info, struct error *err);
 
@@ -233,13 +195,6 @@ bool target_read_auxv(int pid, struct buf *out);
 
 /* What to put before an absolute path so that it means what it does to `pid`: empty if nothing. */
 void target_filesystem_root(int pid, char root[TARGET_NAME_MAX]);
-
-struct thread_info {
-    char name[TARGET_NAME_MAX];
-    int core;                     /* the CPU that it last ran on, or -1 */
-    uint64_t thread_handle;       /* Darwin: its thread-local storage */
-    uint64_t dispatch_queue_slot; /* Darwin: the address of its queue pointer, or 0 */
-};
 
 /* Works on running threads too. */
 bool target_describe_thread(int pid, uint64_t tid, struct thread_info *info);

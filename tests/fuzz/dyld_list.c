@@ -21,7 +21,7 @@ static size_t read_input(void *context, uint64_t address, void *out, size_t len)
     return len;
 }
 
-static bool next_region(void *input, uint64_t address, uint64_t *start, uint64_t *end)
+static bool next_region(const void *input, uint64_t address, uint64_t *start, uint64_t *end)
 {
     *start = align_down(max_u64(address, BASE), REGION_SIZE);
     *end = *start + REGION_SIZE;
@@ -39,6 +39,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         .address_mask = is_narrow ? UINT32_MAX : (UINT64_C(1) << 47) - 1,
         .program_path = "/bin/program",
         .next_region = next_region,
+        .context = &input,
     };
 
     struct error err;

@@ -20,7 +20,7 @@ static size_t read_input(void *context, uint64_t address, void *out, size_t len)
     return len;
 }
 
-static bool is_executable(void *context, uint64_t address)
+static bool is_executable(const void *context, uint64_t address)
 {
     const struct reader *input = context;
     return address && address < input->size;
@@ -49,7 +49,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                                 .address_mask = UINT32_MAX,
                                 .memory = {read_input, &input},
                                 .modules = &modules,
-                                .is_executable = is_executable};
+                                .is_executable = is_executable,
+                                .context = &input};
     struct frame frame = {.known = unwind_abi(cpu)->columns, .is_thumb = cpu == CPU_ARMV7 && (choice & 2)};
     for (unsigned column = 0; column < UNWIND_COLUMNS; column++)
         frame.values[column] = load_u16(data + size - SEEDS_SIZE + 2 * column);

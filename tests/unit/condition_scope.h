@@ -29,11 +29,11 @@ static size_t read_scope_memory(void *context UNUSED, uint64_t address, void *ou
     return len;
 }
 
-static const uint8_t *read_scope_register(void *context UNUSED, const struct register_info *info,
-                                          struct error *err UNUSED)
+static const void *scope_registers(void *context UNUSED, uint64_t tid UNUSED, enum register_set set,
+                                   struct error *err UNUSED)
 {
     static const union vector_regs vector;
-    return (info->set == SET_GENERAL ? (const uint8_t *)&scope_general : (const uint8_t *)&vector) + info->offset;
+    return set == SET_GENERAL ? (const void *)&scope_general : &vector;
 }
 
 static bool find_scope_symbol(void *context UNUSED, const char *name, struct expression_symbol *symbol)
@@ -67,8 +67,9 @@ static inline bool scope_compile(struct cursor text, struct bytecode *code, size
 static inline bool scope_run(const struct bytecode *code, struct buf *output, uint64_t *value, struct error *err)
 {
     const struct arch *arch = arch_of(CPU_X86_64);
-    struct memory memory = {read_scope_memory, NULL};
-    struct bytecode_scope scope = {
-        arch, register_table_of(arch, 0), read_scope_register, NULL, &memory, SCOPE_HITS, SCOPE_TID, output};
+    struct program_source source = {.registers = scope_registers};
+    struct program program = {
+        .source = &source, .arch = arch, .registers = register_table_of(arch, 0), .memory = {read_scope_memory}};
+    struct bytecode_scope scope = {.program = &program, .hits = SCOPE_HITS, .tid = SCOPE_TID, .output = output};
     return bytecode_run(code, &scope, value, err);
 }

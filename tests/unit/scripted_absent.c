@@ -68,3 +68,18 @@ bool target_read_auxv(int pid UNUSED, struct buf *out UNUSED)
 {
     return false;
 }
+
+bool target_describe_thread(int pid UNUSED, uint64_t tid UNUSED, struct thread_info *info UNUSED)
+{
+    return false;
+}
+
+bool target_get_siginfo(int pid UNUSED, uint64_t tid UNUSED, struct buf *out UNUSED, struct error *err)
+{
+    return refuse(err);
+}
+
+void target_filesystem_root(int pid UNUSED, char root[TARGET_NAME_MAX])
+{
+    root[0] = '\0';
+}

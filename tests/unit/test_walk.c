@@ -28,7 +28,7 @@ static size_t read_memory(UNUSED void *context, uint64_t address, void *out, siz
     return len;
 }
 
-static bool is_executable(UNUSED void *context, uint64_t address)
+static bool is_executable(UNUSED const void *context, uint64_t address)
 {
     return address >= CODE && address < STACK;
 }

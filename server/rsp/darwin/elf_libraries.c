@@ -7,7 +7,6 @@
 
 #include "base/text.h"
 #include "control/breakpoints.h"
-#include "report/inspection.h"
 #include "rsp/darwin/elf_views.h"
 
 #define HEADER_FLAG_IN_CACHE 0x80000000U
@@ -101,13 +100,12 @@ static void want_those_on_stack(struct thread *thread, size_t frames)
     struct libraries *libraries = libraries_of(thread->process);
     if (libraries->withheld.count == 0 || thread_is_running(thread))
         return;
-    struct inspection *inspection = inspection_of(thread->process);
     struct walk walk;
     struct error err;
-    if (!inspection_begin_walk(inspection, thread, &walk, &err))
+    if (!program_begin_walk(&thread->process->program, thread->tid, &walk, &err))
         return;
     do {
-        const struct module *module = modules_find(&inspection->modules, frame_lookup_pc(&walk.frame));
+        const struct module *module = modules_find(walk.unwinder->modules, frame_lookup_pc(&walk.frame));
         if (module)
             want(libraries, module->header);
     } while (--frames > 0 && walk_step(&walk, &err) == WALK_CALLER);
@@ -156,7 +154,7 @@ static bool on_loader_notice(void *context UNUSED, struct thread *thread, struct
 {
     struct libraries *libraries = libraries_of(thread->process);
     struct loaded_images images = {0};
-    if (!process_list_images(thread->process, &images, NULL))
+    if (!program_ask_loader(&thread->process->program, &images, NULL))
         return false;
     watch_loader(thread->process, &images);
     choose_withheld(thread->process, &images);
@@ -173,7 +171,7 @@ static bool read_list(struct client *client, struct cursor annex UNUSED, struct 
     struct process *process = client->process;
     struct libraries *libraries = libraries_of(process);
     struct loaded_images images = {0};
-    if (!process_list_images(process, &images, err))
+    if (!program_ask_loader(&process->program, &images, err))
         return false;
     watch_loader(process, &images);
     choose_withheld(process, &images);
@@ -196,7 +194,7 @@ bool elf_libraries_precede(struct client *client, const struct stop *stop)
     if (stop->kind == STOP_EXEC) {
         /* gdb does not read the list after an exec until it is told to, so nothing else would plant the hook. */
         struct loaded_images images = {0};
-        if (process_list_images(process, &images, NULL))
+        if (program_ask_loader(&process->program, &images, NULL))
             watch_loader(process, &images);
         loaded_images_free(&images);
         return false;
@@ -221,7 +219,7 @@ bool elf_libraries_command(struct client *client, struct cursor *args, struct bu
         return fail(err, ERROR_UNSUPPORTED, "this debugger is told of every library already");
     struct process *process = client_find_process(client, 0, err);
     struct loaded_images images = {0};
-    if (!process || !process_list_images(process, &images, err))
+    if (!process || !program_ask_loader(&process->program, &images, err))
         return false;
 
     struct libraries *libraries = libraries_of(process);

@@ -97,7 +97,7 @@ static struct image *open_image(struct served_view *view, struct error *err)
 {
     struct image *loaded = image_open_memory(&(struct memory){read_process, view}, view->address, err);
     struct image *file =
-        loaded && loaded->id_size ? image_open_matching(view->path, loaded->id, loaded->id_size, NULL) : NULL;
+        loaded && loaded->id_size ? program_open_file(&view->process->program, loaded, view->path) : NULL;
     if (!file)
         return loaded;
     image_close(loaded);
@@ -217,7 +217,7 @@ bool elf_views_open(struct client *client, int pid, const char *path, struct ser
     *view = NULL;
     struct loaded_images images = {0};
     struct process *process = elf_views_are_needed(client) ? client_find_process(client, pid, NULL) : NULL;
-    if (!process || !process_list_images(process, &images, NULL))
+    if (!process || !program_ask_loader(&process->program, &images, NULL))
         return true;
 
     /* gdb names the process when it wants symbols, and none for `remote get`, which must give the real file. */
@@ -241,7 +241,7 @@ static bool report_offsets(struct client *client, struct cursor *args UNUSED, st
 {
     struct loaded_images images = {0};
     struct process *process = elf_views_are_needed(client) ? client_find_process(client, 0, NULL) : NULL;
-    if (process && process_list_images(process, &images, NULL) && images.list.count > 0)
+    if (process && program_ask_loader(&process->program, &images, NULL) && images.list.count > 0)
         buf_printf(&client->reply, "TextSeg=%" PRIx64, images.list.items[0].address);
     loaded_images_free(&images);
     return true;

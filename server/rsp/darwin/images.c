@@ -136,7 +136,7 @@ static enum detail detail_wanted(struct json request)
 static bool put_all_images(struct process *process, enum detail detail, struct buf *json, struct error *err)
 {
     struct loaded_images images;
-    bool is_listed = process_list_images(process, &images, err);
+    bool is_listed = program_ask_loader(&process->program, &images, err);
     for (size_t i = 0; is_listed && i < images.list.count; i++)
         put_image(process, images.list.items[i].address, images.list.items[i].path, detail, json);
     loaded_images_free(&images);
@@ -149,7 +149,7 @@ static bool put_images_at(struct process *process, struct json addresses, enum d
 {
     struct loaded_images images;
     struct map paths = {0};
-    process_list_images(process, &images, NULL);
+    program_ask_loader(&process->program, &images, NULL);
     VEC_EACH (image, &images.list)
         map_put(&paths, image->address, image->path);
 
@@ -179,8 +179,7 @@ static bool put_image_array(struct process *process, struct json request, enum d
         return fail(err, ERROR_MALFORMED,
                     "expected fetch_all_solibs, solib_addresses, or image_list_address and image_count");
 
-    struct dyld_process dyld = {
-        .arch = process->arch, .memory = process->memory, .address_mask = process->info.address_mask};
+    struct dyld_process dyld = program_dyld(&process->program);
     struct loaded_images images = {0};
     bool is_listed = dyld_read_entries(&dyld, array, count, &images, err);
     VEC_EACH (image, &images.list)
@@ -223,12 +222,7 @@ static bool summarize(const struct client *client, struct dyld_summary *summary,
     struct process *process = client_find_process(client, 0, err);
     if (!process)
         return false;
-    struct dyld_process dyld = {
-        .arch = process->arch,
-        .memory = process->memory,
-        .infos_address = target_image_list_address(process->pid),
-        .address_mask = process->info.address_mask,
-    };
+    struct dyld_process dyld = program_dyld(&process->program);
     return dyld_summarize(&dyld, summary, err);
 }
 

@@ -61,7 +61,7 @@ static const struct queue_layout *layout_of(struct process *process)
     static const char *const homes[] = {"libdispatch.dylib", "libSystem.B.dylib"};
     struct queue_layout *layout = process_kept(process, release_layout);
     struct loaded_images images = {0};
-    if (!layout && process_list_images(process, &images, NULL)) {
+    if (!layout && program_ask_loader(&process->program, &images, NULL)) {
         layout = xcalloc(1, sizeof *layout);
         process_keep(process, release_layout, layout);
         for (size_t i = 0; i < COUNT(homes); i++) {

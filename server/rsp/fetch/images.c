@@ -124,7 +124,7 @@ void fetch_add_images(struct fetch *fetch, uint64_t header, uint64_t count)
     add_image(fetch, header);
     buf_put_byte(&fetch->records, RECORD_IMAGES);
     bool follows = false;
-    if (process_list_images(fetch->process, &images, NULL)) {
+    if (program_ask_loader(&fetch->process->program, &images, NULL)) {
         for (size_t i = 0; i < images.list.count && count && fetch->budget; i++) {
             if (follows) {
                 add_image(fetch, images.list.items[i].address);

@@ -1,7 +1,6 @@
 /* What a debugger reads to show threads and their stacks. */
 #include <inttypes.h>
 
-#include "report/inspection.h"
 #include "rsp/fetch/fetch.h"
 #include "transport/fetch.h"
 
@@ -80,11 +79,11 @@ void fetch_add_for_each_thread(struct fetch *fetch, struct cursor query)
     buf_free(&request);
 }
 
-static void add_stack(struct fetch *fetch, struct inspection *inspection, struct thread *thread)
+static void add_stack(struct fetch *fetch, struct thread *thread)
 {
     struct walk walk;
     struct error err;
-    if (!inspection_begin_walk(inspection, thread, &walk, &err))
+    if (!program_begin_another_walk(&fetch->process->program, thread->tid, &walk, &err))
         return;
     const uint64_t *sp = &walk.frame.values[walk.abi->sp];
     add_around(fetch, *sp, RED_ZONE, ARGUMENT_BYTES);
@@ -103,9 +102,9 @@ static void add_stack(struct fetch *fetch, struct inspection *inspection, struct
 
 void fetch_add_stacks(struct fetch *fetch)
 {
-    struct inspection *inspection = inspection_of(fetch->process);
+    program_modules(&fetch->process->program);
     for (size_t i = 0; i < fetch->process->threads.count && fetch->budget; i++)
-        add_stack(fetch, inspection, fetch->process->threads.items[i]);
+        add_stack(fetch, fetch->process->threads.items[i]);
     buf_put_byte(&fetch->records, RECORD_STACKS);
 }
 

@@ -85,7 +85,7 @@ size_t stacks_plan_list(struct client *client, const struct process *process)
 void stacks_put_json(struct thread *thread, size_t budget, struct buf *json)
 {
     struct image_range range;
-    if (!backtrace_stack_range(thread, FRAMES_MAX, budget, &range))
+    if (!backtrace_stack_range(&thread->process->program, thread->tid, FRAMES_MAX, budget, &range))
         return;
     /* lldb uses a block only for reads that lie wholly within it, so the stack goes in one piece. */
     uint64_t start = range.start - thread->process->arch->red_zone;

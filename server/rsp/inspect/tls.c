@@ -1,5 +1,4 @@
 /* qGetTLSAddr: thread-local variables under glibc, which publishes the layout of its structures in symbols. */
-#include "report/inspection.h"
 #include "rsp/client/packets.h"
 
 static bool read_word(struct process *process, uint64_t address, uint64_t *value, struct error *err)
@@ -14,7 +13,7 @@ static bool read_field(struct process *process, uint64_t structure, const char *
 {
     uint64_t address;
     uint64_t offset;
-    if (!process_find_symbol(process, descriptor, &address, NULL, NULL) ||
+    if (!program_find_symbol(&process->program, descriptor, &address, NULL, NULL) ||
         !memory_read_le(&process->memory, address + 8, 4, &offset))
         return fail(err, ERROR_UNSUPPORTED, "thread-local variables need a glibc that exports %s", descriptor);
     return read_word(process, structure + offset, value, err);

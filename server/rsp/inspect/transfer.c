@@ -35,7 +35,7 @@ static bool read_siginfo(struct client *client, struct cursor annex UNUSED, stru
 static bool read_link_map(struct client *client, struct cursor annex UNUSED, struct buf *out, struct error *err)
 {
     struct loaded_images images;
-    bool listed = process_list_images(client->process, &images, err);
+    bool listed = program_ask_loader(&client->process->program, &images, err);
     buf_put_text(out, "<library-list-svr4 version=\"1.0\"");
     /* lldb mistakes this for the address of DT_DEBUG, and then finds no libraries. */
     if (images.list.count && !client->dialect.takes_reasons)

@@ -3,17 +3,15 @@
 #include "base/text.h"
 #include "control/breakpoints.h"
 #include "expression/expression.h"
-#include "report/inspection.h"
 
 static bool find_symbol(void *context, const char *name, struct expression_symbol *symbol)
 {
     struct process *process = context;
-    struct region region;
-    if (!process_find_symbol(process, name, &symbol->address, &symbol->size, NULL))
+    if (!program_find_symbol(&process->program, name, &symbol->address, &symbol->size, NULL))
         return false;
     /* Constants may share a mapping with code, and what has the size of an int or a long is more likely one of them. */
-    symbol->is_code = target_region(process->pid, symbol->address, &region) && region.start <= symbol->address &&
-                      (region.protection & PROTECT_EXECUTE) && !(symbol->size == 4 || symbol->size == 8);
+    symbol->is_code =
+        program_is_executable(&process->program, symbol->address) && !(symbol->size == 4 || symbol->size == 8);
     /* Without its Thumb bit, a function's address compares equal to pc. */
     if (symbol->is_code && process->arch->cpu == CPU_ARMV7)
         symbol->address &= ~(uint64_t)1;
@@ -34,7 +32,7 @@ static bool parse_place(struct process *process, struct cursor word, uint64_t *a
     struct cursor base = cursor_field(&word, '+');
     char *name = xstrndup((const char *)base.at, cursor_left(&base));
     bool starts_with_digit = name[0] >= '0' && name[0] <= '9';
-    bool found = !starts_with_digit && process_find_symbol(process, name, address, NULL, NULL);
+    bool found = !starts_with_digit && program_find_symbol(&process->program, name, address, NULL, NULL);
     if (!found) {
         *address = parse_number(&base, true);
         found = cursor_finish(&base, NULL) ||

@@ -2,9 +2,9 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "report/backtrace.h"
-#include "report/catch.h"
 #include "rsp/client/packets.h"
 #include "rsp/darwin/elf_views.h"
+#include "rsp/monitor/catch.h"
 #include "rsp/monitor/condition.h"
 
 struct command {
@@ -21,7 +21,7 @@ static bool show_backtrace(struct client *client, struct cursor words, struct bu
 {
     if (cursor_left(&words) && !cursor_is(&words, "all"))
         return fail(err, ERROR_MALFORMED, "usage: monitor bt [all]");
-    backtrace_put_monitor_text(client->process, cursor_left(&words) ? NULL : client->thread, out);
+    backtrace_put_monitor_text(&client->process->program, cursor_left(&words) ? 0 : client->thread->tid, out);
     return true;
 }
 

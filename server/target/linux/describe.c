@@ -56,8 +56,9 @@ bool target_describe_process(int pid, struct process_info *info, struct error *e
     proc_read_link(tid, "exe", info->path);
 
     /* The link still opens the file that is running, which its old name does not. */
+    snprintf(info->file_link, sizeof info->file_link, "/proc/%d/exe", tid);
     if (cut_deleted_mark(info->path))
-        snprintf(info->path, sizeof info->path, "/proc/%d/exe", tid);
+        copy_text(info->path, sizeof info->path, info->file_link);
     struct error mismatch;
     if (!attach_check_cpu(tid, "the new image", &mismatch))
         copy_text(info->warning, sizeof info->warning, mismatch.text);

@@ -29,7 +29,7 @@ static bool follows_call(struct unwinder *unwinder, uint64_t address, bool is_th
     unsigned step = isa == ISA_X86_64 ? 1 : isa == ISA_THUMB ? 2 : 4, longest = isa == ISA_X86_64 ? 7 : 4;
     struct module *module = modules_find(unwinder->modules, address - 1);
     if (module ? !(image_segment_at(module->image, address - 1 - module->slide)->protection & IMAGE_EXECUTE)
-               : !unwinder->is_executable || !unwinder->is_executable(unwinder->memory.context, address))
+               : !unwinder->is_executable || !unwinder->is_executable(unwinder->context, address))
         return false;
     for (unsigned size = max_u64(step, 2); size <= longest && address % step == 0; size += step) {
         uint8_t bytes[8];

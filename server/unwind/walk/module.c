@@ -86,3 +86,15 @@ const struct image_symbol *module_symbol_at(struct module *module, uint64_t addr
     const struct image_symbol *symbol = image_symbol_at(module->image, address - module->slide);
     return symbol || !module->symbols ? symbol : image_symbol_at(module->symbols, address - module->slide);
 }
+
+uint64_t modules_symbol_in(struct modules *modules, struct module *module, const char *name, uint64_t *size)
+{
+    if (!modules_open(modules, module))
+        return 0;
+    const struct image_symbol *symbol = image_symbol_named(module->image, name);
+    if (!symbol && module->symbols)
+        symbol = image_symbol_named(module->symbols, name);
+    if (symbol && size)
+        *size = symbol->size;
+    return symbol ? symbol->address + module->slide + symbol->is_thumb : 0;
+}

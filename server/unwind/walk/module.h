@@ -42,3 +42,6 @@ struct module *modules_find(struct modules *modules, uint64_t address);
 
 /* The symbol that covers a run-time address, or NULL. Its own address is a link-time one. */
 const struct image_symbol *module_symbol_at(struct module *module, uint64_t address);
+
+/* The run-time address of a module's symbol, or 0. Bit 0 is set for a Thumb function. `size` may be NULL. */
+uint64_t modules_symbol_in(struct modules *modules, struct module *module, const char *name, uint64_t *size);

@@ -151,7 +151,7 @@ static bool is_executable(const struct unwinder *unwinder, const struct module *
 {
     if (module && (image_segment_at(module->image, address - module->slide)->protection & IMAGE_EXECUTE))
         return true;
-    return unwinder->is_executable && unwinder->is_executable(unwinder->memory.context, address);
+    return unwinder->is_executable && unwinder->is_executable(unwinder->context, address);
 }
 
 static bool is_sigtramp(const struct walk *walk, struct module *module)

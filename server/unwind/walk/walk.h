@@ -14,8 +14,9 @@ struct unwinder {
     uint64_t address_mask; /* the bits of a return address that are not a signature */
     struct memory memory;
     struct modules *modules;
-    /* For addresses outside every module; it gets the memory's context. If NULL, none of them is. */
-    bool (*is_executable)(void *context, uint64_t address);
+    /* For addresses outside every module. If NULL, none of them is. */
+    bool (*is_executable)(const void *context, uint64_t address);
+    const void *context;
 
     struct map plans;   /* how to step from each pc seen so far */
     struct map returns; /* the addresses found to follow a call */

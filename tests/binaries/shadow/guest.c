@@ -47,7 +47,7 @@ static size_t read_memory(void *context, uint64_t address, void *out, size_t len
     return done;
 }
 
-static bool is_executable(UNUSED void *context, uint64_t address)
+static bool is_executable(UNUSED const void *context, uint64_t address)
 {
     return address - GUEST_GATE < GUEST_PAGE;
 }

@@ -1,6 +1,6 @@
 /* A hook on each way to throw finds the handler. The thread is then followed to that function's landing pad, which
  * runs destructors and picks a clause, and on through __cxa_begin_catch, so that it stops in the clause itself. */
-#include "report/catch.h"
+#include "rsp/monitor/catch.h"
 
 #include <stdio.h>
 
@@ -9,7 +9,6 @@
 #include "control/control.h"
 #include "report/demangle.h"
 #include "report/handler.h"
-#include "report/inspection.h"
 #include "report/rtti.h"
 
 enum role {
@@ -133,11 +132,11 @@ static bool may_hold_runtime(const struct module *module)
            (!starts_with(module->path, "/usr/lib/") && !starts_with(module->path, "/System/"));
 }
 
-static void search_module(struct catcher *catcher, struct inspection *inspection, struct module *module)
+static void search_module(struct catcher *catcher, struct modules *modules, struct module *module)
 {
     bool is_needed = module->is_opened;
     for (enum role role = 0; role < ROLE_COUNT; role++) {
-        struct runtime_function function = {role, inspection_symbol_in(inspection, module, role_symbols[role], NULL),
+        struct runtime_function function = {role, modules_symbol_in(modules, module, role_symbols[role], NULL),
                                             module->serial};
         if (function.address)
             VEC_PUSH(&catcher->functions, function);
@@ -145,14 +144,14 @@ static void search_module(struct catcher *catcher, struct inspection *inspection
     }
     /* Until ld.so has run, only its symbol tells where it will announce libraries. */
     if (!catcher->notifier)
-        catcher->notifier = inspection_symbol_in(inspection, module, "_dl_debug_state", NULL);
+        catcher->notifier = modules_symbol_in(modules, module, "_dl_debug_state", NULL);
     if (!is_needed)
         module_close(module);
 }
 
-static bool is_loaded(struct inspection *inspection, uint64_t serial)
+static bool is_loaded(struct modules *modules, uint64_t serial)
 {
-    VEC_EACH (module, &inspection->modules.list)
+    VEC_EACH (module, &modules->list)
         if ((*module)->serial == serial)
             return true;
     return false;
@@ -160,20 +159,20 @@ static bool is_loaded(struct inspection *inspection, uint64_t serial)
 
 static void find_runtime(struct catcher *catcher)
 {
-    struct inspection *inspection = inspection_of(catcher->process);
+    struct modules *modules = program_modules(&catcher->process->program);
     struct loaded_images images = {0};
     struct error err;
-    if (process_list_images(catcher->process, &images, &err) && images.notifier)
+    if (program_ask_loader(&catcher->process->program, &images, &err) && images.notifier)
         catcher->notifier = images.notifier;
     loaded_images_free(&images);
     for (size_t i = catcher->functions.count; i-- > 0;)
-        if (!is_loaded(inspection, catcher->functions.items[i].module_serial))
+        if (!is_loaded(modules, catcher->functions.items[i].module_serial))
             VEC_REMOVE(&catcher->functions, i);
     update_hooks(catcher); /* before another library's function takes the same address */
-    VEC_EACH (module, &inspection->modules.list)
+    VEC_EACH (module, &modules->list)
         if ((*module)->serial > catcher->searched_serial && may_hold_runtime(*module))
-            search_module(catcher, inspection, *module);
-    catcher->searched_serial = inspection->last_serial;
+            search_module(catcher, modules, *module);
+    catcher->searched_serial = catcher->process->program.last_serial;
 }
 
 static const char *function_name(const struct walk *walk)
@@ -283,7 +282,7 @@ static void on_runtime_function(struct catcher *catcher, struct thread *thread, 
 {
     struct walk walk;
     struct error err;
-    if (!inspection_begin_quick_walk(inspection_of(catcher->process), thread, &walk, &err) ||
+    if (!program_begin_quick_walk(&catcher->process->program, thread->tid, &walk, &err) ||
         walk_step(&walk, &err) != WALK_CALLER)
         tell_user(catcher, "rspd: cannot find the caller of %s: %s", role_symbols[role], err.text);
     else if (role == ROLE_BEGIN_CATCH)

@@ -1,0 +1,50 @@
+/* What a backend says of a process, for those who read it and make no call of their own. */
+#pragma once
+
+#include "arch/debug.h"
+
+#define TARGET_PATH_MAX 4096
+#define TARGET_NAME_MAX 64
+
+enum protection {
+    PROTECT_READ = 1,
+    PROTECT_WRITE = 2,
+    PROTECT_EXECUTE = 4,
+};
+
+struct region {
+    uint64_t start, end;
+    unsigned protection;
+    bool shared; /* another process may change it */
+    bool is_stack, is_heap;
+    uint64_t file_offset;
+    char name[TARGET_PATH_MAX]; /* a path, a label such as "[vdso]", or empty */
+};
+
+struct process_info {
+    enum cpu cpu;
+    unsigned features;                        /* enum cpu_feature */
+    uint32_t mach_cpu_type, mach_cpu_subtype; /* Darwin */
+    const char *os_type;                      /* as in host_info, or a simulator's or Catalyst's */
+    uint64_t address_mask;                    /* the bits of a pointer that are its address */
+    uint32_t page_size;
+    bool has_hardware_step;
+    bool general_is_read_only; /* `warning` says why */
+    struct debug_capacity debug;
+    char path[TARGET_PATH_MAX];
+    char file_link[TARGET_NAME_MAX]; /* a path that reaches the executable even after it is deleted, or empty */
+    char warning[256];               /* what will not work for this process and why, or empty */
+};
+
+struct thread_info {
+    char name[TARGET_NAME_MAX];
+    int core;                     /* the CPU that it last ran on, or -1 */
+    uint64_t thread_handle;       /* Darwin: its thread-local storage */
+    uint64_t dispatch_queue_slot; /* Darwin: the address of its queue pointer, or 0 */
+};
+
+/* The Mach exception behind an event. `type` is 0 if there was none. */
+struct mach_exception {
+    uint32_t type, count;
+    uint64_t codes[2];
+};
