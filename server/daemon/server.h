@@ -4,7 +4,7 @@
 #include "daemon/options.h"
 #include "daemon/terminal.h"
 #include "daemon/waiter.h"
-#include "rsp/client/client.h"
+#include "rsp/rsp.h"
 #include "transport/gate.h"
 
 #define QUIT_SIGNALS_MAX 8

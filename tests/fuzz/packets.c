@@ -1,6 +1,6 @@
 /* A conversation with a live process, through the Linux backend. Each line of the input is a packet, or raw bytes if
  * it starts with a space. The process can make no system call but read, write and exit, whatever is written into it.
- * Covers: server/rsp/dispatch.c server/rsp/[a-ce-z]*[a-z]/[a-z]*.c server/base/framer.c server/base/cursor.c */
+ * Covers: server/rsp/[a-ce-z]*[a-z]/[a-z]*.c server/base/framer.c server/base/cursor.c */
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/seccomp.h>
@@ -13,7 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "rsp/client/client.h"
+#include "rsp/rsp.h"
 
 enum {
     KNOWN_PAGE = 0x10000,

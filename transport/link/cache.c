@@ -117,11 +117,6 @@ static void send_fetch(struct cache *cache, const struct request *request, const
     VEC_PUSH(&cache->flights, (struct flight){.for_client = request != NULL, .generation = cache->generation});
 }
 
-static bool is_kept(const struct request *request)
-{
-    return request->kind == REQUEST_QUERY || request->kind == REQUEST_THREAD_QUERY;
-}
-
 static void forward(struct cache *cache)
 {
     const struct request *request = &cache->request;
@@ -132,14 +127,14 @@ static void forward(struct cache *cache)
         forecast_put_items(&cache->forecast, request, &cache->store, &items);
 
     /* Only a fetch learns whether its reply may be kept. */
-    bool wraps = cache->deferred.len || items.len || (is_kept(request) && !cache->store.is_volatile);
+    bool wraps = cache->deferred.len || items.len || (request_is_query(request) && !cache->store.is_volatile);
     if (wraps && cursor_left(&request->packet) <= WRAPPED_MAX) {
         send_fetch(cache, request, &items);
     } else {
         if (cache->deferred.len)
             send_fetch(cache, NULL, NULL);
         frame_put(cache->to_server, '$', request->packet.at, cursor_left(&request->packet));
-        bool keepable = !is_kept(request);
+        bool keepable = !request_is_query(request);
         VEC_PUSH(&cache->flights, (struct flight){.for_client = true, .generation = cache->generation - !keepable});
     }
     buf_free(&items);
@@ -293,6 +288,7 @@ static bool answer_locally(struct cache *cache)
         return answer_read(cache);
     case REQUEST_QUERY:
     case REQUEST_THREAD_QUERY:
+    case REQUEST_LISTING:
     case REQUEST_FILE_READ:
         return answer_stored(cache);
     case REQUEST_SELECT:
@@ -417,7 +413,7 @@ static void learn_from_reply(struct cache *cache, struct cursor encoded, bool is
     if (!frame_expand_runs(&cache->reply, encoded.at, cursor_left(&encoded), LINK_UNPACKED_MAX))
         return;
     struct cursor reply = cursor_of(&cache->reply);
-    if (is_kept(request) && is_current)
+    if (request_is_query(request) && is_current)
         store_put_reply(&cache->store, cache->thread, request->packet, reply);
     else if (request->kind == REQUEST_RESUME || cursor_is(&request->packet, "?"))
         learn_from_stop(cache, reply);

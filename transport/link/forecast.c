@@ -180,9 +180,7 @@ void forecast_put_items(struct forecast *forecast, const struct request *request
     }
     if (request->kind == REQUEST_REGION)
         buf_printf(items, ";%c%" PRIx64, FETCH_REGIONS, request->address);
-    bool inspects = request->kind == REQUEST_READ || request->kind == REQUEST_QUERY ||
-                    request->kind == REQUEST_THREAD_QUERY || cursor_is(&request->packet, "jThreadsInfo");
-    if (inspects && !forecast->asked_habits)
+    if ((request->kind == REQUEST_READ || request_is_query(request)) && !forecast->asked_habits)
         put_habits(forecast, request, items);
     if (request->kind == REQUEST_READ)
         put_for_read(forecast, request, store, items);

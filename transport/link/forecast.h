@@ -1,8 +1,8 @@
 /* Guesses what a debugger will ask for next. A wrong guess costs bytes, never correctness. A zeroed one is ready. */
 #pragma once
 
-#include "transport/link/request.h"
 #include "transport/link/store.h"
+#include "transport/request.h"
 
 #define FORECAST_HABITS_MAX 32
 

@@ -4,8 +4,8 @@
 
 #include "transport/fetch.h"
 #include "transport/link/cache.h"
-#include "transport/link/request.h"
 #include "transport/link_protocol.h"
+#include "transport/request.h"
 
 /* rspd is the judge of a debugger's packet, so the link takes longer ones than rspd does. */
 #define CLIENT_PACKET_MAX (2 * PACKET_MAX)

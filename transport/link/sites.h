@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/map.h"
-#include "transport/link/request.h"
+#include "transport/request.h"
 
 struct sites {
     struct map inserted;  /* address to kind */

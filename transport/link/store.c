@@ -1,7 +1,7 @@
 #include "transport/link/store.h"
 
 #include "transport/fetch.h"
-#include "transport/link/request.h"
+#include "transport/request.h"
 
 enum {
     BLOCKS_MAX = (128 << 20) / FETCH_BLOCK,

@@ -3,7 +3,6 @@
 
 #include "base/log.h"
 #include "rsp/client/packets.h"
-#include "rsp/run/stops.h"
 
 enum {
     TEXT_PER_PACKET = 16384,
@@ -22,11 +21,12 @@ struct wire {
     z_stream zlib;
 };
 
-struct client *client_new(struct control *control, struct client_host host)
+struct client *client_open(struct control *control, struct client_host host, const struct packet *const *topics)
 {
     struct client *client = xcalloc(1, sizeof *client);
     client->control = control;
     client->host = host;
+    client->topics = topics;
     client->wire = xcalloc(1, sizeof *client->wire);
     dialect_begin(&client->dialect, &control->policy);
     return client;
@@ -34,30 +34,14 @@ struct client *client_new(struct control *control, struct client_host host)
 
 void client_free(struct client *client)
 {
-    while (client->states.count) {
-        struct client_state last = client->states.items[--client->states.count];
-        last.release(last.state);
-        free(last.state);
-    }
+    attachments_free(&client->attachments);
     if (client->wire->compresses_next)
         deflateEnd(&client->wire->zlib);
     framer_free(&client->wire->framer);
     buf_free(&client->wire->frame);
     buf_free(&client->reply);
-    VEC_FREE(&client->states);
     free(client->wire);
     free(client);
-}
-
-void *client_state(struct client *client, size_t size, void (*release)(void *state))
-{
-    VEC_EACH (kept, &client->states) {
-        if (kept->release == release)
-            return kept->state;
-    }
-    void *state = xcalloc(1, size);
-    VEC_PUSH(&client->states, (struct client_state){release, state});
-    return state;
 }
 
 void client_stop_acks(struct client *client)
@@ -215,7 +199,7 @@ static void on_packet(struct client *client, struct cursor packet)
     struct error err = {0};
     client->owed = OWED_NOTHING;
     client->reply.len = 0;
-    bool handled = dispatch_packet(client, packet, &err);
+    bool handled = dispatch_request(client, packet, &err);
     if (handled && client->owed != OWED_NOTHING) {
         send_ack(client);
         return;

@@ -2,6 +2,7 @@
  * the host's `send`. */
 #pragma once
 
+#include "base/attachments.h"
 #include "base/framer.h"
 #include "control/control.h"
 #include "control/search.h"
@@ -66,20 +67,13 @@ struct client {
     struct process *process;
     struct thread *thread;
 
-    struct wire *wire;               /* private to client.c */
-    VEC(struct client_state) states; /* see client_state */
+    const struct packet *const *topics; /* the tables of handlers, and then null */
+    struct attachments attachments;     /* what handlers keep for the length of the conversation */
+    uint64_t memory_reads;              /* how many the client has made */
+    struct wire *wire;                  /* private to client.c */
 };
 
-/* State that one file of handlers keeps for the length of the conversation. */
-struct client_state {
-    void (*release)(void *state);
-    void *state;
-};
-
-/* Finds it by its `release` function, or makes it, zeroed. `release` frees what it holds, but not the block itself. */
-void *client_state(struct client *client, size_t size, void (*release)(void *state)) __attribute__((returns_nonnull));
-
-struct client *client_new(struct control *control, struct client_host host);
+struct client *client_open(struct control *control, struct client_host host, const struct packet *const *topics);
 void client_free(struct client *client);
 
 /* Handles input up to the end of one packet. Pump control before the next call. */
@@ -88,12 +82,7 @@ void client_receive(struct client *client, struct cursor *input);
 /* Whether the last packet must be answered before another is read. */
 bool client_is_busy(const struct client *client);
 
-/* Whether the client has yet to be told of a stop or an exit. */
-bool client_has_unread_stops(struct client *client);
-
-/* From control's listener, and from the program's terminal. client_print returns false if the client cannot take
- * text now, which is whenever it does not wait for a stop. */
-void client_report(struct client *client, const struct stop *stop);
+/* Returns false if the client cannot take text now, which is whenever it does not wait for a stop. */
 bool client_print(struct client *client, const void *text, size_t len);
 void client_fail_request(struct client *client, const struct error *err);
 

@@ -4,7 +4,11 @@
 
 void dialect_begin(struct dialect *dialect, struct control_policy *policy)
 {
-    *dialect = (struct dialect){.emulates_read_watch = true, .interrupt_signal = SIGNAL_INT};
+    *dialect = (struct dialect){.takes_main_link_map = true,
+                                .takes_empty_thread_list = true,
+                                .reads_all_registers = true,
+                                .emulates_read_watch = true,
+                                .interrupt_signal = SIGNAL_INT};
     *policy = (struct control_policy){0};
     /* Neither client passes these on by default. */
     policy->withheld[SIGNAL_INT] = true;
@@ -13,34 +17,36 @@ void dialect_begin(struct dialect *dialect, struct control_policy *policy)
 
 static void become_lldb(struct dialect *dialect, struct control_policy *policy)
 {
-    dialect->recognised = true;
+    dialect->kind = CLIENT_LLDB;
     dialect->takes_reasons = true;
     dialect->takes_register_roles = true;
-    dialect->emulates_read_watch = false;
+    dialect->takes_main_link_map = dialect->takes_empty_thread_list = false;
+    dialect->reads_all_registers = dialect->emulates_read_watch = false;
     dialect->answers_kill = true;
     dialect->forwards_terminal = true;
     dialect->sends_whole_environment = true;
-    dialect->interrupt_signal = SIGNAL_STOP;
+    /* `lldb -b` would take a trap for a crash. gdb would take it for the end of its step, and is given no signal. */
+    dialect->interrupt_signal = dialect->hook_signal = SIGNAL_STOP;
     policy->hears_execs = true;
     policy->passes_recurring_faults = true;
 }
 
 static void become_gdb(struct dialect *dialect, struct control_policy *policy)
 {
-    dialect->recognised = true;
+    dialect->kind = CLIENT_GDB;
     dialect->needs_elf = true;
     dialect->shows_attach_errors = true;
     policy->keeps_late_interrupt = true;
 }
 
-void dialect_observe(struct dialect *dialect, struct control_policy *policy, const char *packet_name)
+void dialect_observe(struct dialect *dialect, struct control_policy *policy, struct cursor packet)
 {
-    bool lists_threads = strcmp(packet_name, "QListThreadsInStopReply") == 0;
-    if (!dialect->recognised && (lists_threads || strcmp(packet_name, "QThreadSuffixSupported") == 0))
+    bool lists_threads = cursor_is(&packet, "QListThreadsInStopReply");
+    if (dialect->kind == CLIENT_UNKNOWN && (lists_threads || cursor_is(&packet, "QThreadSuffixSupported")))
         become_lldb(dialect, policy);
     if (lists_threads)
         dialect->takes_thread_lists = dialect->takes_stack_bytes = policy->hears_all_threads = true;
-    if (strcmp(packet_name, "QEnableErrorStrings") == 0)
+    if (cursor_is(&packet, "QEnableErrorStrings"))
         dialect->errors = ERRORS_WITH_HEX;
 }
 
@@ -82,14 +88,15 @@ void dialect_negotiate(struct dialect *dialect, struct control_policy *policy, s
                        struct buf *reply)
 {
     /* Every gdb sends these two and no lldb does; only lldb lists ARC among its CPUs. */
-    if (!dialect->recognised && (offers(features, "qRelocInsn+") || offers(features, "vContSupported+")))
+    if (dialect->kind == CLIENT_UNKNOWN && (offers(features, "qRelocInsn+") || offers(features, "vContSupported+")))
         become_gdb(dialect, policy);
-    if (!dialect->recognised && reads_descriptions_of(features, "arc"))
+    if (dialect->kind == CLIENT_UNKNOWN && reads_descriptions_of(features, "arc"))
         become_lldb(dialect, policy);
-    bool is_lldb = dialect->takes_reasons;
+    bool is_lldb = dialect->kind == CLIENT_LLDB, is_gdb = dialect->kind == CLIENT_GDB;
     bool has_forks = target_host()->has_fork_events;
 
     dialect->reads_x86_descriptions = reads_descriptions_of(features, "i386");
+    dialect->asks_thread_names = is_gdb && !dialect->reads_x86_descriptions;
     dialect->multiprocess = agree(features, "multiprocess+", !is_lldb || has_forks, reply);
     dialect->takes_swbreak = agree(features, "swbreak+", !is_lldb, reply);
     dialect->takes_hwbreak = agree(features, "hwbreak+", !is_lldb, reply);
@@ -100,9 +107,9 @@ void dialect_negotiate(struct dialect *dialect, struct control_policy *policy, s
     if (agree(features, "error-message+", !is_lldb, reply))
         dialect->errors = ERRORS_WITH_TEXT;
     /* gdb 13 has the fault, and the versions that take error messages do not. */
-    dialect->hears_one_first_stop = dialect->needs_elf && dialect->errors != ERRORS_WITH_TEXT;
+    dialect->hears_one_first_stop = is_gdb && dialect->errors != ERRORS_WITH_TEXT;
     /* lldb 19 would take the mark for a byte of memory. */
-    dialect->marks_binary_reads = !is_lldb && (dialect->recognised || offers(features, "binary-upload+"));
+    dialect->marks_binary_reads = is_gdb || (!is_lldb && offers(features, "binary-upload+"));
     if (dialect->marks_binary_reads)
         buf_put_text(reply, ";binary-upload+");
     dialect->native_signals = is_lldb;

@@ -23,20 +23,29 @@ struct dialect {
     bool reads_x86_descriptions;  /* false: it knows only the registers that are built into it */
     bool hears_one_first_stop;    /* in non-stop mode, a second stopped thread at the connection crashes it */
     bool needs_elf;               /* it cannot read Mach-O */
+    bool takes_main_link_map;     /* and does not mistake it for the address of DT_DEBUG */
+    bool takes_empty_thread_list; /* and does not conclude that there was a process, which has exited */
+    bool reads_all_registers;     /* of a thread, with `g` */
+    bool asks_thread_names;       /* one by one, having no XML parser */
     bool emulates_read_watch;     /* refused a read watchpoint, it asks for an access one itself */
     bool answers_kill;            /* it expects a reply to `k` */
     bool forwards_terminal;       /* a program that it launches talks through O and I packets */
     bool sends_whole_environment; /* and not just changes to ours */
     bool shows_attach_errors;     /* it prints the reply to a failed vAttach, so that can be E.<text> in any case */
     int interrupt_signal;         /* what a ^C is reported as, in gdb's numbers */
-    bool recognised;              /* private: the kind of client is settled */
+    int hook_signal;              /* and a stop at a breakpoint of rspd's own */
+    enum {
+        CLIENT_UNKNOWN,
+        CLIENT_GDB,
+        CLIENT_LLDB
+    } kind; /* private */
 };
 
 /* Until it shows otherwise, a client is taken to speak the plain protocol of gdb's manual. */
 void dialect_begin(struct dialect *dialect, struct control_policy *policy);
 
-/* Learns from the name of a packet, before it is handled. */
-void dialect_observe(struct dialect *dialect, struct control_policy *policy, const char *packet_name);
+/* Learns from a packet, before it is handled. */
+void dialect_observe(struct dialect *dialect, struct control_policy *policy, struct cursor packet);
 
 /* Learns from the features in qSupported, and appends those of ours that depend on them. */
 void dialect_negotiate(struct dialect *dialect, struct control_policy *policy, struct cursor features,

@@ -4,42 +4,42 @@
 #include "rsp/client/client.h"
 
 enum packet_needs {
-    NEEDS_NOTHING,
-    NEEDS_PROCESS, /* sets client->process */
-    NEEDS_THREAD,  /* also sets client->thread, from a `;thread:ID;` suffix (which it removes) or the selected one */
+    NEEDS_NOTHING = 0,
+    NEEDS_PROCESS = 1 << 0, /* sets client->process */
+    NEEDS_THREAD = 1 << 1,  /* and client->thread, from a `;thread:ID;` suffix (which it removes) or the selected one */
+
+    /* Otherwise the packet is not supported. */
+    ON_LINUX = 1 << 2,
+    ON_DARWIN = 1 << 3,
+    WITH_ELF_VIEWS = 1 << 4,
+
+    ANNOUNCED = 1 << 5, /* the reply to qSupported has its name and a plus */
+    /* qXfer:OBJECT:read. The handler is given the annex and appends the whole object, which is cut up and escaped. */
+    IN_PIECES = 1 << 6,
+    OBJECT = ANNOUNCED | IN_PIECES,
 };
 
-/* A name is one character or, if it starts with q, Q, v, j or _, the letters up to the first other character (`_M` and
- * `_m` are two). Whole names match, so order is irrelevant. `args` starts right after the name, at any separator.
+/* `name` is matched as transport/request.h says, and `args` starts right after it, at any separator.
  * A handler fills client->reply and returns true, or fails, and the dispatcher sends the reply or the error. One that
- * sets client->owed is answered later. A reply left empty says that the packet is not supported. */
+ * sets client->owed is answered later. A reply left empty says that the packet is not supported.
+ * Each table of these ends with a zeroed row, and is listed in rsp/rsp.c. */
 struct packet {
     const char *name;
-    enum packet_needs needs;
+    unsigned needs; /* enum packet_needs */
     bool (*handle)(struct client *client, struct cursor *args, struct error *err);
 };
 
-/* Each ends with a zeroed row, and is listed in dispatch.c. */
-extern const struct packet breakpoint_packets[], file_packets[], handshake_packets[], launch_packets[],
-    memory_packets[], monitor_packets[], tls_packets[], stop_packets[], process_packets[], register_packets[],
-    run_packets[], thread_packets[], transfer_packets[];
+/* Runs a packet of the client's. The reply is left in client->reply. */
+bool dispatch_request(struct client *client, struct cursor packet, struct error *err);
 
-/* Runs one packet as a handler would: the reply is left in client->reply. */
+/* The same for a packet that the client has not sent, and which so tells nothing about it. */
 bool dispatch_packet(struct client *client, struct cursor packet, struct error *err);
 
-/* An object of qXfer. `read` appends all of it; the transfer is cut into pieces and escaped for it. */
-struct transfer_object {
-    const char *name;
-    enum packet_needs needs;
-    bool (*is_offered)(const struct client *client); /* null: always */
-    bool (*read)(struct client *client, struct cursor annex, struct buf *out, struct error *err);
-};
+/* Appends ";NAME+" for each packet that is ANNOUNCED. */
+void dispatch_put_features(const struct client *client, struct buf *reply);
 
-/* Appends ";qXfer:NAME:read+" for each object that is offered. */
-void transfer_put_features(const struct client *client, struct buf *reply);
-
-/* The objects that other files provide. */
-extern const struct transfer_object features_object, osdata_object, threads_object;
+/* Whether this system and client have what `needs` asks, processes and threads aside. */
+bool client_is_offered(const struct client *client, unsigned needs);
 
 bool reply_ok(struct client *client);
 
@@ -53,8 +53,18 @@ bool reply_json(struct client *client, struct buf *json);
 struct json;
 bool parse_json_args(struct cursor *args, struct buf *text, struct json *document, struct error *err);
 
+/* Appends "key:<hex>;", unless the text is empty. */
+void put_hex_field(struct buf *out, const char *key, const char *text);
+
 /* ":0" or ":1". */
 bool parse_flag(struct cursor *args);
+
+struct range {
+    uint64_t address, len;
+};
+
+/* Two hex numbers. */
+struct range parse_range(struct cursor *args, char separator);
 
 int parse_pid(struct cursor *args);
 struct thread_id parse_thread_id(struct cursor *args);
@@ -66,4 +76,4 @@ struct process *client_find_process(const struct client *client, int pid, struct
 struct thread *client_find_thread(const struct client *client, struct thread_id id, struct error *err);
 
 /* Sets client->process and client->thread as `needs` asks. */
-bool client_select(struct client *client, enum packet_needs needs, struct thread_id id, struct error *err);
+bool client_select(struct client *client, unsigned needs, struct thread_id id, struct error *err);

@@ -3,8 +3,6 @@
 
 #include "rsp/client/packets.h"
 
-extern const struct packet darwin_image_packets[], darwin_thread_packets[];
-
 /* Append a thread's dispatch queue, if it is on one: as keys of a stop reply, or as members of an open JSON object. */
 void darwin_put_queue_keys(struct process *process, const struct thread_info *info, struct buf *out);
 void darwin_put_queue_json(struct process *process, const struct thread_info *info, struct buf *json);

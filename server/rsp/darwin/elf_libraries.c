@@ -166,7 +166,7 @@ static bool on_loader_notice(void *context UNUSED, struct thread *thread, struct
     return differs;
 }
 
-static bool read_list(struct client *client, struct cursor annex UNUSED, struct buf *out, struct error *err)
+static bool read_list(struct client *client, struct cursor *annex UNUSED, struct error *err)
 {
     struct process *process = client->process;
     struct libraries *libraries = libraries_of(process);
@@ -176,17 +176,16 @@ static bool read_list(struct client *client, struct cursor annex UNUSED, struct 
     watch_loader(process, &images);
     choose_withheld(process, &images);
     want_those_on_stacks(process);
-    libraries->checksum = put_list(libraries, &images, out);
+    libraries->checksum = put_list(libraries, &images, &client->reply);
     libraries->is_stale = false;
     loaded_images_free(&images);
     return true;
 }
 
-const struct transfer_object elf_libraries_object = {"libraries", NEEDS_PROCESS, elf_views_are_needed, read_list};
-
 bool elf_libraries_precede(struct client *client, const struct stop *stop)
 {
-    struct process *process = elf_views_are_needed(client) ? control_find_process(client->control, stop->pid) : NULL;
+    struct process *process =
+        client_is_offered(client, WITH_ELF_VIEWS) ? control_find_process(client->control, stop->pid) : NULL;
     struct thread *thread = process ? process_find_thread(process, stop->tid) : NULL;
     if (!thread || stop->answers_request || stop->kind == STOP_LIBRARIES)
         return false;
@@ -213,22 +212,22 @@ static bool is_named(const struct loaded_image *image, struct cursor name)
     return memmem(base, strlen(base), name.at, cursor_left(&name)) || cursor_is(&name, image->path);
 }
 
-bool elf_libraries_command(struct client *client, struct cursor *args, struct buf *out, struct error *err)
+bool elf_libraries_command(struct client *client, struct cursor name, struct buf *out, struct error *err)
 {
-    if (!elf_views_are_needed(client))
+    if (!client_is_offered(client, WITH_ELF_VIEWS))
         return fail(err, ERROR_UNSUPPORTED, "this debugger is told of every library already");
-    struct process *process = client_find_process(client, 0, err);
+    struct process *process = client->process;
     struct loaded_images images = {0};
-    if (!process || !program_ask_loader(&process->program, &images, err))
+    if (!program_ask_loader(&process->program, &images, err))
         return false;
 
     struct libraries *libraries = libraries_of(process);
-    bool is_request = cursor_left(args) > 0;
-    libraries->wants_all |= cursor_is(args, "all");
+    bool is_request = cursor_left(&name) > 0;
+    libraries->wants_all |= cursor_is(&name, "all");
     size_t count = 0;
     VEC_EACH (image, &images.list) {
         if (!map_get(&libraries->withheld, image->address) ||
-            (is_request && !libraries->wants_all && !is_named(image, *args)))
+            (is_request && !libraries->wants_all && !is_named(image, name)))
             continue;
         if (is_request)
             want(libraries, image->address);
@@ -244,3 +243,8 @@ bool elf_libraries_command(struct client *client, struct cursor *args, struct bu
                    count);
     return true;
 }
+
+const struct packet elf_library_packets[] = {
+    {"qXfer:libraries:read", OBJECT | WITH_ELF_VIEWS | NEEDS_PROCESS, read_list},
+    {0},
+};

@@ -207,16 +207,11 @@ static const char *after_path(const struct process *process, const struct loaded
     return NULL;
 }
 
-bool elf_views_are_needed(const struct client *client)
-{
-    return client->dialect.needs_elf && target_host()->os == OS_DARWIN;
-}
-
 bool elf_views_open(struct client *client, int pid, const char *path, struct served_view **view, struct error *err)
 {
     *view = NULL;
     struct loaded_images images = {0};
-    struct process *process = elf_views_are_needed(client) ? client_find_process(client, pid, NULL) : NULL;
+    struct process *process = client_is_offered(client, WITH_ELF_VIEWS) ? client_find_process(client, pid, NULL) : NULL;
     if (!process || !program_ask_loader(&process->program, &images, NULL))
         return true;
 
@@ -240,7 +235,7 @@ bool elf_views_open(struct client *client, int pid, const char *path, struct ser
 static bool report_offsets(struct client *client, struct cursor *args UNUSED, struct error *err UNUSED)
 {
     struct loaded_images images = {0};
-    struct process *process = elf_views_are_needed(client) ? client_find_process(client, 0, NULL) : NULL;
+    struct process *process = client_find_process(client, 0, NULL);
     if (process && program_ask_loader(&process->program, &images, NULL) && images.list.count > 0)
         buf_printf(&client->reply, "TextSeg=%" PRIx64, images.list.items[0].address);
     loaded_images_free(&images);
@@ -248,6 +243,6 @@ static bool report_offsets(struct client *client, struct cursor *args UNUSED, st
 }
 
 const struct packet elf_view_packets[] = {
-    {"qOffsets", NEEDS_NOTHING, report_offsets},
+    {"qOffsets", WITH_ELF_VIEWS, report_offsets},
     {0},
 };

@@ -6,11 +6,6 @@
 
 #include "rsp/client/packets.h"
 
-extern const struct packet elf_view_packets[];
-extern const struct transfer_object elf_libraries_object;
-
-bool elf_views_are_needed(const struct client *client);
-
 struct served_view;
 
 /* For a read-only vFile:open under the vFile:setfs of `pid`. Leaves *view null if the real file is meant. */
@@ -28,4 +23,4 @@ void elf_views_note_exec(struct process *process);
 bool elf_libraries_precede(struct client *client, const struct stop *stop);
 
 /* monitor libraries [all|NAME] */
-bool elf_libraries_command(struct client *client, struct cursor *args, struct buf *out, struct error *err);
+bool elf_libraries_command(struct client *client, struct cursor name, struct buf *out, struct error *err);

@@ -20,12 +20,9 @@ enum {
     IMAGES_REPLY_MAX = 16 << 20
 };
 
-/* lldb probes for a JSON packet by sending it with nothing after the colon. Returns whether that has been answered, or
- * the target is not Darwin, so that the handler has nothing left to do. */
+/* lldb probes for a JSON packet by sending it with nothing after the colon. */
 static bool answers_probe(struct client *client, struct cursor *args)
 {
-    if (target_host()->os != OS_DARWIN)
-        return true;
     cursor_accept(args, ':');
     return cursor_left(args) == 0 && reply_ok(client);
 }
@@ -255,8 +252,6 @@ static bool describe_dyld_state(struct client *client, UNUSED struct cursor *arg
         {0x30, "dyld_process_state_libSystem_initialized"},
     };
     struct dyld_summary summary;
-    if (target_host()->os != OS_DARWIN)
-        return true;
     if (!summarize(client, &summary, err))
         return false;
     size_t state = (size_t)summary.has_started + summary.libsystem_is_ready;
@@ -270,11 +265,7 @@ static bool describe_dyld_state(struct client *client, UNUSED struct cursor *arg
 
 static bool locate_image_list(struct client *client, UNUSED struct cursor *args, struct error *err)
 {
-    if (target_host()->os != OS_DARWIN)
-        return true;
-    struct process *process = client_find_process(client, 0, err);
-    if (!process)
-        return false;
+    struct process *process = client->process;
     uint64_t address = target_image_list_address(process->pid);
     if (!address)
         return fail(err, ERROR_NOT_FOUND, "process %d has no dyld", process->pid);
@@ -283,9 +274,9 @@ static bool locate_image_list(struct client *client, UNUSED struct cursor *args,
 }
 
 const struct packet darwin_image_packets[] = {
-    {"jGetLoadedDynamicLibrariesInfos", NEEDS_NOTHING, describe_images},
-    {"jGetSharedCacheInfo", NEEDS_NOTHING, describe_shared_cache},
-    {"jGetDyldProcessState", NEEDS_NOTHING, describe_dyld_state},
-    {"qShlibInfoAddr", NEEDS_NOTHING, locate_image_list},
+    {"jGetLoadedDynamicLibrariesInfos", ON_DARWIN, describe_images},
+    {"jGetSharedCacheInfo", ON_DARWIN, describe_shared_cache},
+    {"jGetDyldProcessState", ON_DARWIN, describe_dyld_state},
+    {"qShlibInfoAddr", ON_DARWIN | NEEDS_PROCESS, locate_image_list},
     {0},
 };

@@ -110,11 +110,7 @@ void darwin_put_queue_keys(struct process *process, const struct thread_info *in
     if (!read_queue(process, info, &queue))
         return;
     buf_printf(out, "qaddr:%" PRIx64 ";dispatch_queue_t:%" PRIx64 ";", info->dispatch_queue_slot, queue.address);
-    if (queue.label[0]) {
-        buf_put_text(out, "qname:");
-        buf_put_hex_text(out, queue.label);
-        buf_put_byte(out, ';');
-    }
+    put_hex_field(out, "qname", queue.label);
     if (queue.width)
         buf_printf(out, "qkind:%s;", kind_of(&queue));
     if (queue.serial_number)
@@ -230,8 +226,6 @@ static bool ignore_exceptions(struct client *client, struct cursor *args, struct
         "EXC_SOFTWARE", "EXC_BREAKPOINT", "EXC_SYSCALL",         "EXC_MACH_SYSCALL",  "EXC_RPC_ALERT",
         "EXC_CRASH",    "EXC_RESOURCE",   "EXC_GUARD",           "EXC_CORPSE_NOTIFY",
     };
-    if (target_host()->os != OS_DARWIN)
-        return true;
     uint32_t mask = 0;
     cursor_expect(args, ':');
     while (cursor_left(args) > 0 && !cursor_is(args, ";")) {
@@ -246,12 +240,13 @@ static bool ignore_exceptions(struct client *client, struct cursor *args, struct
     }
     if (!cursor_check(args, err) || !target_ignore_exceptions(mask, err))
         return false;
-    client_state(client, 1, restore_exceptions);
+    static const struct attachment_kind restorer = {1, restore_exceptions};
+    attachments_get(&client->attachments, &restorer);
     return reply_ok(client);
 }
 
 const struct packet darwin_thread_packets[] = {
-    {"jThreadExtendedInfo", NEEDS_NOTHING, describe_thread},
-    {"QSetIgnoredExceptions", NEEDS_NOTHING, ignore_exceptions},
+    {"jThreadExtendedInfo", ON_DARWIN, describe_thread},
+    {"QSetIgnoredExceptions", ON_DARWIN, ignore_exceptions},
     {0},
 };

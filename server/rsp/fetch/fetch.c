@@ -3,6 +3,7 @@
 #include <time.h>
 
 #include "transport/fetch.h"
+#include "transport/request.h"
 
 enum {
     FETCH_BYTES_MAX = 8 << 20,
@@ -29,15 +30,13 @@ static void parse_numbers(struct cursor *args, struct item *item, size_t count)
 /* A deferred packet or a query must be answered at once, and must not end the process under the items that follow. */
 static bool may_carry(int kind, struct cursor packet)
 {
-    static const char *const deferred[] = {"H", "Q", "Z0,", "z0,", NULL};
-    static const char *const queries[] = {"g", "p", "q", "T", "j", "x0,0", "vCont?", "vFile:pread:", NULL};
-    if (cursor_accept_text(&packet, FETCH_PACKET) || (kind != FETCH_CLIENT && cursor_accept_text(&packet, "qRcmd")))
-        return false;
-    for (const char *const *prefix = kind == FETCH_DEFERRED ? deferred : queries; *prefix; prefix++) {
-        if (cursor_accept_text(&packet, *prefix))
-            return true;
-    }
-    return kind == FETCH_CLIENT;
+    struct request request = request_parse(packet);
+    if (kind == FETCH_CLIENT)
+        return !cursor_accept_text(&packet, FETCH_PACKET);
+    if (kind == FETCH_DEFERRED)
+        return request.cannot_fail || request.kind == REQUEST_SELECT || request.kind == REQUEST_INSERT ||
+               request.kind == REQUEST_REMOVE;
+    return request_is_query(&request) || request.kind == REQUEST_FILE_READ;
 }
 
 static struct item parse_item(struct cursor *args)
@@ -93,7 +92,7 @@ static int next_kind(const struct cursor *args)
  * gone is no loss, nor is anything once the process has died. */
 static bool run_deferred(struct client *client, struct cursor packet, struct error *err)
 {
-    bool worked = dispatch_packet(client, packet, err);
+    bool worked = dispatch_request(client, packet, err);
     client->reply.len = 0;
     return worked || cursor_peek(&packet) == 'z' || !control_first_process(client->control) ||
            fail(err, err->kind, "%.*s, which rspd-link had answered, has failed: %s",
@@ -175,7 +174,7 @@ static bool handle_fetch(struct client *client, struct cursor *args, struct erro
             return false;
     }
     bool ok =
-        next_kind(args) == FETCH_CLIENT ? dispatch_packet(client, parse_item(args).packet, err) : reply_ok(client);
+        next_kind(args) == FETCH_CLIENT ? dispatch_request(client, parse_item(args).packet, err) : reply_ok(client);
     if (client->owed == OWED_NOTHING)
         add_items(client, args);
     return ok;

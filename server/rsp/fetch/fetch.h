@@ -3,9 +3,7 @@
 
 #include "rsp/client/packets.h"
 
-extern const struct packet fetch_packets[];
-
-/* The rest is shared by the files that answer one fetch. */
+/* Shared by the files that answer one fetch. */
 struct fetch {
     struct client *client;
     struct process *process; /* null if there is none */

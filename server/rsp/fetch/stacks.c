@@ -49,10 +49,9 @@ void fetch_add_threads(struct fetch *fetch)
     for (size_t i = 0; i < fetch->process->threads.count && fetch->budget; i++) {
         const struct thread *thread = fetch->process->threads.items[i];
         add_thread_reply(fetch, thread, "T");
-        if (!fetch->client->dialect.takes_thread_lists)
+        if (fetch->client->dialect.reads_all_registers)
             fetch_add_reply(fetch, thread, cursor_over_text("g"));
-        /* A gdb without XML asks each thread for its name. */
-        if (fetch->client->dialect.needs_elf && !fetch->client->dialect.reads_x86_descriptions)
+        if (fetch->client->dialect.asks_thread_names)
             add_thread_reply(fetch, thread, "qThreadExtraInfo,");
     }
 }

@@ -121,9 +121,10 @@ static void put_register(const struct client *client, const struct register_info
     buf_put_text(out, "/>\n");
 }
 
-static bool read_description(struct client *client, struct cursor annex, struct buf *out, struct error *err)
+static bool read_description(struct client *client, struct cursor *annex, struct error *err)
 {
-    if (!cursor_is(&annex, "target.xml"))
+    struct buf *out = &client->reply;
+    if (!cursor_is(annex, "target.xml"))
         return fail(err, ERROR_NOT_FOUND, "the only description is target.xml");
     const struct register_table *table = client_registers(client, client->process);
     buf_printf(out, "<?xml version=\"1.0\"?>\n<target version=\"1.0\">\n<architecture>%s</architecture>\n",
@@ -146,4 +147,7 @@ static bool read_description(struct client *client, struct cursor annex, struct 
     return true;
 }
 
-const struct transfer_object features_object = {"features", NEEDS_PROCESS, NULL, read_description};
+const struct packet description_packets[] = {
+    {"qXfer:features:read", OBJECT | NEEDS_PROCESS, read_description},
+    {0},
+};

@@ -1,25 +1,11 @@
-/* Reading, writing, searching and allocating target memory. */
+/* Reading and searching memory, and its mappings. */
 #include "rsp/client/packets.h"
-#include "rsp/inspect/stacks.h"
 
 /* A search or a checksum holds up the loop, so its length is bounded. */
 enum {
     SCAN_MAX = 256 << 20,
-    SCAN_CHUNK = 256 << 10,
-    ALLOCATION_MAX = 1 << 30
+    SCAN_CHUNK = 256 << 10
 };
-
-struct range {
-    uint64_t address, len;
-};
-
-static struct range parse_range(struct cursor *args, char separator)
-{
-    struct range range = {.address = cursor_hex(args)};
-    cursor_expect(args, separator);
-    range.len = cursor_hex(args);
-    return range;
-}
 
 static bool fail_to_read(uint64_t address, struct error *err)
 {
@@ -30,7 +16,7 @@ static bool fail_to_read(uint64_t address, struct error *err)
 static bool read_range(struct client *client, struct range range, size_t max, struct buf *bytes, struct error *err)
 {
     size_t len = min_u64(min_u64(range.len, max), range.address ? -range.address : max);
-    stacks_note_read(client);
+    client->memory_reads++;
     uint8_t *room = buf_extend(bytes, len);
     bytes->len = len ? process_read(client->process, range.address, room, len) : 0;
     return bytes->len || !len || fail(err, ERROR_MEMORY, "the memory is not mapped, or not readable");
@@ -92,43 +78,11 @@ static bool read_binary(struct client *client, struct cursor *args, struct error
     return ok;
 }
 
-static bool write_range(struct client *client, struct cursor *args, void (*decode)(struct cursor *, struct buf *),
-                        struct error *err)
-{
-    struct buf bytes = {0};
-    struct range range = parse_range(args, ',');
-    cursor_expect(args, ':');
-    decode(args, &bytes);
-    bool ok = cursor_finish(args, err);
-    if (ok && bytes.len != range.len)
-        ok = fail(err, ERROR_MALFORMED, "the packet announces %llu bytes and carries %zu",
-                  (unsigned long long)range.len, bytes.len);
-    if (ok && range.address + range.len < range.address)
-        ok = fail(err, ERROR_MEMORY, "the range wraps around the end of memory");
-    ok = ok && process_write(client->process, range.address, bytes.data, bytes.len, err);
-    buf_free(&bytes);
-    return ok && reply_ok(client);
-}
-
-static bool write_hex(struct client *client, struct cursor *args, struct error *err)
-{
-    return write_range(client, args, cursor_hex_run, err);
-}
-
-static bool write_binary(struct client *client, struct cursor *args, struct error *err)
-{
-    return write_range(client, args, cursor_unescape, err);
-}
-
 static void put_mapping(const struct region *region, struct buf *reply)
 {
     buf_printf(reply, "permissions:%s%s%s;", region->protection & PROTECT_READ ? "r" : "",
                region->protection & PROTECT_WRITE ? "w" : "", region->protection & PROTECT_EXECUTE ? "x" : "");
-    if (region->name[0]) {
-        buf_put_text(reply, "name:");
-        buf_put_hex_text(reply, region->name);
-        buf_put_byte(reply, ';');
-    }
+    put_hex_field(reply, "name", region->name);
     if (region->is_stack || region->is_heap)
         buf_printf(reply, "type:%s;", region->is_stack ? "stack" : "heap");
 }
@@ -152,30 +106,6 @@ static bool describe_region(struct client *client, struct cursor *args, struct e
     if (mapped)
         put_mapping(&region, &client->reply);
     return true;
-}
-
-static bool allocate(struct client *client, struct cursor *args, struct error *err)
-{
-    uint64_t size = cursor_hex(args);
-    cursor_expect(args, ',');
-    unsigned protection = cursor_accept(args, 'r') ? PROTECT_READ : 0;
-    protection |= cursor_accept(args, 'w') ? PROTECT_WRITE : 0;
-    protection |= cursor_accept(args, 'x') ? PROTECT_EXECUTE : 0;
-    if (!cursor_finish(args, err))
-        return false;
-    if (!size || size > ALLOCATION_MAX)
-        return fail(err, ERROR_LIMIT, "an allocation takes 1 to %d bytes", ALLOCATION_MAX);
-    uint64_t address;
-    if (!process_allocate(client->process, size, protection, &address, err))
-        return false;
-    buf_printf(&client->reply, "%llx", (unsigned long long)address);
-    return true;
-}
-
-static bool deallocate(struct client *client, struct cursor *args, struct error *err)
-{
-    uint64_t address = cursor_hex(args);
-    return cursor_finish(args, err) && process_deallocate(client->process, address, err) && reply_ok(client);
 }
 
 static bool fail_for_length(struct error *err)
@@ -206,8 +136,6 @@ static bool find_pattern(struct client *client, struct range range, const struct
 
 static bool search(struct client *client, struct cursor *args, struct error *err)
 {
-    if (!cursor_accept_text(args, ":memory:"))
-        return true;
     struct buf pattern = {0};
     struct buf window = {0};
     struct range range = parse_range(args, ';');
@@ -259,12 +187,8 @@ static bool checksum(struct client *client, struct cursor *args, struct error *e
 const struct packet memory_packets[] = {
     {"m", NEEDS_PROCESS, read_hex},
     {"x", NEEDS_NOTHING, read_binary},
-    {"M", NEEDS_PROCESS, write_hex},
-    {"X", NEEDS_PROCESS, write_binary},
     {"qMemoryRegionInfo", NEEDS_NOTHING, describe_region},
-    {"_M", NEEDS_PROCESS, allocate},
-    {"_m", NEEDS_PROCESS, deallocate},
-    {"qSearch", NEEDS_PROCESS, search},
+    {"qSearch:memory:", NEEDS_PROCESS, search},
     {"qCRC", NEEDS_PROCESS, checksum},
     {0},
 };

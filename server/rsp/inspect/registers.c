@@ -1,11 +1,7 @@
-/* Reading, writing and saving registers. */
+/* Reading registers. */
 #include "rsp/inspect/registers.h"
 
 #include "rsp/client/packets.h"
-
-enum {
-    REGISTER_SIZE_MAX = 64
-};
 
 const struct register_table *client_registers(const struct client *client, const struct process *process)
 {
@@ -14,10 +10,12 @@ const struct register_table *client_registers(const struct client *client, const
     return process->registers;
 }
 
-bool registers_put_all(const struct client *client, struct thread *thread, struct buf *out, struct error *err)
+static bool read_all(struct client *client, struct cursor *args, struct error *err)
 {
+    struct thread *thread = client->thread;
+    struct buf *out = &client->reply;
     const struct register_table *table = client_registers(client, thread->process);
-    if (!thread_general(thread, err))
+    if (!cursor_finish(args, err) || !thread_general(thread, err))
         return false;
     bool has_vector = thread_vector(thread, NULL) != NULL;
     for (const struct register_info *info = table->registers; info < table->registers + table->count; info++) {
@@ -29,29 +27,7 @@ bool registers_put_all(const struct client *client, struct thread *thread, struc
     return true;
 }
 
-static bool read_all(struct client *client, struct cursor *args, struct error *err)
-{
-    return cursor_finish(args, err) && registers_put_all(client, client->thread, &client->reply, err);
-}
-
-static bool write_all(struct client *client, struct cursor *args, struct error *err)
-{
-    struct thread *thread = client->thread;
-    const struct register_table *table = client_registers(client, client->process);
-    const union general_regs *old_general = thread_general(thread, err);
-    const union vector_regs *old_vector = old_general ? thread_vector(thread, err) : NULL;
-    if (!old_vector)
-        return false;
-    union general_regs general = *old_general;
-    union vector_regs vector = *old_vector;
-    for (const struct register_info *info = table->registers; info < table->registers + table->count; info++)
-        cursor_hex_bytes(args, (info->set == SET_GENERAL ? (uint8_t *)&general : (uint8_t *)&vector) + info->offset,
-                         info->size);
-    return cursor_finish(args, err) && thread_write_general(thread, &general, err) &&
-           thread_write_vector(thread, &vector, err) && reply_ok(client);
-}
-
-static const struct register_info *parse_register(const struct client *client, struct cursor *args)
+const struct register_info *parse_register(const struct client *client, struct cursor *args)
 {
     const struct register_table *table = client_registers(client, client->process);
     uint64_t number = cursor_hex(args);
@@ -70,39 +46,8 @@ static bool read_one(struct client *client, struct cursor *args, struct error *e
     return bytes != NULL;
 }
 
-static bool write_one(struct client *client, struct cursor *args, struct error *err)
-{
-    uint8_t bytes[REGISTER_SIZE_MAX];
-    const struct register_info *info = parse_register(client, args);
-    cursor_expect(args, '=');
-    cursor_hex_bytes(args, bytes, info->size);
-    return cursor_finish(args, err) && thread_write_register(client->thread, info, bytes, err) && reply_ok(client);
-}
-
-static bool save(struct client *client, struct cursor *args, struct error *err)
-{
-    uint32_t number;
-    cursor_accept(args, ';');
-    if (!cursor_finish(args, err) || !thread_save_registers(client->thread, &number, err))
-        return false;
-    buf_printf(&client->reply, "%u", number);
-    return true;
-}
-
-static bool restore(struct client *client, struct cursor *args, struct error *err)
-{
-    cursor_expect(args, ':');
-    uint32_t number = (uint32_t)min_u64(cursor_decimal(args), UINT32_MAX);
-    cursor_accept(args, ';');
-    return cursor_finish(args, err) && thread_restore_registers(client->thread, number, err) && reply_ok(client);
-}
-
 const struct packet register_packets[] = {
     {"g", NEEDS_THREAD, read_all},
-    {"G", NEEDS_THREAD, write_all},
     {"p", NEEDS_THREAD, read_one},
-    {"P", NEEDS_THREAD, write_one},
-    {"QSaveRegisterState", NEEDS_THREAD, save},
-    {"QRestoreRegisterState", NEEDS_THREAD, restore},
     {0},
 };

@@ -6,5 +6,5 @@
 /* The process's registers, less those that this client cannot be told of. They keep their numbers. */
 const struct register_table *client_registers(const struct client *client, const struct process *process);
 
-/* Appends the reply to `g`. */
-bool registers_put_all(const struct client *client, struct thread *thread, struct buf *out, struct error *err);
+/* A register's number. After a failure, the first register. */
+const struct register_info *parse_register(const struct client *client, struct cursor *args);

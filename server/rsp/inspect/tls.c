@@ -69,8 +69,6 @@ static bool find_block(struct thread *thread, uint64_t link_map, uint64_t *block
 
 static bool find_variable(struct client *client, struct cursor *args, struct error *err)
 {
-    if (target_host()->os != OS_LINUX)
-        return true;
     cursor_expect(args, ':');
     struct thread_id id = parse_thread_id(args);
     cursor_expect(args, ',');
@@ -86,6 +84,6 @@ static bool find_variable(struct client *client, struct cursor *args, struct err
 }
 
 const struct packet tls_packets[] = {
-    {"qGetTLSAddr", NEEDS_NOTHING, find_variable},
+    {"qGetTLSAddr", ON_LINUX, find_variable},
     {0},
 };

@@ -9,7 +9,7 @@
 
 struct command {
     const char *name;
-    enum packet_needs needs;
+    unsigned needs; /* enum packet_needs */
     /* `words` has no space at either end. What is appended to `out` is shown also on failure. */
     bool (*run)(struct client *client, struct cursor words, struct buf *out, struct error *err);
     const char *help;
@@ -30,11 +30,6 @@ static bool set_catch(struct client *client, struct cursor words, struct buf *ou
     if (!cursor_is(&words, "on") && !cursor_is(&words, "off"))
         return fail(err, ERROR_MALFORMED, "usage: monitor catch on|off");
     return catch_set(client->process, cursor_is(&words, "on"), out, err);
-}
-
-static bool show_libraries(struct client *client, struct cursor words, struct buf *out, struct error *err)
-{
-    return elf_libraries_command(client, &words, out, err);
 }
 
 static bool show_last_error(struct client *client, struct cursor words UNUSED, struct buf *out,
@@ -88,7 +83,7 @@ static const struct command commands[] = {
     {"exit", NEEDS_NOTHING, quit,
      "  exit                          end rspd: detach what it attached, kill what it launched\n"},
     {"help", NEEDS_NOTHING, show_help, "  help                          show this list\n"},
-    {"libraries", NEEDS_PROCESS, show_libraries,
+    {"libraries", NEEDS_PROCESS, elf_libraries_command,
      "  libraries [NAME|all]          gdb on Darwin: list the system libraries, or load their symbols\n"},
     {"set", NEEDS_NOTHING, switch_log,
      "  set debug 0|1                 log events, to stderr unless --log was given\n"

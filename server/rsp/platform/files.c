@@ -48,7 +48,8 @@ static void release_files(void *state)
 
 static struct files *files_of(struct client *client)
 {
-    return client_state(client, sizeof(struct files), release_files);
+    static const struct attachment_kind kind = {sizeof(struct files), release_files};
+    return attachments_get(&client->attachments, &kind);
 }
 
 static bool reply_errno(struct client *client, int number)

@@ -3,23 +3,15 @@
 
 #include "base/version.h"
 #include "rsp/client/packets.h"
-#include "rsp/platform/platform.h"
+#include "rsp/platform/processes.h"
 
 static bool negotiate(struct client *client, struct cursor *args, struct error *err UNUSED)
 {
     struct buf *reply = &client->reply;
     cursor_accept(args, ':');
-    buf_printf(reply, "PacketSize=%x", PACKET_MAX);
-    buf_put_text(reply, ";QStartNoAckMode+;QThreadSuffixSupported+;QListThreadsInStopReply+;qEcho+;vContSupported+"
-                        ";QPassSignals+;QProgramSignals+;QNonStop+;QThreadEvents+"
-                        ";ConditionalBreakpoints+;BreakpointCommands+;QDisableRandomization+;QSetWorkingDir+"
-                        ";QEnvironmentHexEncoded+;QEnvironmentReset+;QEnvironmentUnset+");
-    if (target_host()->has_syscall_events)
-        buf_put_text(reply, ";QCatchSyscalls+");
-    if (target_host()->has_siginfo)
-        buf_put_text(reply, ";qXfer:siginfo:write+");
+    buf_printf(reply, "PacketSize=%x;vContSupported+;ConditionalBreakpoints+;BreakpointCommands+", PACKET_MAX);
     dialect_negotiate(&client->dialect, &client->control->policy, *args, reply);
-    transfer_put_features(client, reply);
+    dispatch_put_features(client, reply);
     if (client->host.link_is_slow)
         buf_put_text(reply, ";SupportedCompressions=zlib-deflate");
     return true;
@@ -63,13 +55,6 @@ static bool describe_server(struct client *client, struct cursor *args UNUSED, s
     return true;
 }
 
-static void put_hex_field(struct buf *out, const char *key, const char *text)
-{
-    buf_printf(out, "%s:", key);
-    buf_put_hex_text(out, text);
-    buf_put_byte(out, ';');
-}
-
 static void put_system(struct buf *out, enum cpu cpu, const char *os_type)
 {
     if (target_host()->os == OS_DARWIN)
@@ -97,8 +82,7 @@ static bool describe_host(struct client *client, struct cursor *args UNUSED, str
                host.page_size, arch_of(host.cpu)->watch_fires_before ? "before" : "after");
     if (host.address_bits && host.cpu == CPU_ARM64)
         buf_printf(reply, "addressing_bits:%u;", host.address_bits);
-    if (host.os_build[0])
-        put_hex_field(reply, "os_build", host.os_build);
+    put_hex_field(reply, "os_build", host.os_build);
     char name[256] = "";
     if (gethostname(name, sizeof name - 1) == 0)
         put_hex_field(reply, "hostname", name);
@@ -135,17 +119,17 @@ static bool say_whether_attached(struct client *client, struct cursor *args, str
 
 const struct packet handshake_packets[] = {
     {"qSupported", NEEDS_NOTHING, negotiate},
-    {"QStartNoAckMode", NEEDS_NOTHING, stop_acks},
+    {"QStartNoAckMode", ANNOUNCED, stop_acks},
     {"QEnableCompression", NEEDS_NOTHING, enable_compression},
     {"!", NEEDS_NOTHING, enable_extended_mode},
-    {"qEcho", NEEDS_NOTHING, echo},
+    {"qEcho", ANNOUNCED, echo},
     {"qGDBServerVersion", NEEDS_NOTHING, describe_server},
     {"qHostInfo", NEEDS_NOTHING, describe_host},
     {"qProcessInfo", NEEDS_PROCESS, describe_process},
     {"qAttached", NEEDS_NOTHING, say_whether_attached},
     /* The dialect has already taken note of these. */
-    {"QThreadSuffixSupported", NEEDS_NOTHING, acknowledge},
-    {"QListThreadsInStopReply", NEEDS_NOTHING, acknowledge},
+    {"QThreadSuffixSupported", ANNOUNCED, acknowledge},
+    {"QListThreadsInStopReply", ANNOUNCED, acknowledge},
     {"QEnableErrorStrings", NEEDS_NOTHING, acknowledge},
     /* rspd reads symbols from the images itself, so it has none to ask for. */
     {"qSymbol", NEEDS_NOTHING, acknowledge},

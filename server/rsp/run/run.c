@@ -240,14 +240,12 @@ static bool set_thread_events(struct client *client, struct cursor *args, struct
 
 static bool catch_syscalls(struct client *client, struct cursor *args, struct error *err)
 {
-    if (!target_host()->has_syscall_events)
-        return true;
     int numbers[SYSCALLS_MAX];
     size_t count = 0;
     bool enabled = parse_flag(args);
     while (count < COUNT(numbers) && cursor_accept(args, ';'))
         numbers[count++] = (int)cursor_hex(args);
-    if (!cursor_finish(args, err) || !client_select(client, NEEDS_PROCESS, (struct thread_id){0}, err))
+    if (!cursor_finish(args, err))
         return false;
     process_catch_syscalls(client->process, enabled, numbers, count);
     return reply_ok(client);
@@ -260,10 +258,10 @@ const struct packet run_packets[] = {
     {"s", NEEDS_NOTHING, step_plainly},
     {"S", NEEDS_NOTHING, step_with_signal},
     {"vCtrlC", NEEDS_NOTHING, interrupt},
-    {"QPassSignals", NEEDS_NOTHING, set_passed_signals},
-    {"QProgramSignals", NEEDS_NOTHING, set_program_signals},
-    {"QNonStop", NEEDS_NOTHING, set_non_stop},
-    {"QThreadEvents", NEEDS_NOTHING, set_thread_events},
-    {"QCatchSyscalls", NEEDS_NOTHING, catch_syscalls},
+    {"QPassSignals", ANNOUNCED, set_passed_signals},
+    {"QProgramSignals", ANNOUNCED, set_program_signals},
+    {"QNonStop", ANNOUNCED, set_non_stop},
+    {"QThreadEvents", ANNOUNCED, set_thread_events},
+    {"QCatchSyscalls", ANNOUNCED | ON_LINUX | NEEDS_PROCESS, catch_syscalls},
     {0},
 };

@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "rsp/client/packets.h"
 #include "rsp/darwin/darwin.h"
-#include "rsp/inspect/stacks.h"
+#include "rsp/run/stacks.h"
 
 /* Mach's exception types, and the protocol's signal for type n is MACH_SIGNAL_BASE + n. */
 enum {
@@ -50,8 +50,7 @@ static int signal_of(const struct client *client, const struct stop *stop)
             return MACH_SIGNAL_BASE + (int)stop->exception.type;
         return dialect_signal_out(dialect, stop->signal);
     case STOP_HOOK:
-        /* gdb would take a trap for the end of its step and go on, and `lldb -b` would take it for a crash. */
-        return dialect->takes_reasons ? dialect_common_signal(dialect, SIGNAL_STOP) : 0;
+        return dialect_common_signal(dialect, dialect->hook_signal);
     default:
         return SIGNAL_TRAP;
     }
@@ -135,17 +134,6 @@ void stop_put_json(const struct client *client, const struct thread *thread, str
     json_close_array(json);
 }
 
-/* Appends "key:<hex>;" unless the text is empty, and frees the text. */
-static void put_hex_field(struct buf *out, const char *key, struct buf *text)
-{
-    if (text->len) {
-        buf_printf(out, "%s:", key);
-        buf_put_hex(out, text->data, text->len);
-        buf_put_byte(out, ';');
-    }
-    buf_free(text);
-}
-
 static void put_reason(const struct client *client, const struct stop *stop, struct buf *out)
 {
     struct buf description = {0};
@@ -154,7 +142,8 @@ static void put_reason(const struct client *client, const struct stop *stop, str
         return;
     buf_printf(out, "reason:%s;", reason);
     put_description(stop, &description);
-    put_hex_field(out, "description", &description);
+    put_hex_field(out, "description", buf_text(&description));
+    buf_free(&description);
     if (!shows_exception(client, stop))
         return;
     size_t count = min_u64(stop->exception.count, COUNT(stop->exception.codes));
@@ -241,9 +230,9 @@ static void put_thread_list(const struct client *client, const struct process *p
     json_close_array(&stops);
     buf_printf(out, ";thread-pcs%s;", buf_text(&pcs));
     buf_free(&pcs);
-    if (process->threads.count == 1)
-        stops.len = 0;
-    put_hex_field(out, "jstopinfo", &stops);
+    if (process->threads.count > 1)
+        put_hex_field(out, "jstopinfo", buf_text(&stops));
+    buf_free(&stops);
 }
 
 static void put_thread_stop(struct client *client, const struct stop *stop, struct buf *out)
@@ -266,7 +255,8 @@ static void put_thread_stop(struct client *client, const struct stop *stop, stru
     if (dialect->takes_reasons) {
         struct buf name = {0};
         struct thread_info info = thread_put_name(thread, &name);
-        put_hex_field(out, "hexname", &name);
+        put_hex_field(out, "hexname", buf_text(&name));
+        buf_free(&name);
         darwin_put_queue_keys(process, &info, out);
     }
     if (dialect->takes_thread_lists)

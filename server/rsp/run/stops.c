@@ -20,7 +20,8 @@ static void release_deliveries(void *state)
 
 static struct deliveries *deliveries_of(struct client *client)
 {
-    return client_state(client, sizeof(struct deliveries), release_deliveries);
+    static const struct attachment_kind kind = {sizeof(struct deliveries), release_deliveries};
+    return attachments_get(&client->attachments, &kind);
 }
 
 bool client_has_unread_stops(struct client *client)

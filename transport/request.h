@@ -1,7 +1,17 @@
-/* What a debugger's packet can depend on and what it can change. An unknown packet may change anything. */
+/* What a debugger's packet can depend on and what it can change, for rspd and rspd-link alike. An unknown packet may
+ * change anything. */
 #pragma once
 
 #include "base/cursor.h"
+
+/* A name is how a packet starts, and the longest that matches decides, so no table depends on its order. A name that
+ * starts with q, Q, v or j and ends in a letter matches whole words only, unless a `*` follows it. */
+struct name_match {
+    struct cursor packet;
+    size_t len; /* of the best name so far */
+};
+
+bool name_matches_better(struct name_match *match, const char *name);
 
 enum request_kind {
     REQUEST_OTHER,        /* may change anything, run the program, and be answered late */
@@ -12,6 +22,7 @@ enum request_kind {
     REQUEST_READ,         /* m or x */
     REQUEST_QUERY,        /* has the same reply for as long as nothing changes */
     REQUEST_THREAD_QUERY, /* the same, for as long as the same thread is selected */
+    REQUEST_LISTING,      /* a query for the threads. Clients list them for their user, not at stops that they pass */
     REQUEST_HARMLESS,     /* changes nothing that is cached, but is always for the server to answer */
     REQUEST_REGION,       /* qMemoryRegionInfo */
     REQUEST_SELECT,       /* Hg */
@@ -32,6 +43,9 @@ struct request {
 };
 
 struct request request_parse(struct cursor packet);
+
+/* Whether it changes nothing, and keeps its reply for as long as nothing else does. */
+bool request_is_query(const struct request *request);
 
 /* Whether the server answers at once, with one packet. */
 bool request_is_immediate(const struct request *request);

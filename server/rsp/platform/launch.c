@@ -46,7 +46,8 @@ static void release_settings(void *state)
 
 static struct settings *settings_of(struct client *client)
 {
-    return client_state(client, sizeof(struct settings), release_settings);
+    static const struct attachment_kind kind = {sizeof(struct settings), release_settings};
+    return attachments_get(&client->attachments, &kind);
 }
 
 /* All that follows the colon, as hex or as it stands. Null on failure. */
@@ -466,18 +467,18 @@ const struct packet launch_packets[] = {
     {"R", NEEDS_NOTHING, restart},
     {"A", NEEDS_NOTHING, launch_by_arguments},
     {"qLaunchSuccess", NEEDS_NOTHING, say_whether_launched},
-    {"QSetWorkingDir", NEEDS_NOTHING, set_directory},
+    {"QSetWorkingDir", ANNOUNCED, set_directory},
     {"qGetWorkingDir", NEEDS_NOTHING, get_directory},
     {"QLaunchArch", NEEDS_NOTHING, set_arch},
     {"QSetSTDIN", NEEDS_NOTHING, set_stdin},
     {"QSetSTDOUT", NEEDS_NOTHING, set_stdout},
     {"QSetSTDERR", NEEDS_NOTHING, set_stderr},
     {"QSetDisableASLR", NEEDS_NOTHING, disable_aslr},
-    {"QDisableRandomization", NEEDS_NOTHING, disable_aslr},
+    {"QDisableRandomization", ANNOUNCED, disable_aslr},
     {"QEnvironment", NEEDS_NOTHING, set_variable},
-    {"QEnvironmentHexEncoded", NEEDS_NOTHING, set_hex_variable},
-    {"QEnvironmentUnset", NEEDS_NOTHING, unset_variable},
-    {"QEnvironmentReset", NEEDS_NOTHING, reset_environment},
+    {"QEnvironmentHexEncoded", ANNOUNCED, set_hex_variable},
+    {"QEnvironmentUnset", ANNOUNCED, unset_variable},
+    {"QEnvironmentReset", ANNOUNCED, reset_environment},
     {"vAttach", NEEDS_NOTHING, attach},
     {"vAttachName", NEEDS_NOTHING, attach_existing},
     {"vAttachWait", NEEDS_NOTHING, attach_next},

@@ -1,4 +1,4 @@
-#include "rsp/inspect/stacks.h"
+#include "rsp/run/stacks.h"
 
 #include "base/json.h"
 #include "control/breakpoints.h"
@@ -15,22 +15,12 @@ enum {
     READS_PER_THREAD = 3,
 };
 
-struct habits {
-    uint64_t place;
+/* What became of the earlier thread lists. */
+struct history {
+    uint64_t place, reads_before;
     unsigned same_place, owed_lists;
-    size_t reads; /* since the last list, if that brought no stacks */
     bool was_lean;
 };
-
-static void release_habits(void *state UNUSED)
-{
-}
-
-void stacks_note_read(struct client *client)
-{
-    if (client->dialect.takes_stack_bytes)
-        ((struct habits *)client_state(client, sizeof(struct habits), release_habits))->reads++;
-}
 
 static void put_stop_field(struct process *process, uint64_t address, size_t len, struct buf *out)
 {
@@ -63,23 +53,24 @@ static bool ends_step(const struct thread *thread)
 
 size_t stacks_plan_list(struct client *client, const struct process *process)
 {
-    struct habits *habits = client_state(client, sizeof *habits, release_habits);
+    static const struct attachment_kind kind = {.size = sizeof(struct history)};
+    struct history *history = attachments_get(&client->attachments, &kind);
     const struct thread *thread = process_find_thread(process, (uint64_t)client->selected.tid);
     if (!client->dialect.takes_stack_bytes || !process->threads.count)
         return 0;
     uint64_t place = thread ? thread->last_stop.address : 0;
-    habits->same_place = place && place == habits->place ? habits->same_place + 1 : 0;
-    habits->place = place;
-    if (habits->was_lean && process->threads.count > READS_PER_THREAD &&
-        habits->reads > READS_PER_THREAD * process->threads.count)
-        habits->owed_lists = LISTS_ON_DEMAND;
-    habits->reads = 0;
+    history->same_place = place && place == history->place ? history->same_place + 1 : 0;
+    history->place = place;
+    if (history->was_lean && process->threads.count > READS_PER_THREAD &&
+        client->memory_reads - history->reads_before > READS_PER_THREAD * process->threads.count)
+        history->owed_lists = LISTS_ON_DEMAND;
+    history->reads_before = client->memory_reads;
 
-    bool is_routine = habits->same_place >= SAME_PLACE_MAX || (thread && ends_step(thread));
-    habits->was_lean = is_routine && !habits->owed_lists;
-    if (habits->owed_lists)
-        habits->owed_lists--;
-    return habits->was_lean ? 0 : min_u64(THREAD_STACK_MAX, LIST_STACKS_MAX / process->threads.count);
+    bool is_routine = history->same_place >= SAME_PLACE_MAX || (thread && ends_step(thread));
+    history->was_lean = is_routine && !history->owed_lists;
+    if (history->owed_lists)
+        history->owed_lists--;
+    return history->was_lean ? 0 : min_u64(THREAD_STACK_MAX, LIST_STACKS_MAX / process->threads.count);
 }
 
 void stacks_put_json(struct thread *thread, size_t budget, struct buf *json)

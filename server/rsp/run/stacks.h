@@ -12,6 +12,3 @@ size_t stacks_plan_list(struct client *client, const struct process *process);
 
 /* Appends "memory", with what a backtrace of the thread reads, to an open JSON object. */
 void stacks_put_json(struct thread *thread, size_t budget, struct buf *json);
-
-/* The client had to ask for memory. */
-void stacks_note_read(struct client *client);

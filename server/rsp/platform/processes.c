@@ -1,5 +1,5 @@
 /* The list of processes, for gdb's `info os processes` and lldb's `platform process list`. */
-#include "rsp/platform/platform.h"
+#include "rsp/platform/processes.h"
 
 #include <grp.h>
 #include <pwd.h>
@@ -73,13 +73,14 @@ static bool put_process_item(const struct process_entry *entry, void *out)
     return true;
 }
 
-static bool read_osdata(struct client *client UNUSED, struct cursor annex, struct buf *out, struct error *err)
+static bool read_osdata(struct client *client, struct cursor *annex, struct error *err)
 {
-    if (!cursor_left(&annex)) {
+    struct buf *out = &client->reply;
+    if (!cursor_left(annex)) {
         buf_put_text(out, "<osdata type=\"types\"><item><column name=\"Type\">processes</column>"
                           "<column name=\"Description\">Listing of all processes</column>"
                           "<column name=\"Title\">Processes</column></item>\n");
-    } else if (cursor_is(&annex, "processes")) {
+    } else if (cursor_is(annex, "processes")) {
         buf_put_text(out, "<osdata type=\"processes\">\n");
         target_list_processes(0, put_process_item, out);
     } else {
@@ -88,8 +89,6 @@ static bool read_osdata(struct client *client UNUSED, struct cursor annex, struc
     buf_put_text(out, "</osdata>\n");
     return true;
 }
-
-const struct transfer_object osdata_object = {"osdata", NEEDS_NOTHING, NULL, read_osdata};
 
 static void put_hex_shown(struct buf *out, const void *bytes, size_t len)
 {
@@ -143,6 +142,8 @@ static void release_listing(void *state)
     free(listing->name);
 }
 
+static const struct attachment_kind listing_kind = {sizeof(struct listing), release_listing};
+
 static bool name_matches(const struct listing *listing, const char *name)
 {
     if (!listing->name)
@@ -171,7 +172,7 @@ static bool list_if_matching(const struct process_entry *entry, void *context)
 
 static bool continue_listing(struct client *client, struct cursor *args UNUSED, struct error *err)
 {
-    struct listing *listing = client_state(client, sizeof *listing, release_listing);
+    struct listing *listing = attachments_get(&client->attachments, &listing_kind);
     if (listing->sent >= listing->entries.len)
         return fail(err, ERROR_NOT_FOUND, "no more processes match");
     buf_put_text(&client->reply, (const char *)listing->entries.data + listing->sent);
@@ -202,7 +203,7 @@ static bool parse_criterion(struct listing *listing, struct cursor field, struct
 
 static bool begin_listing(struct client *client, struct cursor *args, struct error *err)
 {
-    struct listing *listing = client_state(client, sizeof *listing, release_listing);
+    struct listing *listing = attachments_get(&client->attachments, &listing_kind);
     release_listing(listing);
     *listing = (struct listing){.pid = -1, .parent = -1, .uid = -1};
     for (cursor_accept(args, ':'); cursor_left(args);) {
@@ -236,7 +237,11 @@ static bool name_group(struct client *client, struct cursor *args, struct error 
 }
 
 const struct packet process_packets[] = {
-    {"qProcessInfoPID", NEEDS_NOTHING, describe_pid},   {"qfProcessInfo", NEEDS_NOTHING, begin_listing},
-    {"qsProcessInfo", NEEDS_NOTHING, continue_listing}, {"qUserName", NEEDS_NOTHING, name_user},
-    {"qGroupName", NEEDS_NOTHING, name_group},          {0},
+    {"qProcessInfoPID", NEEDS_NOTHING, describe_pid},
+    {"qfProcessInfo", NEEDS_NOTHING, begin_listing},
+    {"qsProcessInfo", NEEDS_NOTHING, continue_listing},
+    {"qUserName", NEEDS_NOTHING, name_user},
+    {"qGroupName", NEEDS_NOTHING, name_group},
+    {"qXfer:osdata:read", OBJECT, read_osdata},
+    {0},
 };

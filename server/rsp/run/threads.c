@@ -5,19 +5,12 @@
 #include "base/text.h"
 #include "rsp/client/packets.h"
 #include "rsp/darwin/darwin.h"
-#include "rsp/inspect/stacks.h"
+#include "rsp/run/stacks.h"
 #include "rsp/run/stop_reply.h"
-
-/* Clients list the threads for their user, and not at the stops that they get past by themselves. */
-static void begin_listing(struct client *client)
-{
-    control_stop_shown(client->control);
-    control_scan_threads(client->control);
-}
 
 static bool list_ids(struct client *client, struct cursor *args UNUSED, struct error *err UNUSED)
 {
-    begin_listing(client);
+    control_scan_threads(client->control);
     VEC_EACH (process, &client->control->processes) {
         VEC_EACH (thread, &(*process)->threads) {
             if (!process_is_visible(*process))
@@ -26,9 +19,8 @@ static bool list_ids(struct client *client, struct cursor *args UNUSED, struct e
             put_thread_id(client, (*process)->pid, (*thread)->tid, &client->reply);
         }
     }
-    /* From an empty list lldb would conclude that there was a process, and that it has exited. */
     if (!client->reply.len)
-        buf_put_text(&client->reply, client->dialect.takes_thread_lists ? "OK" : "l");
+        buf_put_text(&client->reply, client->dialect.takes_empty_thread_list ? "l" : "OK");
     return true;
 }
 
@@ -53,9 +45,10 @@ static void put_thread_element(const struct client *client, struct thread *threa
     buf_put_text(out, "\"/>\n");
 }
 
-static bool list_as_xml(struct client *client, struct cursor annex UNUSED, struct buf *out, struct error *err UNUSED)
+static bool list_as_xml(struct client *client, struct cursor *annex UNUSED, struct error *err UNUSED)
 {
-    begin_listing(client);
+    struct buf *out = &client->reply;
+    control_scan_threads(client->control);
     buf_put_text(out, "<threads>\n");
     VEC_EACH (process, &client->control->processes) {
         VEC_EACH (thread, &(*process)->threads) {
@@ -66,8 +59,6 @@ static bool list_as_xml(struct client *client, struct cursor annex UNUSED, struc
     buf_put_text(out, "</threads>\n");
     return true;
 }
-
-const struct transfer_object threads_object = {"threads", NEEDS_NOTHING, NULL, list_as_xml};
 
 /* Unwinding starts from pc, sp, fp and lr. The others are worth their bytes only when the stacks go too. */
 static void put_json_registers(struct thread *thread, bool all, struct buf *json)
@@ -88,7 +79,7 @@ static void put_json_registers(struct thread *thread, bool all, struct buf *json
 
 static bool list_as_json(struct client *client, struct cursor *args UNUSED, struct error *err)
 {
-    begin_listing(client);
+    control_scan_threads(client->control);
     struct process *process = client_find_process(client, 0, err);
     if (!process)
         return false;
@@ -180,8 +171,9 @@ const struct packet thread_packets[] = {
     {"qC", NEEDS_THREAD, name_selected},
     {"qfThreadInfo", NEEDS_NOTHING, list_ids},
     {"qsThreadInfo", NEEDS_NOTHING, end_ids},
+    {"qXfer:threads:read", OBJECT, list_as_xml},
     {"jThreadsInfo", NEEDS_NOTHING, list_as_json},
-    {"qThreadStopInfo", NEEDS_NOTHING, say_why_thread_stopped},
+    {"qThreadStopInfo*", NEEDS_NOTHING, say_why_thread_stopped},
     {"qThreadExtraInfo", NEEDS_NOTHING, describe_thread},
     {0},
 };

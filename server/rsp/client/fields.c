@@ -1,93 +1,8 @@
-/* Finding a packet's handler, and the parsing that handlers share. */
+/* The fields that packets and replies of every topic share, and the processes and threads that they name. */
 #include <limits.h>
 
 #include "base/json.h"
 #include "rsp/client/packets.h"
-#include "rsp/darwin/darwin.h"
-#include "rsp/darwin/elf_views.h"
-#include "rsp/fetch/fetch.h"
-
-enum {
-    PACKET_NAME_MAX = 48
-};
-
-/* The busiest come first. */
-static const struct packet *const tables[] = {
-    memory_packets,   run_packets,       breakpoint_packets,   register_packets,      thread_packets,   file_packets,
-    transfer_packets, handshake_packets, launch_packets,       process_packets,       monitor_packets,  tls_packets,
-    stop_packets,     fetch_packets,     darwin_image_packets, darwin_thread_packets, elf_view_packets,
-};
-
-static bool is_name_letter(int byte)
-{
-    return ((byte | 0x20) >= 'a' && (byte | 0x20) <= 'z') || byte == '_';
-}
-
-static void read_name(struct cursor *packet, char name[PACKET_NAME_MAX])
-{
-    size_t len = 0;
-    name[len++] = (char)cursor_u8(packet);
-    size_t longest = name[0] && strchr("qQvj", name[0]) ? PACKET_NAME_MAX - 1 : 1;
-    if (name[0] == '_')
-        longest = 2;
-    while (len < longest && is_name_letter(cursor_peek(packet)))
-        name[len++] = (char)cursor_u8(packet);
-    name[len] = '\0';
-    /* Its thread id follows with no separator, and may begin with a letter. */
-    if (starts_with(name, "qThreadStopInfo")) {
-        name[strlen("qThreadStopInfo")] = '\0';
-        cursor_seek(packet, strlen(name));
-    }
-}
-
-static const struct packet *find_packet(const char *name)
-{
-    for (size_t i = 0; i < COUNT(tables); i++) {
-        for (const struct packet *row = tables[i]; row->name; row++) {
-            if (row->name[0] == name[0] && strcmp(row->name, name) == 0)
-                return row;
-        }
-    }
-    return NULL;
-}
-
-/* Cuts a trailing ";thread:ID;" off *args. */
-static bool take_thread_suffix(struct cursor *args, struct thread_id *id, struct error *err)
-{
-    static const char key[] = ";thread:";
-    const uint8_t *found = memmem(args->at, cursor_left(args), key, strlen(key));
-    if (!found)
-        return true;
-    struct cursor suffix = *args;
-    suffix.at = found + strlen(key);
-    args->end = found;
-    *id = parse_thread_id(&suffix);
-    cursor_accept(&suffix, ';');
-    return cursor_finish(&suffix, err);
-}
-
-bool client_select(struct client *client, enum packet_needs needs, struct thread_id id, struct error *err)
-{
-    client->thread = needs == NEEDS_THREAD ? client_find_thread(client, id, err) : NULL;
-    client->process = needs == NEEDS_PROCESS ? client_find_process(client, id.pid, err) : NULL;
-    if (client->thread)
-        client->process = client->thread->process;
-    return needs == NEEDS_NOTHING || client->process;
-}
-
-bool dispatch_packet(struct client *client, struct cursor packet, struct error *err)
-{
-    char name[PACKET_NAME_MAX];
-    read_name(&packet, name);
-    dialect_observe(&client->dialect, &client->control->policy, name);
-    const struct packet *row = find_packet(name);
-    if (!row)
-        return true;
-    struct thread_id id = {0};
-    if (row->needs == NEEDS_THREAD && !take_thread_suffix(&packet, &id, err))
-        return false;
-    return client_select(client, row->needs, id, err) && row->handle(client, &packet, err);
-}
 
 bool reply_ok(struct client *client)
 {
@@ -113,6 +28,15 @@ bool parse_json_args(struct cursor *args, struct buf *text, struct json *documen
     return cursor_check(args, err) && json_parse(text->data, text->len, document, err);
 }
 
+void put_hex_field(struct buf *out, const char *key, const char *text)
+{
+    if (!text[0])
+        return;
+    buf_printf(out, "%s:", key);
+    buf_put_hex_text(out, text);
+    buf_put_byte(out, ';');
+}
+
 bool parse_flag(struct cursor *args)
 {
     cursor_expect(args, ':');
@@ -120,6 +44,14 @@ bool parse_flag(struct cursor *args)
     if (!is_on && !cursor_accept(args, '0'))
         cursor_fail(args, "0 or 1");
     return is_on;
+}
+
+struct range parse_range(struct cursor *args, char separator)
+{
+    struct range range = {.address = cursor_hex(args)};
+    cursor_expect(args, separator);
+    range.len = cursor_hex(args);
+    return range;
 }
 
 static int64_t parse_id(struct cursor *args, uint64_t max)
@@ -195,4 +127,13 @@ struct thread *client_find_thread(const struct client *client, struct thread_id 
     if (!thread)
         error_set(err, ERROR_NOT_FOUND, "process %d has no thread left", process->pid);
     return thread;
+}
+
+bool client_select(struct client *client, unsigned needs, struct thread_id id, struct error *err)
+{
+    client->thread = needs & NEEDS_THREAD ? client_find_thread(client, id, err) : NULL;
+    client->process = needs & NEEDS_PROCESS ? client_find_process(client, id.pid, err) : NULL;
+    if (client->thread)
+        client->process = client->thread->process;
+    return !(needs & (NEEDS_PROCESS | NEEDS_THREAD)) || client->process;
 }

@@ -1,0 +1,148 @@
+#include "transport/request.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+static const char *const *const names_by_kind[] = {
+    [REQUEST_OTHER] = NAMES(NULL),
+    [REQUEST_UNCOUNTABLE] = NAMES("QEnableCompression", "QNonStop", "R", "k", "vRspd*"),
+    [REQUEST_RESUME] = NAMES("vCont;", "c", "C", "s", "S"),
+    [REQUEST_SETTING] = NAMES("!", "QEnableErrorStrings", "QListThreadsInStopReply", "QNonStop:0",
+                              "QThreadSuffixSupported", "qSupported"),
+    [REQUEST_WRITE] = NAMES("G", "M", "P", "X"),
+    [REQUEST_READ] = NAMES("m", "x"),
+    [REQUEST_QUERY] = NAMES("T", "jThreadExtendedInfo", "qAttached", "qHostInfo", "qOffsets", "qProcessInfo",
+                            "qShlibInfoAddr", "qStructuredDataPlugins", "qSymbol::", "qTStatus", "qThreadExtraInfo",
+                            "qVAttachOrWaitSupported", "qXfer:auxv:read", "qXfer:exec-file:read", "qXfer:features:read",
+                            "qXfer:libraries-svr4:read", "vCont?", "jGetLoadedDynamicLibrariesInfos"),
+    [REQUEST_THREAD_QUERY] = NAMES("g", "p", "qC"),
+    [REQUEST_LISTING] = NAMES("jThreadsInfo", "qXfer:threads:read", "qfThreadInfo"),
+    [REQUEST_HARMLESS] = NAMES("Hc", "QPassSignals", "QProgramSignals", "Z", "z", "jGetDyldProcessState",
+                               "jGetLoadedDynamicLibrariesInfos:{", "jGetSharedCacheInfo", "qCRC", "qGDBServerVersion",
+                               "qGetTLSAddr", "qMemoryRegionInfo", "qModuleInfo", "qRegisterInfo*", "qSearch:memory",
+                               "qThreadStopInfo*", "qWatchpointSupportInfo", "qXfer:libraries:read",
+                               "qXfer:siginfo:read", "qsThreadInfo", "vFile:fstat", "vFile:readlink", "vFile:setfs"),
+    [REQUEST_REGION] = NAMES("qMemoryRegionInfo:"),
+    [REQUEST_SELECT] = NAMES("Hg"),
+    [REQUEST_INSERT] = NAMES("Z0,"),
+    [REQUEST_REMOVE] = NAMES("z0,"),
+    [REQUEST_FILE_READ] = NAMES("vFile:pread:"),
+    [REQUEST_FILE_CHANGE] = NAMES("vFile:close", "vFile:open"),
+};
+
+bool name_matches_better(struct name_match *match, const char *name)
+{
+    if (cursor_peek(&match->packet) != name[0])
+        return false;
+    size_t len = strcspn(name, "*"), left = cursor_left(&match->packet);
+    if (len <= match->len || len > left || memcmp(match->packet.at, name, len) != 0)
+        return false;
+    if (len < left && !name[len] && strchr("qQvj", name[0]) && isalpha(name[len - 1]) && isalpha(match->packet.at[len]))
+        return false;
+    match->len = len;
+    return true;
+}
+
+static bool steps(struct cursor packet)
+{
+    if (!cursor_accept_text(&packet, "vCont;"))
+        return cursor_peek(&packet) == 's';
+    return cursor_peek(&packet) == 's' || cursor_peek(&packet) == 'r';
+}
+
+/* False for a form that is best left to the server. */
+static bool parse_fields(struct request *request, struct cursor fields)
+{
+    if (request->kind == REQUEST_FILE_READ) {
+        request->fd = cursor_hex(&fields);
+        cursor_expect(&fields, ',');
+        request->length = cursor_hex(&fields);
+        cursor_expect(&fields, ',');
+        request->address = cursor_hex(&fields);
+    } else {
+        request->address = cursor_hex(&fields);
+        cursor_expect(&fields, ',');
+        request->length = cursor_hex(&fields);
+    }
+    request->has_arguments = cursor_left(&fields);
+    if (request->kind == REQUEST_INSERT)
+        return cursor_ok(&fields);
+    /* Far enough from the top that no sum of an address and a length wraps. */
+    bool modest = request->address < UINT64_MAX - UINT32_MAX && request->length <= INT32_MAX;
+    return cursor_ok(&fields) && !request->has_arguments && request->length && modest;
+}
+
+static bool cannot_fail(struct cursor packet)
+{
+    static const char *const plain[] = {"Hc-1", "QEnableErrorStrings", "QListThreadsInStopReply",
+                                        "QThreadSuffixSupported"};
+    for (size_t i = 0; i < COUNT(plain); i++) {
+        if (cursor_is(&packet, plain[i]))
+            return true;
+    }
+    if (!cursor_accept_text(&packet, "QPassSignals:") && !cursor_accept_text(&packet, "QProgramSignals:"))
+        return false;
+    while (cursor_left(&packet)) {
+        if (cursor_hex(&packet) > UINT8_MAX)
+            return false;
+        cursor_expect(&packet, ';');
+    }
+    return cursor_finish(&packet, NULL);
+}
+
+struct request request_parse(struct cursor packet)
+{
+    struct request request = {.packet = packet};
+    struct name_match match = {.packet = packet};
+    for (enum request_kind kind = 0; kind < COUNT(names_by_kind); kind++) {
+        for (const char *const *name = names_by_kind[kind]; *name; name++)
+            request.kind = name_matches_better(&match, *name) ? kind : request.kind;
+    }
+    struct cursor fields = packet;
+    cursor_take(&fields, match.len);
+    switch (request.kind) {
+    case REQUEST_RESUME:
+        request.is_step = steps(packet);
+        break;
+    case REQUEST_SETTING:
+    case REQUEST_HARMLESS:
+        request.cannot_fail = cannot_fail(packet);
+        break;
+    case REQUEST_REGION:
+        request.address = cursor_hex(&fields);
+        if (!cursor_finish(&fields, NULL))
+            request.kind = REQUEST_HARMLESS;
+        break;
+    case REQUEST_READ:
+    case REQUEST_FILE_READ:
+        /* lldb probes with an empty read. */
+        if (!parse_fields(&request, fields))
+            request.kind = cursor_is(&packet, "x0,0") ? REQUEST_QUERY : REQUEST_HARMLESS;
+        break;
+    case REQUEST_INSERT:
+    case REQUEST_REMOVE:
+        if (!parse_fields(&request, fields))
+            request.kind = REQUEST_OTHER;
+        break;
+    default:
+        break;
+    }
+    return request;
+}
+
+bool request_is_query(const struct request *request)
+{
+    return request->kind == REQUEST_QUERY || request->kind == REQUEST_THREAD_QUERY || request->kind == REQUEST_LISTING;
+}
+
+bool request_is_immediate(const struct request *request)
+{
+    return request->kind != REQUEST_OTHER && request->kind != REQUEST_UNCOUNTABLE && request->kind != REQUEST_RESUME;
+}
+
+bool reply_is_output(struct cursor reply)
+{
+    return cursor_accept(&reply, 'O') && hex_digit_value(cursor_peek(&reply)) >= 0;
+}
