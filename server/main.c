@@ -1,23 +1,14 @@
 /* Chooses between the commands that need no client and the server. */
 #include <fcntl.h>
-#include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
-#include "base/log.h"
-#include "base/version.h"
-#include "commands/check_unwind.h"
-#include "commands/doctor.h"
-#include "commands/elf_view.h"
-#include "commands/stack.h"
-#include "daemon/server.h"
-
-enum {
-    STATUS_USAGE = 2
-};
+#include "commands/commands.h"
+#include "daemon/daemon.h"
 
 static const struct {
     const char *name;
-    int (*run)(int argc, char **argv);
+    int (*run)(char **argv);
 } commands[] = {
     {"backtrace", command_backtrace}, {"check-unwind", command_check_unwind}, {"crash", command_crash},
     {"doctor", command_doctor},       {"elf-view", command_elf_view},
@@ -37,15 +28,9 @@ int main(int argc, char **argv)
     fill_standard_descriptors();
     for (size_t i = 0; argc > 1 && i < COUNT(commands); i++) {
         if (strcmp(argv[1], commands[i].name) == 0)
-            return commands[i].run(argc - 1, argv + 1);
+            return commands[i].run(argv + 1);
     }
     struct options options;
-    struct error err;
-    if (!options_parse(argc, argv, &options, &err)) {
-        log_notice("%s", err.text);
-        return STATUS_USAGE;
-    }
-    if (options.shows_help || options.shows_version)
-        return fputs(options.shows_help ? options_help : "rspd " RSPD_VERSION "\n", stdout) < 0;
-    return serve(&options);
+    options_parse(argv, &options);
+    return daemon_run(&options);
 }

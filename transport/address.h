@@ -6,6 +6,7 @@
 #include "base/error.h"
 
 enum address_kind {
+    ADDRESS_NONE,
     ADDRESS_TCP,     /* host, port */
     ADDRESS_UNIX,    /* name: the path */
     ADDRESS_STDIO,   /* one peer, on descriptors 0 and 1 */

@@ -1,7 +1,10 @@
 #include "base/buf.h"
 
+#include <errno.h>
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/vec.h"
 
@@ -31,6 +34,19 @@ char *buf_text(struct buf *buf)
 {
     *buf_extend(buf, 0) = '\0';
     return (char *)buf->data;
+}
+
+bool buf_write(const struct buf *buf, int fd)
+{
+    for (size_t done = 0; done < buf->len;) {
+        ssize_t written = write(fd, buf->data + done, buf->len - done);
+        if (written < 0 && errno == EAGAIN) /* the program may have made a shared descriptor non-blocking */
+            poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, -1);
+        else if (written < 0 && errno != EINTR)
+            return false;
+        done += written > 0 ? (size_t)written : 0;
+    }
+    return true;
 }
 
 void buf_put(struct buf *buf, const void *bytes, size_t len)

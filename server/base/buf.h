@@ -21,6 +21,9 @@ void buf_consume(struct buf *buf, size_t len);
 /* The contents as a C string, valid until the next change. The terminator is not counted in `len`. */
 char *buf_text(struct buf *buf) __attribute__((returns_nonnull));
 
+/* Writes all of it, however long that takes. On failure errno says why. */
+bool buf_write(const struct buf *buf, int fd);
+
 void buf_put(struct buf *buf, const void *bytes, size_t len);
 void buf_put_byte(struct buf *buf, uint8_t byte);
 void buf_put_text(struct buf *buf, const char *text);

@@ -1,12 +1,13 @@
 /* rspd check-unwind: reports where a file's unwind tables disagree with its code. */
-#include "commands/check_unwind.h"
-
 #include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/arguments.h"
 #include "base/json.h"
+#include "base/log.h"
 #include "base/text.h"
+#include "commands/commands.h"
 #include "unwind/verify/verify.h"
 
 enum {
@@ -33,7 +34,7 @@ static const char *const cpu_names[] = {[CPU_ARM64] = "arm64", [CPU_ARMV7] = "ar
 struct request {
     const char *path;
     int cpu;
-    bool as_json, lists_unchecked, wants_help;
+    bool as_json, lists_unchecked;
 };
 
 struct slice {
@@ -50,7 +51,7 @@ struct totals {
     size_t functions, unchecked, findings, faulty;
 };
 
-static bool parse_cpu(const char *name, int *cpu, struct error *err)
+static void take_cpu(struct arguments *arguments, const char *name)
 {
     static const struct {
         const char *name;
@@ -62,41 +63,11 @@ static bool parse_cpu(const char *name, int *cpu, struct error *err)
     };
     for (size_t i = 0; i < COUNT(spellings); i++) {
         if (!strcmp(name, spellings[i].name)) {
-            *cpu = (int)spellings[i].cpu;
-            return true;
+            ((struct request *)arguments->context)->cpu = (int)spellings[i].cpu;
+            return;
         }
     }
-    return fail(err, ERROR_UNSUPPORTED, "unknown architecture '%s': use arm64, armv7 or x86_64", name);
-}
-
-static bool parse_arguments(int argc, char **argv, struct request *request, struct error *err)
-{
-    bool options_ended = false;
-    for (int i = 1; i < argc; i++) {
-        const char *argument = argv[i];
-        if (options_ended || argument[0] != '-') {
-            if (request->path)
-                return fail(err, ERROR_MALFORMED, "give one file, not both '%s' and '%s'", request->path, argument);
-            request->path = argument;
-        } else if (!strcmp(argument, "--")) {
-            options_ended = true;
-        } else if (!strcmp(argument, "--json")) {
-            request->as_json = true;
-        } else if (!strcmp(argument, "--list-unchecked")) {
-            request->lists_unchecked = true;
-        } else if (!strcmp(argument, "--help") || !strcmp(argument, "-h")) {
-            request->wants_help = true;
-        } else if (!strcmp(argument, "--arch") && i + 1 == argc) {
-            return fail(err, ERROR_MALFORMED, "--arch needs a value: arm64, armv7 or x86_64");
-        } else if (!strcmp(argument, "--arch") || starts_with(argument, "--arch=")) {
-            if (!parse_cpu(argument[6] ? argument + 7 : argv[++i], &request->cpu, err))
-                return false;
-        } else {
-            return fail(err, ERROR_MALFORMED, "unknown option '%s'; see rspd check-unwind --help", argument);
-        }
-    }
-    return request->path || request->wants_help ||
-           fail(err, ERROR_MALFORMED, "no file given; see rspd check-unwind --help");
+    arguments_refuse(arguments, "unknown architecture '%s': use arm64, armv7 or x86_64", name);
 }
 
 struct progress {
@@ -296,31 +267,30 @@ static int report(const struct request *request, struct slices *slices, struct e
     }
     if (request->as_json)
         put_json(&out, slices, &totals);
-    bool is_written = (fwrite(out.data, 1, out.len, stdout) == out.len && !fflush(stdout)) ||
-                      fail_errno(err, "cannot write the report");
+    bool is_written = buf_write(&out, STDOUT_FILENO) || fail_errno(err, "cannot write the report");
     buf_free(&out);
     return !is_written ? EXIT_BAD_INPUT : totals.findings ? EXIT_FINDINGS : EXIT_CLEAN;
 }
 
-int command_check_unwind(int argc, char **argv)
+int command_check_unwind(char **argv)
 {
     struct request request = {.cpu = IMAGE_ANY_CPU};
     struct error err;
     int status = EXIT_BAD_INPUT;
-    bool is_understood = parse_arguments(argc, argv, &request, &err);
-    if (is_understood && request.wants_help) {
-        fputs(usage, stdout);
-        return EXIT_CLEAN;
-    }
+    const struct flag flags[] = {
+        {"json", .is_given = &request.as_json},
+        {"list-unchecked", .is_given = &request.lists_unchecked},
+        {"arch", .needs = "a value: arm64, armv7 or x86_64", .take = take_cpu},
+        {0},
+    };
+    log_set_program("rspd check-unwind");
+    request.path =
+        arguments_only(&(struct arguments){"rspd check-unwind", usage, flags, &request, .argv = argv}, "file");
     struct slices slices = {.path = request.path};
-    if (is_understood && check_file(&request, &slices, &err))
+    if (check_file(&request, &slices, &err))
         status = report(&request, &slices, &err);
-    if (status == EXIT_BAD_INPUT) {
-        struct buf message = {0};
-        text_put_terminal(&message, err.text);
-        fprintf(stderr, "rspd check-unwind: %s\n", buf_text(&message));
-        buf_free(&message);
-    }
+    if (status == EXIT_BAD_INPUT)
+        log_notice("%s", err.text);
     VEC_EACH (slice, &slices.all) {
         verification_free(&slice->verification);
         image_close(slice->image);

@@ -2,14 +2,14 @@
  * written once the program has in fact died of it. */
 #include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/arguments.h"
 #include "base/log.h"
-#include "commands/stack.h"
-#include "commands/standalone.h"
+#include "commands/commands.h"
 #include "control/search.h"
+#include "loop/loop.h"
 #include "report/crash.h"
 
 extern char **environ;
@@ -18,20 +18,19 @@ static const char usage[] = "usage: rspd crash [--json] [--output FILE] (--attac
 
 /* As env and timeout have them, since the lower ones are the program's. */
 enum {
-    STATUS_USAGE = 2,
     STATUS_OUR_FAILURE = 125,
     STATUS_CANNOT_RUN = 126,
     STATUS_NO_PROGRAM = 127,
 };
 
 struct crash_options {
-    bool as_json, wants_help;
+    bool as_json;
     const char *output, *attach;
     char **program;
 };
 
 struct watch {
-    struct standalone standalone;
+    struct loop loop;
     int pid;
     bool is_attached;
     struct stop end;
@@ -39,36 +38,18 @@ struct watch {
     bool is_doomed; /* the program has no way to survive that signal */
 };
 
-/* Takes `--name VALUE` or `--name=VALUE`. A missing value gives an empty one. */
-static bool take_value(char ***args, const char *name, const char **value)
+static void parse_options(char **argv, struct crash_options *options)
 {
-    const char *arg = **args;
-    size_t length = strlen(name);
-    if (!starts_with(arg, name) || (arg[length] && arg[length] != '='))
-        return false;
-    *value = arg[length] ? arg + length + 1 : (*args)[1] ? *++*args : "";
-    return true;
-}
-
-static bool parse_options(char **args, struct crash_options *options, struct error *err)
-{
-    for (; *args && !options->program; args++) {
-        if (!strcmp(*args, "--json"))
-            options->as_json = true;
-        else if (!strcmp(*args, "--help") || !strcmp(*args, "-h"))
-            return options->wants_help = true;
-        else if (!strcmp(*args, "--") || (*args)[0] != '-')
-            options->program = args + ((*args)[0] == '-');
-        else if (!take_value(&args, "--output", &options->output) && !take_value(&args, "--attach", &options->attach))
-            return fail(err, ERROR_MALFORMED, "unknown option %s", *args);
-    }
-    if ((options->output && !*options->output) || (options->attach && !*options->attach))
-        return fail(err, ERROR_MALFORMED, "%s",
-                    options->attach && !*options->attach ? "--attach needs a pid" : "--output needs a file");
-    if (options->attach && options->program)
-        return fail(err, ERROR_MALFORMED, "give --attach or a program, not both");
-    return options->attach || (options->program && *options->program) ||
-           fail(err, ERROR_MALFORMED, "no program to run");
+    const struct flag flags[] = {
+        {"json", .is_given = &options->as_json},
+        {"output", .needs = "a file", .value = &options->output},
+        {"attach", .needs = "a pid", .value = &options->attach},
+        {0},
+    };
+    struct arguments arguments = {"rspd crash", usage, flags, .argv = argv};
+    options->program = arguments_next(&arguments);
+    if (!options->attach == !*options->program)
+        arguments_refuse(&arguments, options->attach ? "give --attach or a program, not both" : "no program to run");
 }
 
 /* Whether a signal's default action ends the process. */
@@ -118,14 +99,14 @@ static bool died_of_crash(const struct watch *watch)
 static void on_report(void *context, const struct stop *stop)
 {
     struct watch *watch = context;
-    struct control *control = &watch->standalone.control;
+    struct control *control = &watch->loop.control;
     struct process *process = control_find_process(control, stop->pid);
     if (stop->pid == watch->pid && (stop->kind == STOP_EXITED || stop->kind == STOP_DETACHED)) {
         watch->end = *stop;
-        watch->standalone.is_done = true;
+        loop_stop(&watch->loop);
         return;
     }
-    if (!process || watch->standalone.quit_signal)
+    if (!process || watch->loop.quit_signal)
         return;
     if (stop->kind == STOP_STARTED && watch->is_attached)
         log_notice("watching process %d", watch->pid);
@@ -141,21 +122,22 @@ static void on_report(void *context, const struct stop *stop)
 /* Returns 0, or the exit status for a failure to start. */
 static int run_program(struct watch *watch, const struct crash_options *options, struct error *err)
 {
-    struct standalone *standalone = &watch->standalone;
-    struct control *control = &standalone->control;
-    if (!standalone_open(standalone, (struct control_listener){.report = on_report, .context = watch}, err))
+    struct loop *loop = &watch->loop;
+    struct control *control = &loop->control;
+    loop->listener = (struct control_listener){.report = on_report, .context = watch};
+    if (!loop_open(loop, err))
         return STATUS_OUR_FAILURE;
     for (int signal = 1; signal <= SIGNAL_MAX; signal++)
         control->policy.passed[signal] = !kills_by_default(target_host()->os, signal);
     struct launch launch = {.argv = options->program, .envp = environ, .stdio = {0, 1, 2}, .keep_aslr = true};
     watch->is_attached = options->attach;
-    standalone->shares_terminal = !options->attach;
+    loop->shares_terminal = !options->attach;
     bool ok = options->attach
                   ? search_pid_or_name(options->attach, &watch->pid, err) && control_attach(control, watch->pid, err)
                   : control_launch(control, &launch, &watch->pid, err);
-    if (ok)
-        standalone_run(standalone);
-    standalone_close(standalone);
+    if (!ok)
+        loop_stop(loop);
+    loop_run(loop);
     if (ok || options->attach)
         return ok ? 0 : STATUS_OUR_FAILURE;
     return err->kind == ERROR_NOT_FOUND ? STATUS_NO_PROGRAM : STATUS_CANNOT_RUN;
@@ -185,42 +167,37 @@ static void write_report(struct crash *crash, const struct crash_options *option
     (options->as_json ? crash_put_json : crash_put_text)(crash, &out);
     buf_put_text(&out, options->as_json ? "\n" : "");
     int fd = options->output ? open(options->output, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666) : STDOUT_FILENO;
-    if (fd < 0 ? fail_errno(&err, "cannot write %s", options->output) : standalone_write(fd, &out, &err)) {
+    if ((fd >= 0 && buf_write(&out, fd)) ||
+        fail_errno(&err, "cannot write %s", fd < 0 ? options->output : "the report")) {
         if (options->output)
             log_notice("process %d crashed with %s; the report is in %s", crash->backtraces.pid,
                        signal_name(target_host()->os, crash->cause.signal), options->output);
     } else {
         log_notice("%s", err.text);
-        standalone_write(STDERR_FILENO, &out, &err);
+        buf_write(&out, STDERR_FILENO);
     }
     if (options->output && fd >= 0)
         close(fd);
     buf_free(&out);
 }
 
-int command_crash(UNUSED int argc, char **argv)
+int command_crash(char **argv)
 {
     struct crash_options options = {0};
     struct watch watch = {0};
     struct error err;
-    if (!parse_options(argv + 1, &options, &err)) {
-        log_notice("%s", err.text);
-        fputs(usage, stderr);
-        return STATUS_USAGE;
-    }
-    if (options.wants_help)
-        return fputs(usage, stdout) < 0;
+    parse_options(argv, &options);
     int failure = options.output && !check_output(options.output, &err) ? STATUS_OUR_FAILURE
                                                                         : run_program(&watch, &options, &err);
     if (failure) {
         log_notice("%s", err.text);
         return failure;
     }
-    int signal = watch.standalone.quit_signal ? watch.standalone.quit_signal : watch.end.signal;
+    int signal = watch.loop.quit_signal ? watch.loop.quit_signal : watch.end.signal;
     if (died_of_crash(&watch)) {
         watch.crash->cause.signal = watch.end.signal;
         write_report(watch.crash, &options);
-    } else if (signal && !watch.standalone.quit_signal) {
+    } else if (signal && !watch.loop.quit_signal) {
         log_notice("process %d was killed by %s, which left no chance to make a report", watch.pid,
                    signal_name(target_host()->os, signal));
     }

@@ -1,14 +1,14 @@
 /* Tries on this machine, a line each, the things that rspd needs of the system. */
-#include "commands/doctor.h"
-
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "arch/step.h"
+#include "base/arguments.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "base/version.h"
-#include "commands/patient.h"
+#include "commands/commands.h"
+#include "commands/doctor_child.h"
 #include "target/permissions.h"
 
 #define REPORT_IT "please report this, with all of this output"
@@ -27,7 +27,7 @@ enum verdict {
 };
 
 struct doctor {
-    struct patient patient;
+    struct doctor_child child;
     struct error finding; /* the text of the line in hand, whatever the verdict */
     unsigned failures;
 };
@@ -59,33 +59,33 @@ static enum verdict unexplained(struct doctor *doctor)
 
 static enum verdict check_launch(struct doctor *doctor)
 {
-    if (!patient_launch(&doctor->patient, &doctor->finding))
+    if (!child_launch(&doctor->child, &doctor->finding))
         return VERDICT_FATAL;
     return conclude(doctor, VERDICT_OK, "launched a child and took control of it");
 }
 
 static enum verdict check_delivery(struct doctor *doctor)
 {
-    struct patient *patient = &doctor->patient;
-    if (!patient_await_start(patient, &doctor->finding))
+    struct doctor_child *child = &doctor->child;
+    if (!child_await_start(child, &doctor->finding))
         return unexplained(doctor);
     return conclude(doctor, VERDICT_OK, "the child (%s, %" PRIu32 " KiB pages) stopped before its first instruction",
-                    patient->arch->name, patient->info.page_size / 1024);
+                    child->arch->name, child->info.page_size / 1024);
 }
 
-static unsigned trap_kind_at_pc(struct patient *patient, const union general_regs *regs)
+static unsigned trap_kind_at_pc(struct doctor_child *child, const union general_regs *regs)
 {
-    uint64_t address = arch_pc(patient->arch, regs) | arch_in_thumb(patient->arch, regs);
-    return arch_trap_kind(patient->arch, &patient->memory, address);
+    uint64_t address = arch_pc(child->arch, regs) | arch_in_thumb(child->arch, regs);
+    return arch_trap_kind(child->arch, &child->memory, address);
 }
 
 static enum verdict check_patching(struct doctor *doctor)
 {
-    struct patient *patient = &doctor->patient;
+    struct doctor_child *child = &doctor->child;
     union general_regs regs;
-    if (!target_get_general(patient->pid, patient->tid, &regs, &doctor->finding))
+    if (!target_get_general(child->pid, child->tid, &regs, &doctor->finding))
         return unexplained(doctor);
-    if (patient_run_to(patient, arch_pc(patient->arch, &regs), trap_kind_at_pc(patient, &regs), &doctor->finding))
+    if (child_run_to(child, arch_pc(child->arch, &regs), trap_kind_at_pc(child, &regs), &doctor->finding))
         return conclude(doctor, VERDICT_OK, "a breakpoint in the loader's code was hit");
     if (target_host()->os != OS_DARWIN)
         return unexplained(doctor);
@@ -97,28 +97,28 @@ static enum verdict check_patching(struct doctor *doctor)
 
 static enum verdict check_stepping(struct doctor *doctor)
 {
-    struct patient *patient = &doctor->patient;
+    struct doctor_child *child = &doctor->child;
     struct error *err = &doctor->finding;
     union general_regs regs;
-    if (!patient->info.has_hardware_step && patient->info.warning[0])
-        return conclude(doctor, VERDICT_FAILED, "%s", patient->info.warning);
-    if (!target_get_general(patient->pid, patient->tid, &regs, err))
+    if (!child->info.has_hardware_step && child->info.warning[0])
+        return conclude(doctor, VERDICT_FAILED, "%s", child->info.warning);
+    if (!target_get_general(child->pid, child->tid, &regs, err))
         return unexplained(doctor);
 
-    if (!patient->info.has_hardware_step) {
+    if (!child->info.has_hardware_step) {
         struct step_target next[STEP_TARGETS_MAX];
-        if (arch_step_targets(patient->arch, target_host()->os, &regs, &patient->memory, false, next) == 0)
+        if (arch_step_targets(child->arch, target_host()->os, &regs, &child->memory, false, next) == 0)
             return conclude(doctor, VERDICT_FAILED, "cannot decode the child's first instruction; " REPORT_IT);
-        if (!patient_run_to(patient, next[0].address, next[0].kind, err))
+        if (!child_run_to(child, next[0].address, next[0].kind, err))
             return unexplained(doctor);
         return conclude(doctor, VERDICT_OK, "by temporary breakpoints, as this CPU has no step bit");
     }
 
     struct target_event event;
     uint64_t pc;
-    if (!patient_run(patient, true, "stop after a step", &event, err) || !patient_get_pc(patient, &pc, err))
+    if (!child_run(child, true, "stop after a step", &event, err) || !child_get_pc(child, &pc, err))
         return unexplained(doctor);
-    if (event.kind != EVENT_STEPPED || pc == arch_pc(patient->arch, &regs))
+    if (event.kind != EVENT_STEPPED || pc == arch_pc(child->arch, &regs))
         return conclude(doctor, VERDICT_FAILED, "a step did not move pc; " REPORT_IT);
     return conclude(doctor, VERDICT_OK, "the hardware stepped one instruction");
 }
@@ -141,17 +141,17 @@ static size_t make_probe(const struct arch *arch, const union general_regs *regs
     return len + trap.size;
 }
 
-static bool run_probe(struct patient *patient, union general_regs regs, uint64_t address, struct target_event *event,
+static bool run_probe(struct doctor_child *child, union general_regs regs, uint64_t address, struct target_event *event,
                       struct error *err)
 {
-    if (patient->arch->cpu == CPU_X86_64)
+    if (child->arch->cpu == CPU_X86_64)
         regs.x86_64.rdi = address;
-    else if (patient->arch->cpu == CPU_ARM64)
+    else if (child->arch->cpu == CPU_ARM64)
         regs.arm64.x[1] = address;
     else
         regs.armv7.r[1] = (uint32_t)address;
-    return target_set_general(patient->pid, patient->tid, &regs, err) &&
-           patient_run(patient, false, "stop after a store", event, err);
+    return target_set_general(child->pid, child->tid, &regs, err) &&
+           child_run(child, false, "stop after a store", event, err);
 }
 
 struct slot_counts {
@@ -160,19 +160,19 @@ struct slot_counts {
 };
 
 /* Fills every watchpoint slot with a word of unused stack, and stores to each in turn. */
-static bool count_slots(struct patient *patient, const union general_regs *regs, struct slot_counts *counts,
+static bool count_slots(struct doctor_child *child, const union general_regs *regs, struct slot_counts *counts,
                         struct error *err)
 {
-    const struct arch *arch = patient->arch;
+    const struct arch *arch = child->arch;
     uint64_t words = align_down(arch_sp(arch, regs) - 1024, 16);
     struct debug_slots slots = {0};
     struct target_event event;
-    for (uint64_t i = 0; i < patient->info.debug.watchpoints; i++)
-        debug_slots_add(arch, &patient->info.debug, (struct debug_slot){words + 16 * i, 4, WATCH_WRITE}, &slots);
-    if (!target_set_debug(patient->pid, patient->tid, &slots, err))
+    for (uint64_t i = 0; i < child->info.debug.watchpoints; i++)
+        debug_slots_add(arch, &child->info.debug, (struct debug_slot){words + 16 * i, 4, WATCH_WRITE}, &slots);
+    if (!target_set_debug(child->pid, child->tid, &slots, err))
         return false;
     for (size_t i = 0; i < slots.count; i++) {
-        if (!run_probe(patient, *regs, slots.slots[i].address, &event, err))
+        if (!run_probe(child, *regs, slots.slots[i].address, &event, err))
             return false;
         counts->watchpoints += event.kind == EVENT_WATCH && event.address == slots.slots[i].address;
     }
@@ -180,37 +180,36 @@ static bool count_slots(struct patient *patient, const union general_regs *regs,
     uint64_t pc = arch_pc(arch, regs);
     uint64_t stopped_at;
     slots.count = 0;
-    debug_slots_add(arch, &patient->info.debug, (struct debug_slot){pc, trap_kind_at_pc(patient, regs), WATCH_EXECUTE},
+    debug_slots_add(arch, &child->info.debug, (struct debug_slot){pc, trap_kind_at_pc(child, regs), WATCH_EXECUTE},
                     &slots);
-    if (!target_set_debug(patient->pid, patient->tid, &slots, err) || !run_probe(patient, *regs, words, &event, err) ||
-        !patient_get_pc(patient, &stopped_at, err))
+    if (!target_set_debug(child->pid, child->tid, &slots, err) || !run_probe(child, *regs, words, &event, err) ||
+        !child_get_pc(child, &stopped_at, err))
         return false;
     counts->has_breakpoint = stopped_at == pc;
     slots.count = 0;
-    return target_set_debug(patient->pid, patient->tid, &slots, err);
+    return target_set_debug(child->pid, child->tid, &slots, err);
 }
 
 static enum verdict check_slots(struct doctor *doctor)
 {
-    struct patient *patient = &doctor->patient;
+    struct doctor_child *child = &doctor->child;
     struct error *err = &doctor->finding;
-    unsigned offered = patient->info.debug.watchpoints;
-    if (offered == 0 && patient->info.warning[0])
-        return conclude(doctor, VERDICT_FAILED, "%s", patient->info.warning);
+    unsigned offered = child->info.debug.watchpoints;
+    if (offered == 0 && child->info.warning[0])
+        return conclude(doctor, VERDICT_FAILED, "%s", child->info.warning);
     if (offered == 0)
         return conclude(doctor, VERDICT_NOTE, "the kernel offers none, so use software watchpoints");
 
     union general_regs regs;
-    if (!target_get_general(patient->pid, patient->tid, &regs, err))
+    if (!target_get_general(child->pid, child->tid, &regs, err))
         return unexplained(doctor);
     uint8_t probe[PROBE_SIZE_MAX];
     uint8_t original[PROBE_SIZE_MAX];
-    uint64_t pc = arch_pc(patient->arch, &regs);
-    size_t len = target_read(patient->pid, pc, original, make_probe(patient->arch, &regs, probe));
+    uint64_t pc = arch_pc(child->arch, &regs);
+    size_t len = target_read(child->pid, pc, original, make_probe(child->arch, &regs, probe));
     struct slot_counts counts = {0};
-    if (!target_write(patient->pid, pc, probe, len, err) || !count_slots(patient, &regs, &counts, err) ||
-        !target_write(patient->pid, pc, original, len, err) ||
-        !target_set_general(patient->pid, patient->tid, &regs, err))
+    if (!target_write(child->pid, pc, probe, len, err) || !count_slots(child, &regs, &counts, err) ||
+        !target_write(child->pid, pc, original, len, err) || !target_set_general(child->pid, child->tid, &regs, err))
         return unexplained(doctor);
 
     if (counts.watchpoints < offered || !counts.has_breakpoint)
@@ -224,70 +223,70 @@ static enum verdict check_slots(struct doctor *doctor)
 /* A pointer that is signed wrongly is accepted and silently corrupted, so each is changed and read back. */
 static enum verdict check_signed_pointers(struct doctor *doctor)
 {
-    struct patient *patient = &doctor->patient;
+    struct doctor_child *child = &doctor->child;
     struct error *err = &doctor->finding;
-    if (patient->info.cpu != CPU_ARM64 || patient->info.address_mask == UINT64_MAX)
+    if (child->info.cpu != CPU_ARM64 || child->info.address_mask == UINT64_MAX)
         return conclude(doctor, VERDICT_OK, "this system does not sign pointers");
 
     union general_regs regs;
     union general_regs result;
-    if (!target_get_general(patient->pid, patient->tid, &regs, err))
+    if (!target_get_general(child->pid, child->tid, &regs, err))
         return unexplained(doctor);
     union general_regs changed = regs;
     changed.arm64.x[30] = changed.arm64.pc += 4;
     changed.arm64.x[29] = changed.arm64.sp -= 16;
-    if (!target_set_general(patient->pid, patient->tid, &changed, err))
+    if (!target_set_general(child->pid, child->tid, &changed, err))
         return VERDICT_FAILED;
-    if (!target_get_general(patient->pid, patient->tid, &result, err) ||
-        !target_set_general(patient->pid, patient->tid, &regs, err))
+    if (!target_get_general(child->pid, child->tid, &result, err) ||
+        !target_set_general(child->pid, child->tid, &regs, err))
         return unexplained(doctor);
     if (memcmp(&changed.arm64, &result.arm64, offsetof(struct arm64_general, cpsr)) != 0)
         return conclude(doctor, VERDICT_FATAL, "pc, lr, sp and fp did not keep what was written to them; " REPORT_IT);
     return conclude(doctor, VERDICT_OK, "addresses have %d bits; pc, lr, sp and fp of an %s process can be changed",
-                    __builtin_popcountll(patient->info.address_mask),
-                    patient->info.mach_cpu_subtype == 2 ? "arm64e" : "arm64");
+                    __builtin_popcountll(child->info.address_mask),
+                    child->info.mach_cpu_subtype == 2 ? "arm64e" : "arm64");
 }
 
 /* Only dyld names its notifier before it has run. */
-static bool reach_notifier(struct patient *patient, struct error *err)
+static bool reach_notifier(struct doctor_child *child, struct error *err)
 {
     struct loaded_images images;
-    bool is_listed = patient_list_images(patient, &images, err);
+    bool is_listed = child_list_images(child, &images, err);
     uint64_t notifier = images.notifier;
     loaded_images_free(&images);
     if (!is_listed)
         return false;
     if (!notifier)
         return fail(err, ERROR_NOT_FOUND, "dyld's notifier was not found");
-    unsigned kind = arch_trap_kind(patient->arch, &patient->memory, notifier);
-    return patient_run_to(patient, patient->arch->cpu == CPU_ARMV7 ? align_down(notifier, 2) : notifier, kind, err);
+    unsigned kind = arch_trap_kind(child->arch, &child->memory, notifier);
+    return child_run_to(child, child->arch->cpu == CPU_ARMV7 ? align_down(notifier, 2) : notifier, kind, err);
 }
 
-static bool run_briefly(struct patient *patient, struct error *err)
+static bool run_briefly(struct doctor_child *child, struct error *err)
 {
     struct target_event event;
-    target_resume(patient->pid, patient->tid, (struct resume){0});
-    target_commit(patient->pid);
-    if (!patient_idle(patient, PAUSE_MILLISECONDS, err))
+    target_resume(child->pid, child->tid, (struct resume){0});
+    target_commit(child->pid);
+    if (!child_idle(child, PAUSE_MILLISECONDS, err))
         return false;
-    target_halt_process(patient->pid);
-    return patient_await(patient, "stop on request", &event, err);
+    target_halt_process(child->pid);
+    return child_await(child, "stop on request", &event, err);
 }
 
 static enum verdict check_images(struct doctor *doctor)
 {
-    struct patient *patient = &doctor->patient;
+    struct doctor_child *child = &doctor->child;
     struct error *err = &doctor->finding;
     bool has_dyld = target_host()->os == OS_DARWIN;
     struct loaded_images images = {0};
-    if (has_dyld && !reach_notifier(patient, err))
+    if (has_dyld && !reach_notifier(child, err))
         return unexplained(doctor);
 
     /* The program, the loader and the C library, at the least. */
     for (int round = 0; round < START_UP_ROUNDS; round++) {
-        if (!run_briefly(patient, err))
+        if (!run_briefly(child, err))
             return unexplained(doctor);
-        size_t count = patient_list_images(patient, &images, err) ? images.list.count : 0;
+        size_t count = child_list_images(child, &images, err) ? images.list.count : 0;
         loaded_images_free(&images);
         if (count >= 3)
             return conclude(doctor, VERDICT_OK, "the loader lists %zu images%s", count,
@@ -301,17 +300,17 @@ static enum verdict check_images(struct doctor *doctor)
 /* Anything left behind would kill or stop the child, or keep it traced. Each of those shows at the second attach. */
 static enum verdict check_detach(struct doctor *doctor)
 {
-    struct patient *patient = &doctor->patient;
+    struct doctor_child *child = &doctor->child;
     struct error *err = &doctor->finding;
     struct target_event event;
-    target_detach(patient->pid, NULL, 0);
-    if (!patient_await(patient, "end of the detach", &event, err))
+    target_detach(child->pid, NULL, 0);
+    if (!child_await(child, "end of the detach", &event, err))
         return unexplained(doctor);
-    patient->is_held = false;
-    if (!patient_idle(patient, PAUSE_MILLISECONDS, err))
+    child->is_held = false;
+    if (!child_idle(child, PAUSE_MILLISECONDS, err))
         return unexplained(doctor);
-    patient->is_held = target_attach(patient->pid, err);
-    if (!patient->is_held || !patient_await_start(patient, err) || !run_briefly(patient, err))
+    child->is_held = target_attach(child->pid, err);
+    if (!child->is_held || !child_await_start(child, err) || !run_briefly(child, err))
         return unexplained(doctor);
     return conclude(doctor, VERDICT_OK, "the child ran on, and could be attached to again");
 }
@@ -341,24 +340,25 @@ static void run_checks(struct doctor *doctor)
         verdict = checks[i].run(doctor);
         print_line(doctor, verdict, checks[i].name, doctor->finding.text);
     }
-    if (!patient_end(&doctor->patient, &doctor->finding))
+    if (!child_end(&doctor->child, &doctor->finding))
         print_line(doctor, VERDICT_FAILED, "kill", doctor->finding.text);
 }
 
-int command_doctor(int argc, char **argv)
+int command_doctor(char **argv)
 {
-    if (argc == 2 && strcmp(argv[1], PATIENT_OPTION) == 0)
-        return patient_sleep();
-    if (argc > 1) {
-        bool wants_help = strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0;
-        fputs("Usage: rspd doctor\nDebugs a child of its own, and says what works on this machine and what to do about "
-              "the rest.\n",
-              wants_help ? stdout : stderr);
-        return wants_help ? 0 : 2;
-    }
+    static const char usage[] = "Usage: rspd doctor\nDebugs a child of its own, and says what works on this machine "
+                                "and what to do about the rest.\n";
+    bool is_child = false;
+    const struct flag flags[] = {{CHILD_OPTION, .is_given = &is_child}, {0}};
+    struct arguments arguments = {"rspd doctor", usage, flags, .argv = argv};
+    if (*arguments_next(&arguments))
+        arguments_refuse(&arguments, "doctor takes no arguments");
+    if (is_child)
+        return child_sleep();
 
-    struct doctor doctor = {0};
-    if (!target_open(&doctor.finding)) {
+    struct loop loop = {0};
+    struct doctor doctor = {.child.loop = &loop};
+    if (!loop_open(&loop, &doctor.finding)) {
         log_notice("%s", doctor.finding.text);
         return 1;
     }
@@ -367,7 +367,8 @@ int command_doctor(int argc, char **argv)
            arch_of(host->cpu)->name);
     target_check_permissions(print_permission, &doctor);
     run_checks(&doctor);
-    target_close();
+    loop_stop(&loop);
+    loop_run(&loop);
     if (doctor.failures)
         printf("%u check%s failed.\n", doctor.failures, doctor.failures == 1 ? "" : "s");
     else

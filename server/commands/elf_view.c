@@ -1,12 +1,12 @@
 /* rspd elf-view: writes the ELF file that rspd would show gdb for a Mach-O file. */
-#include "commands/elf_view.h"
-
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/arguments.h"
 #include "base/log.h"
+#include "commands/commands.h"
 #include "elfview/dsym.h"
 #include "elfview/view.h"
 
@@ -26,53 +26,21 @@ static const char usage[] =
 
 struct request {
     const char *input, *output, *dsym, *arch, *address_bits;
-    bool help;
 };
 
-/* Takes `NAME VALUE` or `NAME=VALUE` at argv[*index]. A missing value is given as empty. */
-static bool take_option(char **argv, int *index, const char *name, const char **value)
+static void parse(char **argv, struct request *request)
 {
-    const char *word = argv[*index];
-    size_t len = strlen(name);
-    if (!starts_with(word, name) || (word[len] != '\0' && word[len] != '='))
-        return false;
-    *value = word[len] == '=' ? word + len + 1 : argv[*index + 1] ? argv[++*index] : "";
-    return true;
-}
-
-static bool parse(int argc, char **argv, struct request *request, struct error *err)
-{
-    const struct {
-        const char *name, **value;
-    } options[] = {
-        {"--output", &request->output},
-        {"-o", &request->output},
-        {"--dsym", &request->dsym},
-        {"--arch", &request->arch},
-        {"--address-bits", &request->address_bits},
+    const struct flag flags[] = {
+        {"output", 'o', "a value", .value = &request->output},
+        {"dsym", .needs = "a value", .value = &request->dsym},
+        {"arch", .needs = "a value", .value = &request->arch},
+        {"address-bits", .needs = "a value", .value = &request->address_bits},
+        {0},
     };
-    for (int i = 1; i < argc; i++) {
-        const char *word = argv[i];
-        size_t option = 0;
-        while (option < COUNT(options) && !take_option(argv, &i, options[option].name, options[option].value))
-            option++;
-        if (option < COUNT(options)) {
-            if (**options[option].value == '\0')
-                return fail(err, ERROR_MALFORMED, "%s needs a value", options[option].name);
-        } else if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) {
-            request->help = true;
-            return true;
-        } else if (word[0] == '-') {
-            return fail(err, ERROR_MALFORMED, "elf-view has no option %s", word);
-        } else if (request->input) {
-            return fail(err, ERROR_MALFORMED, "elf-view takes one Mach-O file, and %s is a second", word);
-        } else {
-            request->input = word;
-        }
-    }
-    if (!request->input || !request->output)
-        return fail(err, ERROR_MALFORMED, "elf-view needs a Mach-O file and --output FILE");
-    return true;
+    struct arguments arguments = {"rspd elf-view", usage, flags, .argv = argv};
+    request->input = arguments_only(&arguments, "Mach-O file");
+    if (!request->output)
+        arguments_refuse(&arguments, "elf-view needs --output FILE");
 }
 
 /* An image and its debug information. */
@@ -186,19 +154,11 @@ static bool convert(const struct request *request, const struct slice *slice, st
     return written;
 }
 
-int command_elf_view(int argc, char **argv)
+int command_elf_view(char **argv)
 {
     struct request request = {0};
     struct error err;
-    if (!parse(argc, argv, &request, &err)) {
-        log_notice("%s", err.text);
-        fputs(usage, stderr);
-        return EXIT_BAD_INPUT;
-    }
-    if (request.help) {
-        fputs(usage, stdout);
-        return 0;
-    }
+    parse(argv, &request);
     struct slice slice = {0};
     bool done = choose_slice(&request, &slice, &err) && convert(&request, &slice, &err);
     slice_close(&slice);

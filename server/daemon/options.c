@@ -3,11 +3,13 @@
 #include <limits.h>
 #include <string.h>
 
+#include "base/arguments.h"
+
 enum {
     DEFAULT_LINGER_SECONDS = 300
 };
 
-const char options_help[] =
+static const char usage[] =
     "Usage: rspd [OPTIONS] ADDRESS [--] PROGRAM [ARGS...]   launch a program\n"
     "       rspd [OPTIONS] ADDRESS --attach PID|NAME        attach (also: --attach ADDRESS PID)\n"
     "       rspd [OPTIONS] ADDRESS --waitfor NAME           attach to the next program of that name\n"
@@ -41,267 +43,142 @@ const char options_help[] =
     "\n"
     "Example:  rspd :1234 ./app     then in lldb: gdb-remote 1234     or in gdb: target remote :1234\n";
 
-enum option {
-    OPTION_ALLOW,
-    OPTION_ATTACH,
-    OPTION_COMPRESS,
-    OPTION_DISABLE_ASLR,
-    OPTION_FD,
-    OPTION_HELP,
-    OPTION_IGNORED,
-    OPTION_KEEP_ASLR,
-    OPTION_LAUNCH_STYLE,
-    OPTION_LAUNCHD,
-    OPTION_LINGER,
-    OPTION_LOG,
-    OPTION_LOG_CHOICE,
-    OPTION_LOG_PACKETS,
-    OPTION_MULTI,
-    OPTION_NAMED_PIPE,
-    OPTION_ONCE,
-    OPTION_PIPE,
-    OPTION_REVERSE,
-    OPTION_SETSID,
-    OPTION_TOKEN_FILE,
-    OPTION_VERSION,
-    OPTION_WAITFOR,
-    OPTION_WRAPPER,
-};
-
-static const struct spelling {
-    const char *name, *short_name;
-    enum option option;
-    bool takes_value;
-} spellings[] = {
-    {"--allow", NULL, OPTION_ALLOW, true},
-    {"--attach", "-a", OPTION_ATTACH, true},
-    {"--compress", NULL, OPTION_COMPRESS, false},
-    {"--fd", NULL, OPTION_FD, true},
-    {"--help", "-h", OPTION_HELP, false},
-    {"--keep-aslr", NULL, OPTION_KEEP_ASLR, false},
-    {"--launchd", NULL, OPTION_LAUNCHD, true},
-    {"--linger", NULL, OPTION_LINGER, true},
-    {"--log", NULL, OPTION_LOG, true},
-    {"--log-packets", NULL, OPTION_LOG_PACKETS, false},
-    {"--multi", NULL, OPTION_MULTI, false},
-    {"--once", NULL, OPTION_ONCE, false},
-    {"--reverse-connect", "-R", OPTION_REVERSE, false},
-    {"--token-file", NULL, OPTION_TOKEN_FILE, true},
-    {"--version", "-V", OPTION_VERSION, false},
-    {"--waitfor", "-w", OPTION_WAITFOR, true},
-    {"--wrapper", NULL, OPTION_WRAPPER, false},
-    /* What lldb passes to debugserver and lldb-server. */
-    {"--disable-aslr", NULL, OPTION_DISABLE_ASLR, false},
-    {"--launch", "-x", OPTION_LAUNCH_STYLE, true},
-    {"--log-channels", NULL, OPTION_LOG_CHOICE, true},
-    {"--log-file", "-l", OPTION_LOG, true},
-    {"--log-flags", "-f", OPTION_LOG_CHOICE, true},
-    {"--named-pipe", "-P", OPTION_NAMED_PIPE, true},
-    {"--native-regs", "-r", OPTION_IGNORED, false},
-    {"--pipe", NULL, OPTION_PIPE, true},
-    {"--setsid", "-S", OPTION_SETSID, false},
-    {"--unmask-signals", "-U", OPTION_IGNORED, false},
-    /* What GDB's test suite passes to gdbserver. */
-    {"--disable-randomization", NULL, OPTION_DISABLE_ASLR, false},
-    {"--no-disable-randomization", NULL, OPTION_KEEP_ASLR, false},
-    {"--no-startup-with-shell", NULL, OPTION_IGNORED, false},
-};
-
-struct parser {
-    struct options *options;
-    bool has_address, has_linger, reverses;
-};
-
-static bool take_number(const char *option, const char *value, uint64_t *number, struct error *err)
+static void claim_address(struct arguments *arguments, struct address address)
 {
-    return parse_decimal(value, INT_MAX, number) ||
-           fail(err, ERROR_MALFORMED, "%s takes a whole number, not '%s'", option, value);
+    struct options *options = arguments->context;
+    if (options->address.kind != ADDRESS_NONE)
+        arguments_refuse(arguments, "give only one of ADDRESS, --fd and --launchd");
+    options->address = address;
 }
 
-static bool take_descriptor(const char *option, const char *value, int *fd, struct error *err)
+static void take_address(struct arguments *arguments, const char *text)
 {
-    uint64_t number;
-    if (!take_number(option, value, &number, err))
-        return false;
-    *fd = (int)number;
-    return true;
-}
-
-static bool claim_address(struct parser *parser, struct error *err)
-{
-    if (parser->has_address)
-        return fail(err, ERROR_MALFORMED, "give only one of ADDRESS, --fd and --launchd");
-    parser->has_address = true;
-    return true;
-}
-
-static bool check_launch_style(const char *style, struct error *err)
-{
-    if (starts_with(style, "auto") || starts_with(style, "posix") || starts_with(style, "fork"))
-        return true;
-    return fail(err, ERROR_UNSUPPORTED,
-                "rspd cannot launch through %s: start it with --waitfor NAME, then open the app on the device", style);
-}
-
-static bool apply_value(struct parser *parser, const struct spelling *spelling, const char *value, struct error *err)
-{
-    struct options *options = parser->options;
-    switch (spelling->option) {
-    case OPTION_ALLOW:
-        return allow_add(&options->allow, value, err);
-    case OPTION_ATTACH:
-        options->attach = value;
-        return true;
-    case OPTION_WAITFOR:
-        options->wait_for = value;
-        return true;
-    case OPTION_FD:
-        options->address.kind = ADDRESS_FD;
-        return claim_address(parser, err) && take_descriptor(spelling->name, value, &options->address.fd, err);
-    case OPTION_LAUNCHD:
-        options->address = (struct address){.kind = ADDRESS_LAUNCHD, .name = value};
-        return claim_address(parser, err);
-    case OPTION_LINGER:
-        parser->has_linger = true;
-        return take_number(spelling->name, value, &options->linger_seconds, err);
-    case OPTION_LOG:
-        options->log_file = value;
-        options->logs = true;
-        return true;
-    case OPTION_LOG_CHOICE:
-        options->logs_packets = true;
-        return true;
-    case OPTION_NAMED_PIPE:
-        options->port_pipe_path = value;
-        return true;
-    case OPTION_PIPE:
-        return take_descriptor(spelling->name, value, &options->port_pipe_fd, err);
-    case OPTION_TOKEN_FILE:
-        options->token_file = value;
-        return true;
-    default:
-        return check_launch_style(value, err);
-    }
-}
-
-static void apply_flag(struct parser *parser, enum option option)
-{
-    struct options *options = parser->options;
-    options->compress |= option == OPTION_COMPRESS;
-    options->shows_help |= option == OPTION_HELP;
-    options->shows_version |= option == OPTION_VERSION;
-    options->multi |= option == OPTION_MULTI;
-    options->once |= option == OPTION_ONCE;
-    options->new_session |= option == OPTION_SETSID;
-    options->logs |= option == OPTION_LOG_PACKETS;
-    options->logs_packets |= option == OPTION_LOG_PACKETS;
-    parser->reverses |= option == OPTION_REVERSE;
-    if (option == OPTION_KEEP_ASLR || option == OPTION_DISABLE_ASLR)
-        options->keep_aslr = option == OPTION_KEEP_ASLR;
-}
-
-static const struct spelling *find_spelling(const char *word)
-{
-    size_t len = strcspn(word, "=");
-    for (const struct spelling *spelling = spellings; spelling < spellings + COUNT(spellings); spelling++) {
-        if ((strlen(spelling->name) == len && strncmp(word, spelling->name, len) == 0) ||
-            (spelling->short_name && strcmp(word, spelling->short_name) == 0))
-            return spelling;
-    }
-    return NULL;
-}
-
-static bool take_address(struct parser *parser, const char *word, struct error *err)
-{
-    return claim_address(parser, err) && address_parse(word, &parser->options->address, err);
-}
-
-/* Whether `--attach` is followed by ADDRESS PID, as gdbserver has it, and not by the process. A bare port and a pid
- * look alike, so that order is recognised by the pid that ends the line. */
-static bool attaches_in_gdbservers_order(const struct parser *parser, char **words)
-{
-    uint64_t pid;
     struct address address;
-    if (parser->has_address || !words[0] || !words[1] || !address_parse(words[0], &address, NULL))
-        return false;
-    return !parse_decimal(words[0], INT_MAX, &pid) || parse_decimal(words[1], INT_MAX, &pid);
+    struct error err;
+    if (!address_parse(text, &address, &err))
+        arguments_refuse(arguments, "%s", err.text);
+    claim_address(arguments, address);
 }
 
-static bool take_wrapper(struct options *options, char ***words, struct error *err)
+static void take_fd(struct arguments *arguments, const char *value)
 {
-    options->wrapper = *words;
-    while (**words && strcmp(**words, "--") != 0)
-        ++*words;
-    options->wrapper_count = (size_t)(*words - options->wrapper);
-    if (!**words || !options->wrapper_count)
-        return fail(err, ERROR_MALFORMED, "--wrapper needs a command, and -- after it");
-    ++*words;
-    return true;
+    claim_address(arguments,
+                  (struct address){ADDRESS_FD, .fd = (int)arguments_number(arguments, "--fd", value, INT_MAX)});
 }
 
-/* Takes one option and moves *words past it. */
-static bool take_option(struct parser *parser, char ***words, struct error *err)
+static void take_launchd(struct arguments *arguments, const char *name)
 {
-    const char *word = *(*words)++;
-    const struct spelling *spelling = find_spelling(word);
-    const char *equals = strchr(word, '=');
-    if (!spelling)
-        return fail(err, ERROR_MALFORMED, "there is no option %s: see rspd --help", word);
-    if (spelling->option == OPTION_WRAPPER && !equals)
-        return take_wrapper(parser->options, words, err);
-    if (!spelling->takes_value) {
-        apply_flag(parser, spelling->option);
-        return !equals || fail(err, ERROR_MALFORMED, "%s takes no value", spelling->name);
-    }
-    if (equals)
-        return apply_value(parser, spelling, equals + 1, err);
-    if (spelling->option == OPTION_ATTACH && attaches_in_gdbservers_order(parser, *words) &&
-        !take_address(parser, *(*words)++, err))
-        return false;
-    if (!**words)
-        return fail(err, ERROR_MALFORMED, "%s needs a value: see rspd --help", spelling->name);
-    return apply_value(parser, spelling, *(*words)++, err);
+    claim_address(arguments, (struct address){ADDRESS_LAUNCHD, .name = name});
 }
 
-static bool finish(struct parser *parser, struct error *err)
+static void take_allow(struct arguments *arguments, const char *cidr)
 {
-    struct options *options = parser->options;
-    if (options->shows_help || options->shows_version)
-        return true;
-    if (!parser->has_address)
-        return fail(err, ERROR_MALFORMED, "no address to serve on: try `rspd :1234 PROGRAM`, or see rspd --help");
-    if (!!options->program + !!options->attach + !!options->wait_for > 1)
-        return fail(err, ERROR_MALFORMED, "give only one of PROGRAM, --attach and --waitfor");
-    if (parser->reverses && options->address.kind != ADDRESS_TCP && options->address.kind != ADDRESS_UNIX)
-        return fail(err, ERROR_MALFORMED, "--reverse-connect needs HOST:PORT or unix:PATH to connect to");
-    options->address.reverse = parser->reverses;
-    options->once |= parser->reverses || options->address.kind == ADDRESS_STDIO || options->address.kind == ADDRESS_FD;
-    if (!parser->has_linger)
-        options->linger_seconds = options->once ? 0 : DEFAULT_LINGER_SECONDS;
-    return true;
+    struct error err;
+    if (!allow_add(&((struct options *)arguments->context)->allow, cidr, &err))
+        arguments_refuse(arguments, "%s", err.text);
 }
 
-bool options_parse(int argc, char **argv, struct options *options, struct error *err)
+static void disable_aslr(struct arguments *arguments, const char *value UNUSED)
 {
-    *options = (struct options){.port_pipe_fd = -1};
-    struct parser parser = {.options = options};
-    char **words = argv + (argc > 0);
+    ((struct options *)arguments->context)->keep_aslr = false;
+}
+
+static void check_launch_style(struct arguments *arguments, const char *style)
+{
+    if (!starts_with(style, "auto") && !starts_with(style, "posix") && !starts_with(style, "fork"))
+        arguments_refuse(arguments,
+                         "rspd cannot launch through %s: start it with --waitfor NAME, then open the app on the device",
+                         style);
+}
+
+/* gdbserver has `--attach ADDRESS PID`. A bare port and a pid look alike, so that order is recognised by the pid that
+ * comes next. */
+static void take_attach(struct arguments *arguments, const char *value)
+{
+    struct options *options = arguments->context;
+    char **left = arguments_left(arguments);
+    uint64_t pid;
+    if (options->address.kind != ADDRESS_NONE || value != left[-1] || !*left ||
+        !address_parse(value, &(struct address){0}, NULL) ||
+        (parse_decimal(value, INT_MAX, &pid) && !parse_decimal(*left, INT_MAX, &pid)))
+        return;
+    take_address(arguments, value);
+    options->attach = arguments_take(arguments);
+}
+
+static void take_wrapper(struct arguments *arguments, const char *value UNUSED)
+{
+    struct options *options = arguments->context;
+    options->wrapper = arguments_left(arguments);
+    const char *word;
+    for (options->wrapper_count = 0; (word = arguments_take(arguments)) && strcmp(word, "--") != 0;)
+        options->wrapper_count++;
+    if (!word || !options->wrapper_count)
+        arguments_refuse(arguments, "--wrapper needs a command, and -- after it");
+}
+
+void options_parse(char **argv, struct options *options)
+{
+    const char *linger = NULL, *port_pipe = NULL;
+    bool reverses = false, chose_channels = false;
+    *options = (struct options){0};
+    const struct flag flags[] = {
+        {"allow", 0, "a range of addresses", .take = take_allow},
+        {"attach", 'a', "a pid or a name", .value = &options->attach, .take = take_attach},
+        {"compress", .is_given = &options->compress},
+        {"fd", 0, "a number", .take = take_fd},
+        {"keep-aslr", .is_given = &options->keep_aslr},
+        {"launchd", 0, "a name", .take = take_launchd},
+        {"linger", 0, "a number", .value = &linger},
+        {"log", 0, "a file", .value = &options->log_file},
+        {"log-packets", .is_given = &options->logs_packets},
+        {"multi", .is_given = &options->multi},
+        {"once", .is_given = &options->once},
+        {"reverse-connect", 'R', .is_given = &reverses},
+        {"token-file", 0, "a file", .value = &options->token_file},
+        {"version", 'V', .take = arguments_show_version},
+        {"waitfor", 'w', "a name", .value = &options->wait_for},
+        {"wrapper", .take = take_wrapper},
+        /* What lldb passes to debugserver and lldb-server. */
+        {"disable-aslr", .take = disable_aslr},
+        {"launch", 'x', "a value", .take = check_launch_style},
+        {"log-channels", 0, "a value", .is_given = &chose_channels},
+        {"log-file", 'l', "a file", .value = &options->log_file},
+        {"log-flags", 'f', "a value", .is_given = &chose_channels},
+        {"named-pipe", 'P', "a file", .value = &options->port_pipe_path},
+        {"native-regs", .letter = 'r'},
+        {"pipe", 0, "a number", .value = &port_pipe},
+        {"setsid", 'S', .is_given = &options->new_session},
+        {"unmask-signals", .letter = 'U'},
+        /* What GDB's test suite passes to gdbserver. */
+        {"disable-randomization", .take = disable_aslr},
+        {"no-disable-randomization", .is_given = &options->keep_aslr},
+        {.name = "no-startup-with-shell"},
+        {0},
+    };
     /* Away from a Mac, lldb starts its server with lldb-server's subcommand. */
-    if (*words && strcmp(*words, "gdbserver") == 0)
-        words++;
-    bool takes_options = true;
-    while (*words && !options->program) {
-        if (takes_options && strcmp(*words, "--") == 0) {
-            takes_options = false;
-            words++;
-        } else if (takes_options && (*words)[0] == '-' && (*words)[1]) {
-            if (!take_option(&parser, &words, err))
-                return false;
-        } else if (parser.has_address) {
-            options->program = words;
-        } else if (!take_address(&parser, *words++, err)) {
-            return false;
-        }
+    argv += argv[1] && strcmp(argv[1], "gdbserver") == 0;
+    struct arguments arguments = {"rspd", usage, flags, options, .has_several_forms = true, .argv = argv};
+    char **word = arguments_next(&arguments);
+    if (*word && options->address.kind == ADDRESS_NONE) {
+        take_address(&arguments, *word);
+        word = arguments_next(&arguments);
     }
-    return finish(&parser, err);
+    options->program = *word ? word : NULL;
+
+    enum address_kind kind = options->address.kind;
+    if (kind == ADDRESS_NONE)
+        arguments_refuse(&arguments, "no address to serve on: try `rspd :1234 PROGRAM`");
+    if (!!options->program + !!options->attach + !!options->wait_for > 1)
+        arguments_refuse(&arguments, "give only one of PROGRAM, --attach and --waitfor");
+    if (reverses && kind != ADDRESS_TCP && kind != ADDRESS_UNIX)
+        arguments_refuse(&arguments, "--reverse-connect needs HOST:PORT or unix:PATH to connect to");
+    options->address.reverse = reverses;
+    options->once |= reverses || kind == ADDRESS_STDIO || kind == ADDRESS_FD;
+    options->logs = options->log_file || options->logs_packets;
+    options->logs_packets |= chose_channels;
+    options->linger_seconds = options->once ? 0 : DEFAULT_LINGER_SECONDS;
+    if (linger)
+        options->linger_seconds = arguments_number(&arguments, "--linger", linger, INT_MAX);
+    options->port_pipe_fd = port_pipe ? (int)arguments_number(&arguments, "--pipe", port_pipe, INT_MAX) : -1;
 }

@@ -27,11 +27,7 @@ struct options {
     bool new_session;
     const char *port_pipe_path;
     int port_pipe_fd; /* or -1 */
-
-    bool shows_help, shows_version;
 };
 
 /* The options point into argv. */
-bool options_parse(int argc, char **argv, struct options *options, struct error *err);
-
-extern const char options_help[];
+void options_parse(char **argv, struct options *options);

@@ -57,3 +57,10 @@ bool waiter_cancel(struct waiter *waiter)
     VEC_FREE(&waiter->earlier.pids);
     return true;
 }
+
+void waiter_close(struct waiter *waiter)
+{
+    waiter_cancel(waiter);
+    if (!uv_is_closing((uv_handle_t *)&waiter->timer))
+        uv_close((uv_handle_t *)&waiter->timer, NULL);
+}

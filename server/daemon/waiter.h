@@ -20,3 +20,5 @@ void waiter_start(struct waiter *waiter, const char *name, bool only_new);
 
 /* Returns whether it was waiting. */
 bool waiter_cancel(struct waiter *waiter);
+
+void waiter_close(struct waiter *waiter);

@@ -1,17 +1,15 @@
-#include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/arguments.h"
 #include "base/log.h"
-#include "base/version.h"
 #include "transport/gate.h"
 #include "transport/link/own_user.h"
 #include "transport/link/session.h"
 #include "transport/sockets.h"
 
-#define EXIT_USAGE 2
 #define BEAT_MS 5000
 
 static const char usage[] =
@@ -33,12 +31,7 @@ static const char usage[] =
     "  rspd-link --listen :2345 1234 & lldb -o 'gdb-remote 2345'\n";
 
 struct command {
-    enum {
-        ACTION_LINK,
-        ACTION_LIST,
-        ACTION_HELP,
-        ACTION_VERSION
-    } action;
+    bool lists;
     const char *token_file, *listen;
     char host[256];
     struct session_options session;
@@ -47,88 +40,63 @@ struct command {
 static int exit_status;
 static struct gate *gate;
 
-static bool take_host(struct command *command, const char *text, struct error *err)
+static void take_host(struct arguments *arguments, const char *text)
 {
+    struct command *command = arguments->context;
     size_t len = strlen(text);
     bool bracketed = len >= 2 && text[0] == '[' && text[len - 1] == ']';
     const char *colon = strchr(text, ':');
     if (!len || len >= sizeof command->host || (colon && !strchr(colon + 1, ':')))
-        return fail(err, ERROR_MALFORMED, "--tcp takes a host, not '%s'; the port is the last argument", text);
+        arguments_refuse(arguments, "--tcp takes a host, not '%s'; the port is the last argument", text);
     snprintf(command->host, sizeof command->host, "%.*s", (int)len - 2 * bracketed, text + bracketed);
     command->session.route.tcp_host = command->host;
-    return true;
 }
 
-static bool take_option(struct command *command, int option, struct error *err)
+static void take_udid(struct arguments *arguments, const char *text)
+{
+    struct route *route = &((struct command *)arguments->context)->session.route;
+    if (!*text || !copy_text(route->udid, sizeof route->udid, text))
+        arguments_refuse(arguments, "'%s' is not a UDID; rspd-link --list shows them", text);
+}
+
+static void take_heartbeat(struct arguments *arguments, const char *text)
 {
     uint64_t number;
-    struct route *route = &command->session.route;
-    switch (option) {
-    case 'l':
-        command->action = ACTION_LIST;
-        return true;
-    case 'h':
-        command->action = ACTION_HELP;
-        return true;
-    case 'V':
-        command->action = ACTION_VERSION;
-        return true;
-    case 'u':
-        return (*optarg && copy_text(route->udid, sizeof route->udid, optarg)) ||
-               fail(err, ERROR_MALFORMED, "'%s' is not a UDID; rspd-link --list shows them", optarg);
-    case 't':
-        return take_host(command, optarg, err);
-    case 'k':
-        command->token_file = optarg;
-        return true;
-    case 'L':
-        command->listen = optarg;
-        return true;
-    case 'n':
-        command->session.may_cache = false;
-        return true;
-    default:
-        if (!parse_decimal(optarg, LINK_BEAT_MAX_MS, &number) || (number && number < LINK_BEAT_MIN_MS))
-            return fail(err, ERROR_MALFORMED, "--heartbeat takes 0, or %d to %d milliseconds, not '%s'",
-                        LINK_BEAT_MIN_MS, LINK_BEAT_MAX_MS, optarg);
-        command->session.hello.beat_ms = (unsigned)number;
-        return true;
-    }
+    if (!parse_decimal(text, LINK_BEAT_MAX_MS, &number) || (number && number < LINK_BEAT_MIN_MS))
+        arguments_refuse(arguments, "--heartbeat takes 0, or %d to %d milliseconds, not '%s'", LINK_BEAT_MIN_MS,
+                         LINK_BEAT_MAX_MS, text);
+    ((struct command *)arguments->context)->session.hello.beat_ms = (unsigned)number;
 }
 
-static bool parse_command(int argc, char **argv, struct command *command, struct error *err)
+static void parse_command(char **argv, struct command *command)
 {
-    static const struct option options[] = {
-        {"list", no_argument, NULL, 'l'},
-        {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'},
-        {"udid", required_argument, NULL, 'u'},
-        {"tcp", required_argument, NULL, 't'},
-        {"token-file", required_argument, NULL, 'k'},
-        {"listen", required_argument, NULL, 'L'},
-        {"no-cache", no_argument, NULL, 'n'},
-        {"heartbeat", required_argument, NULL, 'b'},
+    bool no_cache = false;
+    const struct flag flags[] = {
+        {"list", 'l', .is_given = &command->lists},
+        {"version", .take = arguments_show_version},
+        {"udid", 'u', "a value", .take = take_udid},
+        {"tcp", 0, "a host", .take = take_host},
+        {"token-file", 0, "a file", .value = &command->token_file},
+        {"listen", 0, "an address", .value = &command->listen},
+        {"no-cache", .is_given = &no_cache},
+        {"heartbeat", 0, "a number", .take = take_heartbeat},
         {0},
     };
-    for (int option; (option = getopt_long(argc, argv, ":hlu:", options, NULL)) != -1;) {
-        if (option == '?')
-            return fail(err, ERROR_MALFORMED, "unknown option '%s'", argv[optind - 1]);
-        if (option == ':')
-            return fail(err, ERROR_MALFORMED, "%s needs a value", argv[optind - 1]);
-        if (!take_option(command, option, err))
-            return false;
-    }
-    if (command->action != ACTION_LINK)
-        return true;
-
+    struct arguments arguments = {
+        "rspd-link", usage, flags, command, .has_several_forms = true, .takes_abbreviations = true, .argv = argv};
+    const char *port_text = *arguments_next(&arguments), *more = *arguments_next(&arguments);
+    if (command->lists)
+        return;
     struct route *route = &command->session.route;
     uint64_t port;
-    if (optind != argc - 1)
-        return fail(err, ERROR_MALFORMED, "give one DEVICE_PORT, the port on which rspd listens on the device");
-    if (!parse_decimal(argv[optind], UINT16_MAX, &port) || !port)
-        return fail(err, ERROR_MALFORMED, "DEVICE_PORT must be a number from 1 to 65535, not '%s'", argv[optind]);
+    if (!port_text || more)
+        arguments_refuse(&arguments, "give one DEVICE_PORT, the port on which rspd listens on the device");
+    if (!parse_decimal(port_text, UINT16_MAX, &port) || !port)
+        arguments_refuse(&arguments, "DEVICE_PORT must be a number from 1 to 65535, not '%s'", port_text);
+    if (route->tcp_host && route->udid[0])
+        arguments_refuse(&arguments, "give --udid or --tcp, not both");
     route->port = (uint16_t)port;
-    return !route->tcp_host || !route->udid[0] || fail(err, ERROR_MALFORMED, "give --udid or --tcp, not both");
+    command->session.may_cache = !no_cache;
 }
 
 /* gdb starts a pipe's command through a shell, but an IDE may not, and then nothing has expanded the tilde. */
@@ -220,24 +188,15 @@ static bool serve(struct command *command, struct error *err)
     return started;
 }
 
-int main(int argc, char **argv)
+int main(int argc UNUSED, char **argv)
 {
     log_set_program("rspd-link");
     struct command command = {
-        .session = {.hello = {.version = LINK_VERSION, .beat_ms = BEAT_MS},
-                    .may_cache = true,
-                    .on_end = on_session_end},
+        .session = {.hello = {.version = LINK_VERSION, .beat_ms = BEAT_MS}, .on_end = on_session_end},
     };
     struct error err;
-    if (!parse_command(argc, argv, &command, &err)) {
-        log_notice("%s; see rspd-link --help", err.text);
-        return EXIT_USAGE;
-    }
-    if (command.action == ACTION_HELP || command.action == ACTION_VERSION) {
-        fputs(command.action == ACTION_HELP ? usage : "rspd-link " RSPD_VERSION "\n", stdout);
-        return EXIT_SUCCESS;
-    }
-    if (command.action == ACTION_LIST ? device_print_list(&err) : serve(&command, &err))
+    parse_command(argv, &command);
+    if (command.lists ? device_print_list(&err) : serve(&command, &err))
         return exit_status;
     log_notice("%s", err.text);
     return EXIT_FAILURE;

@@ -1,4 +1,4 @@
-#include "daemon/rescue.h"
+#include "loop/rescue.h"
 
 #include <signal.h>
 #include <unistd.h>
