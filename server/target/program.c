@@ -7,6 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/errand.h"
+
 /* `name` as seen from `directory`, which is absolute. False if that is too long. */
 static bool resolve(const char *directory, const char *name, char path[TARGET_PATH_MAX])
 {
@@ -23,7 +25,7 @@ static bool find_directory(const char *wanted, char directory[TARGET_PATH_MAX], 
     char ours[TARGET_PATH_MAX];
     if (!getcwd(ours, sizeof ours))
         copy_text(ours, sizeof ours, "/");
-    if (!wanted || !*wanted)
+    if (!*wanted)
         return copy_text(directory, TARGET_PATH_MAX, ours);
 
     struct stat status;
@@ -78,14 +80,11 @@ static bool search(const char *folders, const char *directory, const char *name,
     return false;
 }
 
-bool program_find(const struct launch *launch, char path[TARGET_PATH_MAX], struct error *err)
+static bool find(const char *name, const char *wanted_directory, const char *folders, char path[TARGET_PATH_MAX],
+                 struct error *err)
 {
-    const char *name = launch->argv[0];
-    if (!name || !*name)
-        return fail(err, ERROR_MALFORMED, "no program was named");
-
     char directory[TARGET_PATH_MAX];
-    if (!find_directory(launch->directory, directory, err))
+    if (!find_directory(wanted_directory, directory, err))
         return false;
     if (!resolve(directory, name, path))
         return fail(err, ERROR_LIMIT, "the program's name is too long");
@@ -93,7 +92,7 @@ bool program_find(const struct launch *launch, char path[TARGET_PATH_MAX], struc
         return check_executable(name, path, err);
 
     struct error nearby;
-    if (check_executable(name, path, &nearby) || search(search_path(launch->envp), directory, name, path))
+    if (check_executable(name, path, &nearby) || search(folders, directory, name, path))
         return true;
     if (nearby.kind != ERROR_NOT_FOUND)
         return fail(err, nearby.kind, "%s", nearby.text);
@@ -101,4 +100,35 @@ bool program_find(const struct launch *launch, char path[TARGET_PATH_MAX], struc
                 "cannot run %s: No such file or directory, in %s or in PATH. Give its path on the machine where rspd "
                 "runs",
                 name, directory);
+}
+
+struct lookup {
+    char *name, *directory, *folders;
+    bool is_found;
+    char path[TARGET_PATH_MAX];
+    struct error err;
+};
+
+static void look_up(void *state)
+{
+    struct lookup *lookup = state;
+    lookup->is_found = find(lookup->name, lookup->directory, lookup->folders, lookup->path, &lookup->err);
+    free(lookup->name);
+    free(lookup->directory);
+    free(lookup->folders);
+}
+
+bool program_find(const struct launch *launch, char path[TARGET_PATH_MAX], struct error *err)
+{
+    static const struct errand errand = {look_up, NULL, sizeof(struct lookup)};
+    const char *name = launch->argv[0];
+    if (!name || !*name)
+        return fail(err, ERROR_MALFORMED, "no program was named");
+    struct lookup lookup = {.name = xstrdup(name),
+                            .directory = xstrdup(launch->directory ? launch->directory : ""),
+                            .folders = xstrdup(search_path(launch->envp))};
+    if (!errand_run(&errand, 0, &lookup))
+        return fail(err, ERROR_BUSY, "cannot run %s: a file system on the way to it does not answer", name);
+    copy_text(path, TARGET_PATH_MAX, lookup.path);
+    return lookup.is_found || fail(err, lookup.err.kind, "%s", lookup.err.text);
 }

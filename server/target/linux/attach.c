@@ -6,20 +6,41 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/errand.h"
 #include "target/linux/cpu.h"
 #include "target/linux/proc.h"
+#include "target/linux/waiting.h"
 
 /* How often the list of threads is read again while it disagrees with their number. */
 #define RESCANS_MAX 200
 
+/* An exec gives the leader's id to another thread, and a seize that it overtakes is refused. */
+#define SEIZE_TRIES 3
+
+#define EXEC_POLL_MS 20
+
+struct executable {
+    int tid;
+    uint8_t identity[EI_NIDENT];
+};
+
+static void read_identity(void *state)
+{
+    struct executable *executable = state;
+    int fd = proc_open(executable->tid, "exe", O_RDONLY);
+    if (fd < 0)
+        return;
+    ssize_t got UNUSED = read(fd, executable->identity, sizeof executable->identity);
+    close(fd);
+}
+
 bool attach_check_cpu(int tid, const char *subject, struct error *err)
 {
-    uint8_t identity[EI_NIDENT] = {0};
-    int fd = proc_open(tid, "exe", O_RDONLY);
-    if (fd < 0)
-        return true;
-    bool is_elf = read(fd, identity, sizeof identity) == sizeof identity && memcmp(identity, ELFMAG, SELFMAG) == 0;
-    close(fd);
+    static const struct errand errand = {read_identity, NULL, sizeof(struct executable)};
+    struct executable executable = {.tid = tid};
+    errand_run(&errand, tid, &executable);
+    const uint8_t *identity = executable.identity;
+    bool is_elf = memcmp(identity, ELFMAG, SELFMAG) == 0;
     unsigned bits = identity[EI_CLASS] == ELFCLASS64 ? 64 : 32;
     if (!is_elf || bits == 8 * sizeof(void *))
         return true;
@@ -73,6 +94,7 @@ struct scan {
     struct traced_process *process;
     size_t seized;
     size_t beyond_reach; /* threads that the kernel counts, but that we will never hold */
+    bool met_exec;
     bool was_refused;
     struct error refusal;
 };
@@ -83,12 +105,19 @@ static bool seize_thread(int tid, void *context)
     struct traced_process *process = scan->process;
     if (map_get(&process->tracees, tid))
         return true;
-    if (trace(PTRACE_SEIZE, tid, 0, trace_options(process)) == 0) {
+    bool seized;
+    for (int tries = 1;
+         !(seized = seize_promptly(tid, trace_options(process))) && errno == EPERM && tries < SEIZE_TRIES;)
+        tries++;
+    if (seized) {
         tracee_halt(tracee_add(process, tid));
         process->traces_leader |= tid == process->pid;
         scan->seized++;
         return true;
     }
+    scan->met_exec = errno == EAGAIN;
+    if (scan->met_exec)
+        return false;
 
     struct proc_status status;
     if (errno == ESRCH || !proc_status(tid, &status))
@@ -108,19 +137,31 @@ static struct scan seize_threads(struct traced_process *process)
     return scan;
 }
 
+/* As an exec hands over the leader's id, the one that is leaving can show for a moment. */
+static bool is_alive(int pid)
+{
+    struct proc_status status;
+    for (int i = 0; i < SEIZE_TRIES; i++) {
+        if (proc_status(pid, &status) && (status.has_memory || status.thread_count > 1))
+            return true;
+    }
+    return false;
+}
+
 static bool check_attachable(int pid, struct error *err)
 {
     struct proc_status status;
-    if (pid <= 0 || !proc_status(pid, &status))
+    bool lives = pid > 0 && is_alive(pid);
+    if (pid <= 0 || (!proc_status(pid, &status) && !lives))
         return fail(err, ERROR_NOT_FOUND, "cannot attach to process %d: No such process. Look up its id with ps", pid);
-    if (status.process != pid)
+    if (status.process && status.process != pid)
         return fail(err, ERROR_NOT_FOUND, "cannot attach to %d: it is a thread of process %d. Attach to that instead",
                     pid, status.process);
     if (pid == getpid())
         return fail(err, ERROR_DENIED, "cannot attach to process %d: it is rspd itself", pid);
     if (process_held(pid, NULL))
         return fail(err, ERROR_BUSY, "cannot attach to process %d: this rspd is already debugging it", pid);
-    if (!status.has_memory && status.thread_count <= 1)
+    if (!lives)
         return fail(err, ERROR_NOT_FOUND, "cannot attach to process %d: %s", pid,
                     pid == 2 || status.parent == 2 ? "it is a kernel thread" : "it is a zombie, and has already ended");
     char subject[32];
@@ -135,12 +176,19 @@ bool target_attach(int pid, struct error *err)
     struct traced_process *process = process_add(pid);
     process->is_starting = true;
     process->traces_leader = false;
-    struct scan scan = seize_threads(process);
+    /* With no thread seized, an exec does not wait for us. */
+    uint64_t deadline = now_ms() + ERRAND_PATIENCE_MS;
+    struct scan scan;
+    do
+        scan = seize_threads(process);
+    while (scan.seized == 0 && !scan.was_refused && now_ms() < deadline && is_alive(pid));
     if (scan.seized > 0 && !scan.was_refused)
         return true;
     detach_process(process);
     if (scan.was_refused)
         return fail(err, scan.refusal.kind, "%s", scan.refusal.text);
+    if (scan.met_exec)
+        return fail(err, ERROR_BUSY, "cannot attach to process %d: it is stuck in an exec. Try again later", pid);
     return fail(err, ERROR_NOT_FOUND, "cannot attach to process %d: it has just ended", pid);
 }
 
@@ -150,7 +198,9 @@ static bool holds_all_threads(struct traced_process *process)
     for (int i = 0; i < RESCANS_MAX; i++) {
         struct scan scan = seize_threads(process);
         struct proc_status status;
-        if (scan.seized > 0)
+        if (scan.met_exec)
+            wake_at(now_ms() + EXEC_POLL_MS);
+        if (scan.seized > 0 || scan.met_exec)
             return false;
         if (!proc_status(process->pid, &status) || status.thread_count <= process->tracees.count + scan.beyond_reach)
             break;
@@ -159,12 +209,16 @@ static bool holds_all_threads(struct traced_process *process)
     return true;
 }
 
-/* A leader that was seized in the middle of its exit never stops, and has nothing to wait for. */
+/* A leader that was seized in the middle of its exit never stops. One that another thread's exec replaces is not heard
+ * of again. */
 static void forget_dead_leader(struct traced_process *process)
 {
     struct tracee *leader = tracee_find(process->pid, process->pid);
     struct proc_status status;
-    if (leader && leader->place == PLACE_RUNNING && proc_status(leader->tid, &status) && status.state == 'Z')
+    if (process->was_launched || !process->traces_leader)
+        return;
+    process->traces_leader = proc_status(process->pid, &status) && status.tracer == getpid();
+    if (leader && (!process->traces_leader || (leader->place == PLACE_RUNNING && status.state == 'Z')))
         tracee_forget(leader);
 }
 
@@ -200,12 +254,14 @@ static void announce(struct traced_process *process)
 /* Returns false if the process has been forgotten. */
 static bool advance(struct traced_process *process)
 {
-    if (process->running_count == 1)
+    if (process->running_count <= 1)
         forget_dead_leader(process);
     if (process->running_count > 0 || !holds_all_threads(process))
         return true;
     if (process->tracees.count > 0) {
         announce(process);
+    } else if (is_alive(process->pid)) {
+        wake_at(now_ms() + EXEC_POLL_MS);
     } else if (!process->traces_leader) {
         family_on_reaped(process->pid, 0); /* it ended out of our sight */
         return false;

@@ -39,6 +39,9 @@ bool cpu_recover_call(const struct tracee *tracee, struct system_call *call);
 /* Sets the registers for an instruction at `pc` to make the call. */
 void cpu_prepare_call(union general_regs *regs, uint64_t pc, const struct system_call *call);
 
+/* The same for the system call instruction that the thread has just passed. */
+void cpu_repeat_call(union general_regs *regs, const struct system_call *call);
+
 /* For a thread that is on its way back from `call`. */
 void cpu_restart_call(union general_regs *regs, const struct system_call *call);
 void cpu_set_call_result(union general_regs *regs, long result);

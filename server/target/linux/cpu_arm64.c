@@ -207,6 +207,11 @@ void cpu_prepare_call(union general_regs *regs, uint64_t pc, const struct system
     regs->arm64.cpsr &= ~branch_type;
 }
 
+void cpu_repeat_call(union general_regs *regs, const struct system_call *call)
+{
+    cpu_prepare_call(regs, regs->arm64.pc - 4, call);
+}
+
 void cpu_restart_call(union general_regs *regs, const struct system_call *call)
 {
     regs->arm64.x[0] = call->args[0];

@@ -141,6 +141,13 @@ void cpu_prepare_call(union general_regs *regs, uint64_t pc, const struct system
     regs->armv7.cpsr &= ~(ARMV7_CPSR_THUMB | CPSR_IT_STATE);
 }
 
+void cpu_repeat_call(union general_regs *regs, const struct system_call *call)
+{
+    uint32_t thumb = regs->armv7.cpsr & ARMV7_CPSR_THUMB;
+    cpu_prepare_call(regs, regs->armv7.r[15] - (thumb ? 2 : 4), call);
+    regs->armv7.cpsr |= thumb;
+}
+
 void cpu_restart_call(union general_regs *regs, const struct system_call *call)
 {
     regs->armv7.r[0] = (uint32_t)call->args[0];

@@ -241,6 +241,11 @@ void cpu_prepare_call(union general_regs *regs, uint64_t pc, const struct system
     r->r9 = call->args[5];
 }
 
+void cpu_repeat_call(union general_regs *regs, const struct system_call *call)
+{
+    cpu_prepare_call(regs, regs->x86_64.rip - 2, call);
+}
+
 /* The kernel turns this into a restart, or back into EINTR if a handler runs first. */
 void cpu_restart_call(union general_regs *regs, const struct system_call *call UNUSED)
 {

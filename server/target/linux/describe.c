@@ -3,6 +3,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "base/errand.h"
 #include "target/linux/cpu.h"
 #include "target/linux/proc.h"
 
@@ -72,12 +73,10 @@ uint64_t target_image_list_address(int pid UNUSED)
 
 bool target_read_auxv(int pid, struct buf *out)
 {
-    struct buf auxv = {0};
-    bool found = proc_read(process_spokesman(pid), "auxv", &auxv) && auxv.len > 0;
-    if (found)
-        buf_put(out, auxv.data, auxv.len);
-    buf_free(&auxv);
-    return found;
+    const struct traced_process *process = process_held(pid, NULL);
+    if (process)
+        buf_put(out, process->auxv.data, process->auxv.len);
+    return process && process->auxv.len > 0;
 }
 
 /* A chroot needs no prefix: the paths that /proc gives are as we see them. */
@@ -140,6 +139,34 @@ static void find_name(int pid, const char *comm, struct process_entry *entry)
     copy_text(entry->name, sizeof entry->name, name);
 }
 
+struct command_line {
+    int pid;
+    struct buf args;
+};
+
+static void read_command_line(void *state)
+{
+    struct command_line *line = state;
+    proc_read(line->pid, "cmdline", &line->args);
+}
+
+static void discard_command_line(void *state)
+{
+    buf_free(&((struct command_line *)state)->args);
+}
+
+/* They lie in the process's memory, which a stuck thread of its own can keep locked. */
+static struct buf arguments_of(const struct proc_status *status)
+{
+    static const struct errand errand = {read_command_line, discard_command_line, sizeof(struct command_line)};
+    struct command_line line = {.pid = status->process};
+    if (status->has_memory && (status->state == 'D' || status->thread_count > 1))
+        errand_run(&errand, line.pid, &line);
+    else
+        read_command_line(&line);
+    return line.args;
+}
+
 static bool list_process(int pid, void *context)
 {
     const struct listing *listing = context;
@@ -153,7 +180,7 @@ static bool list_process(int pid, void *context)
                                   .euid = status.euid,
                                   .egid = status.egid,
                                   .is_zombie = status.state == 'Z' && status.thread_count <= 1};
-    proc_read(pid, "cmdline", &entry.args);
+    entry.args = arguments_of(&status);
     if (entry.args.len > 0 && entry.args.data[entry.args.len - 1] != '\0')
         buf_put_byte(&entry.args, '\0'); /* the program has rewritten them */
     find_name(pid, status.name, &entry);

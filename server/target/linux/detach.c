@@ -52,11 +52,15 @@ static bool release_at(struct tracee *tracee, int status)
     tracee_set_place(tracee, PLACE_HALTED);
     if (event == PTRACE_EVENT_STOP && tracee_fetch_pending_trap(tracee))
         return false;
-    if (event == PTRACE_EVENT_CLONE || event == PTRACE_EVENT_FORK || event == PTRACE_EVENT_VFORK) {
-        int child = family_await_child(tracee);
-        if (child)
-            trace(PTRACE_DETACH, child, 0, 0);
+    if (WSTOPSIG(status) == SYSCALL_STOP) {
+        /* A call that our interrupt broke into can be mended only at the stop that follows. */
+        trace(PTRACE_INTERRUPT, tracee->tid, 0, 0);
+        trace(PTRACE_CONT, tracee->tid, 0, 0);
+        tracee_set_place(tracee, PLACE_RUNNING);
+        return false;
     }
+    if (event == PTRACE_EVENT_CLONE || event == PTRACE_EVENT_FORK || event == PTRACE_EVENT_VFORK)
+        family_disown_child(tracee, event);
     if (!event && WSTOPSIG(status) <= SIGNAL_MAX &&
         trace(PTRACE_GETSIGINFO, tracee->tid, 0, (uintptr_t)&tracee->siginfo) == 0) {
         tracee_set_place(tracee, PLACE_SIGNAL);
@@ -79,6 +83,10 @@ void detach_on_stop(struct tracee *tracee, int status)
 /* One that waits in vfork, for instance, cannot be stopped and so cannot be detached until its child lets it go. */
 void detach_thread(struct tracee *tracee)
 {
+    if (tracee->unborn_child) {
+        family_disown_child(tracee, 0);
+        tracee_set_place(tracee, PLACE_IN_CALL);
+    }
     if (tracee->place != PLACE_RUNNING && release(tracee, tracee->parting_signal))
         return;
     tracee_halt(tracee);
@@ -147,10 +155,10 @@ static bool abandon_stopped(void)
         int status = 0;
         if (tracee->is_dying)
             continue;
-        if (tracee->place != PLACE_RUNNING) {
+        if (tracee->place != PLACE_RUNNING || tracee->unborn_child) {
             release(tracee, own_signal(tracee));
             tracee->is_dying = true;
-        } else if (trace_wait(tracee->tid, WNOHANG, &status) != 0) {
+        } else if (trace_poll(tracee->tid, &status) != 0) {
             tracee->is_dying = !WIFSTOPPED(status) || release_at(tracee, status);
         }
         any_left |= !tracee->is_dying;

@@ -4,8 +4,7 @@
 #include <unistd.h>
 
 #include "target/linux/cpu.h"
-
-#define SYSCALL_STOP (SIGTRAP | 0x80)
+#include "target/linux/waiting.h"
 
 /* What PTRACE_GETEVENTMSG gives at a system call stop, since Linux 5.3. */
 enum {
@@ -74,9 +73,12 @@ static void on_call(struct tracee *tracee)
         is_entry = tracee->traced_call < 0 || tracee->hides_reentry;
 
     tracee_set_place(tracee, is_entry ? PLACE_CALL_ENTRY : PLACE_IN_CALL);
+    blocking_on_call(tracee, is_entry);
     const union general_regs *regs = tracee_regs(tracee);
     if (!regs)
         tracee_set_place(tracee, PLACE_RUNNING);
+    else if (!tracee->how.catch_syscalls)
+        tracee_proceed(tracee, 0);
     else if (is_entry)
         on_call_entry(tracee, cpu_system_call(regs).number);
     else
@@ -98,7 +100,8 @@ static struct target_event describe_signal(const siginfo_t *info)
 
 static void on_signal(struct tracee *tracee, int signal)
 {
-    if (trace(PTRACE_GETSIGINFO, tracee->tid, 0, (uintptr_t)&tracee->siginfo) != 0)
+    if (trace(PTRACE_GETSIGINFO, tracee->tid, 0, (uintptr_t)&tracee->siginfo) != 0 ||
+        is_event_stop(&tracee->siginfo, PTRACE_EVENT_EXIT))
         return; /* killed since it stopped */
 
     /* A step into a handler is told by a bare notification, which is no signal and cannot be replaced by one. */
@@ -122,6 +125,8 @@ static void on_signal(struct tracee *tracee, int signal)
         event.signal = 0;
     if (event.kind == EVENT_HALTED || (event.kind == EVENT_SIGNAL && !event.is_fault))
         blocking_mend(tracee);
+    else
+        tracee->broken.timed.pc = 0;
     tracee_report(tracee, event);
 }
 
@@ -134,7 +139,7 @@ static void on_stop(struct tracee *tracee, int status)
     case PTRACE_EVENT_CLONE:
     case PTRACE_EVENT_FORK:
     case PTRACE_EVENT_VFORK:
-        family_on_child(tracee, status_event(status) == PTRACE_EVENT_VFORK);
+        family_on_child(tracee, status_event(status));
         break;
     case PTRACE_EVENT_VFORK_DONE:
         tracee_set_place(tracee, PLACE_IN_CALL);
@@ -167,6 +172,8 @@ void events_handle_status(int tid, int status)
         family_on_exec(process);
     else if (!tracee)
         family_note_newborn(tid, status);
+    else if (borrow_takes_stop(tracee, status))
+        return;
     else if (!tracee->process)
         detach_on_stop(tracee, status);
     else
@@ -189,9 +196,9 @@ static int first_awaited(void)
 static int next_status(int *status)
 {
     int awaited = first_awaited();
-    int tid = awaited ? trace_wait(awaited, WNOHANG, status) : 0;
+    int tid = awaited ? trace_poll(awaited, status) : 0;
     if (tid <= 0)
-        tid = trace_wait(-1, WNOHANG, status);
+        tid = trace_poll(-1, status);
     if (tid > 0 && awaited)
         backend.awaited_head++;
     return tid;
@@ -213,6 +220,8 @@ static void collect(void)
             break;
         }
     }
+    if (wake_is_due())
+        blocking_expire();
     attach_advance();
 }
 

@@ -7,21 +7,70 @@
 #include "target/linux/cpu.h"
 #include "target/linux/proc.h"
 
+/* A child's first stop and its parent's event come in either order. This is whichever has come. */
 struct newborn {
     int tid;
+    enum {
+        NEWBORN_STOPPED,  /* its parent has yet to tell of it */
+        NEWBORN_EXPECTED, /* by `parent` */
+        NEWBORN_DISOWNED, /* to be released when it stops */
+    } state;
+    int parent;
 };
+
+static void announce_child(struct tracee *parent, int tid);
+
+static void keep_newborn(struct newborn newborn)
+{
+    struct newborn *kept = xcalloc(1, sizeof *kept);
+    *kept = newborn;
+    free(map_remove(&backend.newborns, newborn.tid));
+    map_put(&backend.newborns, newborn.tid, kept);
+}
+
+/* Forgets a newborn, and returns the thread that is waiting for it. */
+static struct tracee *take_parent(int tid)
+{
+    struct newborn *newborn = map_remove(&backend.newborns, tid);
+    struct tracee *parent = newborn ? map_get(&backend.tracees, newborn->parent) : NULL;
+    free(newborn);
+    return parent && parent->unborn_child == tid && !parent->is_dying ? parent : NULL;
+}
+
+static void lose_newborn(int tid)
+{
+    struct tracee *parent = take_parent(tid);
+    if (parent)
+        announce_child(parent, 0);
+}
 
 void family_note_newborn(int tid, int status)
 {
     if (status_event(status) == PTRACE_EVENT_EXIT) {
-        free(map_remove(&backend.newborns, tid));
+        lose_newborn(tid);
         trace(PTRACE_CONT, tid, 0, 0);
         return;
     }
-    struct newborn *newborn = xcalloc(1, sizeof *newborn);
-    newborn->tid = tid;
-    free(map_remove(&backend.newborns, tid));
-    map_put(&backend.newborns, tid, newborn);
+    const struct newborn *known = map_get(&backend.newborns, tid);
+    bool is_disowned = known && known->state == NEWBORN_DISOWNED;
+    struct tracee *parent = take_parent(tid);
+    if (parent)
+        announce_child(parent, tid);
+    else if (is_disowned)
+        trace(PTRACE_DETACH, tid, 0, 0);
+    else
+        keep_newborn((struct newborn){tid, NEWBORN_STOPPED, 0});
+}
+
+static void disown(int tid)
+{
+    const struct newborn *newborn = map_get(&backend.newborns, tid);
+    if (newborn && newborn->state == NEWBORN_STOPPED) {
+        free(map_remove(&backend.newborns, tid));
+        trace(PTRACE_DETACH, tid, 0, 0);
+    } else {
+        keep_newborn((struct newborn){tid, NEWBORN_DISOWNED, 0});
+    }
 }
 
 /* A child is never announced if its parent is killed in the middle of the fork. */
@@ -34,32 +83,38 @@ static void release_orphans(void)
         if (proc_status(newborn->tid, &status) && status.process == newborn->tid && !process_held(status.parent, NULL))
             VEC_PUSH(&orphans, newborn->tid);
     }
-    VEC_EACH (tid, &orphans) {
-        free(map_remove(&backend.newborns, *tid));
-        trace(PTRACE_DETACH, *tid, 0, 0);
-    }
+    VEC_EACH (tid, &orphans)
+        disown(*tid);
     VEC_FREE(&orphans);
 }
 
-int family_await_child(const struct tracee *parent)
+/* 0 if the parent has been killed, for the message is then its status. */
+static int child_of(const struct tracee *parent, int event)
 {
     unsigned long child = 0;
-    if (trace(PTRACE_GETEVENTMSG, parent->tid, 0, (uintptr_t)&child) != 0)
-        return 0;
-    struct newborn *newborn = map_remove(&backend.newborns, child);
-    if (newborn) {
-        free(newborn);
-        return (int)child;
-    }
+    siginfo_t stop;
+    bool is_still_there = trace(PTRACE_GETEVENTMSG, parent->tid, 0, (uintptr_t)&child) == 0 &&
+                          trace(PTRACE_GETSIGINFO, parent->tid, 0, (uintptr_t)&stop) == 0 &&
+                          is_event_stop(&stop, event);
+    return is_still_there ? (int)child : 0;
+}
 
-    /* This is brief: the child stops before its first instruction. */
-    int status;
-    if (trace_wait((int)child, 0, &status) <= 0 || !WIFSTOPPED(status))
-        return 0;
-    if (status_event(status) != PTRACE_EVENT_EXIT)
-        return (int)child;
-    trace(PTRACE_CONT, (int)child, 0, 0);
-    return 0;
+void family_disown_child(struct tracee *parent, int event)
+{
+    int child = parent->unborn_child ? parent->unborn_child : child_of(parent, event);
+    parent->unborn_child = 0;
+    if (child)
+        disown(child);
+}
+
+/* Its breakpoints could not be removed otherwise. */
+static void open_undumpable_memory(struct traced_process *child)
+{
+    int pid = child->pid;
+    if (!borrow_set_dumpable(tracee_find(pid, pid), true))
+        return;
+    process_open_memory(child);
+    borrow_set_dumpable(tracee_find(pid, pid), false);
 }
 
 static uint64_t clone_flags(struct tracee *parent, bool is_vfork)
@@ -76,10 +131,11 @@ static uint64_t clone_flags(struct tracee *parent, bool is_vfork)
 
 /* The kind of ptrace event follows from the child's exit signal, and does not say whether it is a thread. Any child
  * that goes on in the same memory meets the same breakpoints, so it is shown as one. */
-void family_on_child(struct tracee *parent, bool is_vfork)
+static void announce_child(struct tracee *parent, int tid)
 {
+    bool is_vfork = parent->child_is_vforked;
+    parent->unborn_child = 0;
     tracee_set_place(parent, is_vfork ? PLACE_IN_VFORK : PLACE_IN_CALL);
-    int tid = family_await_child(parent);
     if (!tid) {
         tracee_proceed(parent, 0);
         return;
@@ -103,6 +159,26 @@ void family_on_child(struct tracee *parent, bool is_vfork)
     tracee_report(parent,
                   (struct target_event){
                       .kind = EVENT_FORKED, .child = tid, .is_vfork = is_vfork, .shares_memory = flags & CLONE_VM});
+    if (child->memory_fd < 0)
+        open_undumpable_memory(child);
+}
+
+void family_on_child(struct tracee *parent, int event)
+{
+    int tid = child_of(parent, event), status = 0;
+    if (!tid)
+        return;
+    parent->unborn_child = tid;
+    parent->child_is_vforked = event == PTRACE_EVENT_VFORK;
+    bool has_stopped = map_get(&backend.newborns, tid);
+    keep_newborn((struct newborn){tid, NEWBORN_EXPECTED, parent->tid});
+    int found = has_stopped ? 0 : trace_poll(tid, &status);
+    if (found > 0)
+        events_handle_status(tid, status);
+    else if (found < 0)
+        lose_newborn(tid); /* killed, and reaped already */
+    else if (has_stopped)
+        announce_child(take_parent(tid), tid);
 }
 
 /* The threads that made these stops are dead, and nothing more can be learnt of them. */
@@ -226,7 +302,7 @@ void family_on_sharers_exec(struct tracee *tracee)
 
 void family_on_reaped(int tid, int status)
 {
-    free(map_remove(&backend.newborns, tid));
+    lose_newborn(tid);
     struct traced_process *process = process_held(tid, NULL);
     struct tracee *tracee = map_get(&backend.tracees, tid);
     if (process && (!process->has_sharers || process->tracees.count == (tracee ? 1U : 0U))) {

@@ -6,7 +6,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/errand.h"
 #include "target/linux/tracee.h"
+#include "target/linux/waiting.h"
 #include "target/program.h"
 
 #define LAUNCH_FAILED 127
@@ -127,16 +129,22 @@ static bool explain_failure(const struct launch *launch, int channel, struct err
     return fail_errno(err, "cannot run %s", name);
 }
 
-/* True at the exec stop, false once the child has been reaped. */
-static bool run_to_exec(int pid)
+enum outcome {
+    EXEC_DONE,
+    EXEC_FAILED, /* and the child has been reaped */
+    EXEC_SLOW,   /* events will tell */
+};
+
+static enum outcome run_to_exec(int pid)
 {
-    int status;
-    while (trace_wait(pid, 0, &status) == pid && WIFSTOPPED(status)) {
+    uint64_t deadline = now_ms() + ERRAND_PATIENCE_MS;
+    int status, found;
+    while ((found = wait_until(pid, deadline, &status)) == pid && WIFSTOPPED(status)) {
         if (status_event(status) == PTRACE_EVENT_EXEC)
-            return true;
+            return EXEC_DONE;
         trace(PTRACE_CONT, pid, 0, status_event(status) ? 0 : WSTOPSIG(status));
     }
-    return false;
+    return found == 0 ? EXEC_SLOW : EXEC_FAILED;
 }
 
 static void destroy(int pid)
@@ -156,8 +164,13 @@ static bool take_over(const struct launch *launch, struct traced_process *proces
         return false;
     }
     send(channel, "", 1, MSG_NOSIGNAL);
-    if (!run_to_exec(process->pid))
+    enum outcome outcome = run_to_exec(process->pid);
+    if (outcome == EXEC_FAILED)
         return explain_failure(launch, channel, err);
+    if (outcome == EXEC_SLOW) {
+        tracee_add(process, process->pid);
+        return true;
+    }
     if (!attach_check_cpu(process->pid, launch->argv[0], err)) {
         destroy(process->pid);
         return false;

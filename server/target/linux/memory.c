@@ -1,14 +1,15 @@
-/* The program's memory and its map. */
+/* The program's memory. /proc/PID/mem reaches pages that the program itself may not, and fails at one that a
+ * userfaultfd would have to supply. But it waits for a file system, with the address space locked, so it is never asked
+ * to. */
 #include <errno.h>
 #include <inttypes.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "base/errand.h"
 #include "target/linux/cpu.h"
-#include "target/linux/proc.h"
 
-/* From here on process_vm_readv is worth a second call: it copies once, where /proc/PID/mem copies twice. */
-#define BULK_READ_MIN 16384
+#define PAGE_PRESENT (UINT64_C(1) << 63) /* in /proc/PID/pagemap */
 
 /* arm64 ignores the top byte of a user address. */
 static uint64_t untagged(uint64_t address)
@@ -22,23 +23,74 @@ static size_t addressable(uint64_t address, size_t len)
     return address > limit ? 0 : min_u64(len, limit - address);
 }
 
+/* The start of the first page from `address` on that is not in memory, or `end`. */
+static uint64_t first_absent(const struct traced_process *process, uint64_t address, uint64_t end)
+{
+    uint64_t size = target_host()->page_size, entries[512];
+    for (uint64_t page = address / size, last = (end - 1) / size; page <= last;) {
+        size_t wanted = min_u64(COUNT(entries), last - page + 1) * sizeof entries[0];
+        if (pread(process->pagemap_fd, entries, wanted, (off_t)(page * sizeof entries[0])) != (ssize_t)wanted)
+            return max_u64(address, page * size);
+        for (size_t i = 0; i < wanted / sizeof entries[0]; i++, page++) {
+            if (!(entries[i] & PAGE_PRESENT))
+                return max_u64(address, page * size);
+        }
+    }
+    return end;
+}
+
+/* Shared memory has a file in name only. */
+static bool has_file_system(const struct traced_process *process, const struct mapping *mapping)
+{
+    static const char *const in_memory[] = {"/dev/", "/memfd:", "/SYSV", "/anon_hugepage", "[anon"};
+    for (size_t i = 0; i < COUNT(in_memory); i++) {
+        if (starts_with(mapping_name(process, mapping), in_memory[i]))
+            return false;
+    }
+    return mapping->device != 0;
+}
+
+struct pages {
+    int tid;
+    uint64_t start, end;
+};
+
+/* This call unlocks the address space while it waits, so the program is not held up. */
+static void touch_pages(void *state)
+{
+    const struct pages *pages = state;
+    uint8_t bytes[65536];
+    for (uint64_t at = pages->start; at < pages->end; at += sizeof bytes) {
+        size_t len = min_u64(sizeof bytes, pages->end - at);
+        if (process_vm_readv(pages->tid, &(struct iovec){bytes, len}, 1, &(struct iovec){(void *)(uintptr_t)at, len}, 1,
+                             0) != (ssize_t)len)
+            break;
+    }
+}
+
+/* Brings in the pages that files back. Returns how much of the range lies before a file system that does not answer. */
+static size_t page_in(struct traced_process *process, uint64_t address, size_t len)
+{
+    static const struct errand errand = {touch_pages, NULL, sizeof(struct pages)};
+    for (uint64_t at = address, end = address + len; at < end && (at = first_absent(process, at, end)) < end;) {
+        const struct mapping *mapping = mapping_from(process, at);
+        if (!mapping || mapping->start > at)
+            break;
+        struct pages pages = {process_spokesman(process->pid), at, min_u64(end, mapping->end)};
+        if (has_file_system(process, mapping) && !errand_run(&errand, mapping->device, &pages))
+            return at - address;
+        at = pages.end;
+    }
+    return len;
+}
+
 size_t target_read(int pid, uint64_t address, void *out, size_t len)
 {
-    const struct traced_process *process = process_held(pid, NULL);
+    struct traced_process *process = process_held(pid, NULL);
     address = untagged(address);
-    len = addressable(address, len);
-    if (!process || len == 0)
-        return 0;
-
-    size_t done = 0;
-    if (len >= BULK_READ_MIN) {
-        struct iovec ours = {out, len}, theirs = {(void *)(uintptr_t)address, len};
-        ssize_t got = process_vm_readv(process_spokesman(pid), &ours, 1, &theirs, 1, 0);
-        done = got > 0 ? (size_t)got : 0;
-    }
-    /* This one also reads pages that the program itself may not. */
-    ssize_t got = done < len ? pread(process->memory_fd, (char *)out + done, len - done, (off_t)(address + done)) : 0;
-    return done + (got > 0 ? (size_t)got : 0);
+    len = process ? page_in(process, address, addressable(address, len)) : 0;
+    ssize_t got = len ? pread(process->memory_fd, out, len, (off_t)address) : 0;
+    return got > 0 ? (size_t)got : 0;
 }
 
 static const struct tracee *any_stopped(const struct traced_process *process)
@@ -72,11 +124,11 @@ static size_t poke(const struct traced_process *process, uint64_t address, const
 
 bool target_write(int pid, uint64_t address, const void *bytes, size_t len, struct error *err)
 {
-    const struct traced_process *process = process_held(pid, err);
+    struct traced_process *process = process_held(pid, err);
     if (!process)
         return false;
     address = untagged(address);
-    size_t reachable = addressable(address, len);
+    size_t reachable = page_in(process, address, addressable(address, len));
     ssize_t written = reachable ? pwrite(process->memory_fd, bytes, reachable, (off_t)address) : 0;
     size_t done = written > 0 ? (size_t)written : 0;
     if (done < reachable)
@@ -87,85 +139,9 @@ bool target_write(int pid, uint64_t address, const void *bytes, size_t len, stru
     struct region region;
     address += done;
     const char *why = "nothing is mapped there";
-    if (target_region(pid, address, &region) && region.start <= address)
+    if (done == reachable && reachable < addressable(address - done, len))
+        why = "the file system behind it does not answer";
+    else if (target_region(pid, address, &region) && region.start <= address)
         why = region.shared ? "it is shared and read-only" : "the kernel does not allow it";
     return fail(err, ERROR_MEMORY, "cannot write memory at 0x%" PRIx64 ": %s", address, why);
-}
-
-/* "start-end rwxp offset device inode   name" */
-static bool parse_mapping(const char *text, char *line, struct mapping *mapping)
-{
-    char *at;
-    mapping->start = strtoull(line, &at, 16);
-    if (*at != '-')
-        return false;
-    mapping->end = strtoull(at + 1, &at, 16);
-    if (strnlen(at, 6) < 6)
-        return false;
-    mapping->protection =
-        (at[1] == 'r' ? PROTECT_READ : 0) | (at[2] == 'w' ? PROTECT_WRITE : 0) | (at[3] == 'x' ? PROTECT_EXECUTE : 0);
-    mapping->shared = at[4] == 's';
-    mapping->file_offset = strtoull(at + 5, &at, 16);
-    for (int field = 0; field < 2; field++) {
-        at += strspn(at, " ");
-        at += strcspn(at, " ");
-    }
-    mapping->name_offset = (size_t)(at + strspn(at, " ") - text);
-    return true;
-}
-
-static void read_mappings(struct traced_process *process)
-{
-    struct mappings *mappings = &process->mappings;
-    mappings->list.count = 0;
-    mappings->epoch = backend.epoch;
-    mappings->were_moving = process->running_count > 0;
-    proc_read(process_spokesman(process->pid), "maps", &mappings->text);
-    char *text = buf_text(&mappings->text), *rest = text;
-    for (char *line; (line = strsep(&rest, "\n"));) {
-        struct mapping mapping;
-        if (parse_mapping(text, line, &mapping))
-            VEC_PUSH(&mappings->list, mapping);
-    }
-}
-
-static const struct mapping *first_ending_above(const struct mappings *mappings, uint64_t address)
-{
-    size_t low = 0, high = mappings->list.count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (mappings->list.items[middle].end <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low < mappings->list.count ? &mappings->list.items[low] : NULL;
-}
-
-bool target_region(int pid, uint64_t address, struct region *region)
-{
-    struct traced_process *process = process_held(pid, NULL);
-    if (!process)
-        return false;
-
-    /* The map of a running process is read for each question, except in the course of one walk. */
-    struct mappings *mappings = &process->mappings;
-    bool continues_walk = address != 0 && address == mappings->walk_end;
-    if (mappings->epoch != backend.epoch || (mappings->were_moving && !continues_walk))
-        read_mappings(process);
-    const struct mapping *mapping = first_ending_above(mappings, address);
-    mappings->walk_end = mapping ? mapping->end : 0;
-    if (!mapping)
-        return false;
-
-    const char *name = (const char *)mappings->text.data + mapping->name_offset;
-    region->start = mapping->start;
-    region->end = mapping->end;
-    region->protection = mapping->protection;
-    region->shared = mapping->shared;
-    region->is_stack = starts_with(name, "[stack");
-    region->is_heap = strcmp(name, "[heap]") == 0;
-    region->file_offset = mapping->file_offset;
-    copy_text(region->name, sizeof region->name, name);
-    return true;
 }

@@ -18,19 +18,27 @@ int proc_open(int id, const char *name, int flags)
     return open(path, flags | O_CLOEXEC);
 }
 
+bool proc_reread(int fd, struct buf *out)
+{
+    out->len = 0;
+    ssize_t got;
+    do {
+        off_t offset = (off_t)out->len;
+        got = pread(fd, buf_extend(out, READ_SIZE), READ_SIZE, offset);
+        out->len -= READ_SIZE - (got > 0 ? (size_t)got : 0);
+    } while (got > 0);
+    return got == 0;
+}
+
 bool proc_read(int id, const char *name, struct buf *out)
 {
     out->len = 0;
     int fd = proc_open(id, name, O_RDONLY);
     if (fd < 0)
         return false;
-    ssize_t got;
-    do {
-        got = read(fd, buf_extend(out, READ_SIZE), READ_SIZE);
-        out->len -= READ_SIZE - (got > 0 ? (size_t)got : 0);
-    } while (got > 0);
+    bool is_whole = proc_reread(fd, out);
     close(fd);
-    return got == 0;
+    return is_whole;
 }
 
 bool proc_read_link(int id, const char *name, char path[TARGET_PATH_MAX])
@@ -70,6 +78,8 @@ bool proc_status(int id, struct proc_status *status)
         .ignored = strtoull(field(text, "\nSigIgn:\t"), NULL, 16),
         .caught = strtoull(field(text, "\nSigCgt:\t"), NULL, 16),
         .has_memory = *field(text, "\nVmSize:\t") != '\0',
+        .seccomp_mode = (int)strtol(field(text, "\nSeccomp:\t"), NULL, 10),
+        .seccomp_filters = (int)strtol(field(text, "\nSeccomp_filters:\t"), NULL, 10),
     };
     parse_ids(field(text, "\nUid:\t"), &status->uid, &status->euid);
     parse_ids(field(text, "\nGid:\t"), &status->gid, &status->egid);

@@ -6,6 +6,9 @@
 /* Replaces the contents of *out with the file /proc/ID/NAME. */
 bool proc_read(int id, const char *name, struct buf *out);
 
+/* The same for a file that is open, from its start. */
+bool proc_reread(int fd, struct buf *out);
+
 int proc_open(int id, const char *name, int flags);
 bool proc_read_link(int id, const char *name, char path[TARGET_PATH_MAX]);
 
@@ -17,6 +20,7 @@ struct proc_status {
     uint32_t uid, euid, gid, egid;
     uint64_t ignored, caught; /* signal n is bit n - 1 */
     bool has_memory;
+    int seccomp_mode, seccomp_filters;
 };
 
 bool proc_status(int id, struct proc_status *status);

@@ -12,13 +12,13 @@ static void restart(struct tracee *tracee, int signal)
     int request = PTRACE_CONT;
     if (tracee->how.step)
         request = PTRACE_SINGLESTEP;
-    else if (tracee->how.catch_syscalls)
+    else if (tracee->how.catch_syscalls || tracee->broken.timed.pc)
         request = PTRACE_SYSCALL;
-    if (request != PTRACE_SYSCALL)
+    bool reports_calls = tracee->how.catch_syscalls && !tracee->how.step;
+    if (!reports_calls)
         tracee->traced_call = -1;
-    if (request != PTRACE_SYSCALL || signal)
+    if (!reports_calls || signal)
         tracee->hides_reentry = false;
-    blocking_before_resume(tracee);
 
     /* This fails only for a thread that has been killed, and that is on its way to tell us. */
     trace(request, tracee->tid, 0, signal);
@@ -143,8 +143,10 @@ static bool is_stop_signal(int signal)
 
 void target_resume(int pid, uint64_t tid, struct resume how)
 {
-    struct tracee *tracee = tracee_stopped(pid, tid, NULL);
-    if (!tracee)
+    struct tracee *tracee = tracee_find(pid, tid);
+    if (tracee && tracee->loan)
+        borrow_defer_resume(tracee, how);
+    if (!tracee_stopped(pid, tid, NULL))
         return;
     int signal = how.signal > 0 && how.signal <= SIGNAL_MAX ? how.signal : 0;
     if (is_stop_signal(signal))

@@ -88,18 +88,16 @@ static void find_slack(struct traced_process *process)
 {
     if (process->knows_slack)
         return;
-    struct buf auxv = {0};
+    const struct buf *auxv = &process->auxv;
     struct slack best = {0};
-    target_read_auxv(process->pid, &auxv);
-    search_image(process->pid, align_down(auxv_entry(&auxv, AT_PHDR), target_host()->page_size), &best);
+    search_image(process->pid, align_down(auxv_entry(auxv, AT_PHDR), target_host()->page_size), &best);
     if (best.end - best.start < SLACK_AMPLE)
-        search_image(process->pid, auxv_entry(&auxv, AT_BASE), &best);
+        search_image(process->pid, auxv_entry(auxv, AT_BASE), &best);
 
     process->knows_slack = true;
     process->slack_start = best.start;
     process->slack_end = best.end;
-    process->entry = align_down(auxv_entry(&auxv, AT_ENTRY), 4);
-    buf_free(&auxv);
+    process->entry = align_down(auxv_entry(auxv, AT_ENTRY), 4);
 }
 
 /* The first block of the slack is kept for scratch_call_site. */

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <malloc.h>
 #include <sys/signalfd.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -11,6 +12,7 @@
 
 #include "target/linux/cpu.h"
 #include "target/linux/proc.h"
+#include "target/linux/waiting.h"
 
 struct backend backend = {.signal_fd = -1, .epoch = 1};
 
@@ -25,13 +27,9 @@ size_t trace_regset(int request, int tid, unsigned type, void *bytes, size_t siz
     return trace(request, tid, type, (uintptr_t)&vector) == 0 ? vector.iov_len : 0;
 }
 
-int trace_wait(int tid, int flags, int *status)
+int trace_poll(int tid, int *status)
 {
-    int found;
-    do
-        found = waitpid(tid, status, flags | __WALL);
-    while (found < 0 && errno == EINTR);
-    return found;
+    return waitpid(tid, status, WNOHANG | __WALL);
 }
 
 /* Births are not followed while a process is starting, so that each thread has only its halt to report. */
@@ -52,7 +50,10 @@ bool target_open(struct error *err)
     sigaddset(&signals, SIGCHLD);
     sigprocmask(SIG_BLOCK, &signals, NULL);
     backend.signal_fd = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
-    return backend.signal_fd >= 0 || fail_errno(err, "cannot watch for stops of the program");
+    if (backend.signal_fd < 0)
+        return fail_errno(err, "cannot watch for stops of the program");
+    mallopt(M_ARENA_MAX, 1); /* or the thread of an errand would reserve 64 MiB for itself */
+    return waiting_open(err);
 }
 
 static void *first_value(const struct map *map)
@@ -75,6 +76,7 @@ void target_close(void)
     map_free(&backend.newborns);
     event_queue_free(&backend.events);
     VEC_FREE(&backend.awaited);
+    waiting_close();
     if (backend.signal_fd >= 0)
         close(backend.signal_fd);
     backend = (struct backend){.signal_fd = -1, .epoch = 1};
@@ -89,7 +91,7 @@ struct traced_process *process_add(int pid)
 {
     struct traced_process *process = xcalloc(1, sizeof *process);
     process->pid = pid;
-    process->memory_fd = -1;
+    process->memory_fd = process->maps_fd = process->pagemap_fd = -1;
     process->traces_leader = true;
     map_put(&backend.processes, pid, process);
     return process;
@@ -109,6 +111,7 @@ static void free_tracee(struct tracee *tracee)
     VEC_FREE(&tracee->dropped);
     VEC_FREE(&tracee->injected);
     free(tracee->slots);
+    free(tracee->loan);
     free(tracee);
 }
 
@@ -123,12 +126,21 @@ void process_forget_threads(struct traced_process *process)
     process->running_count = 0;
 }
 
+static void replace_descriptor(int *fd, int replacement)
+{
+    if (*fd >= 0)
+        close(*fd);
+    *fd = replacement;
+}
+
 void process_forget(struct traced_process *process)
 {
     process_forget_threads(process);
     map_remove(&backend.processes, process->pid);
-    if (process->memory_fd >= 0)
-        close(process->memory_fd);
+    replace_descriptor(&process->memory_fd, -1);
+    replace_descriptor(&process->maps_fd, -1);
+    replace_descriptor(&process->pagemap_fd, -1);
+    buf_free(&process->auxv);
     VEC_FREE(&process->mappings.list);
     buf_free(&process->mappings.text);
     free(process);
@@ -136,9 +148,11 @@ void process_forget(struct traced_process *process)
 
 void process_open_memory(struct traced_process *process)
 {
-    if (process->memory_fd >= 0)
-        close(process->memory_fd);
-    process->memory_fd = proc_open(process_spokesman(process->pid), "mem", O_RDWR);
+    int tid = process_spokesman(process->pid);
+    replace_descriptor(&process->memory_fd, proc_open(tid, "mem", O_RDWR));
+    replace_descriptor(&process->maps_fd, proc_open(tid, "maps", O_RDONLY));
+    replace_descriptor(&process->pagemap_fd, proc_open(tid, "pagemap", O_RDONLY));
+    proc_read(tid, "auxv", &process->auxv);
     process->mappings.epoch = 0;
     process->knows_slack = false;
 }

@@ -8,6 +8,8 @@
 #include "base/map.h"
 #include "target/queue.h"
 
+#define SYSCALL_STOP (SIGTRAP | 0x80)
+
 /* Where in the kernel a thread is, which decides how a signal can be given to it and whether it can be borrowed. */
 enum place {
     PLACE_RUNNING,
@@ -35,9 +37,8 @@ struct broken_call {
     struct call_site restarted; /* the last one */
     uint64_t restart_pc;        /* where that left the thread */
     struct call_site signalled; /* ARM: the last one that failed because a handler ran */
-    struct call_site timed;     /* the last one with a timeout */
-    uint64_t first_ms, last_ms; /* when that was first broken into, and when it last went back to waiting */
-    bool is_restarting;
+    struct call_site timed;     /* the one with a timeout that is under way, and whose return is being traced */
+    uint64_t deadline_ms;       /* of that one */
 };
 
 struct tracee {
@@ -58,6 +59,9 @@ struct tracee {
     long traced_call;   /* the call whose entry was seen, or -1 */
     bool hides_reentry; /* a halt is making that call start again */
     struct broken_call broken;
+    struct loan *loan; /* see borrow.c */
+    int unborn_child;  /* it is stopped at a fork or clone, and counts as running until that child has stopped too */
+    bool child_is_vforked;
 
     bool has_regs;
     union general_regs regs;
@@ -66,6 +70,7 @@ struct tracee {
 
 struct mapping {
     uint64_t start, end, file_offset;
+    uint64_t device; /* of its file, or 0 */
     unsigned protection;
     bool shared;
     size_t name_offset; /* in the text that it was parsed from */
@@ -83,7 +88,9 @@ struct traced_process {
     int pid;
     struct map tracees;   /* by tid, without a leader that has left */
     size_t running_count; /* of those */
-    int memory_fd;
+    /* Opened while they may be: a program can close its /proc folder to us by making itself undumpable. */
+    int memory_fd, maps_fd, pagemap_fd;
+    struct buf auxv;
     bool was_launched;
     bool is_starting;   /* control has yet to hear of its threads */
     bool traces_leader; /* false if the leader had exited before the attach */
@@ -102,7 +109,7 @@ struct backend {
     int signal_fd;
     struct map processes; /* by pid */
     struct map tracees;   /* by tid */
-    struct map newborns;  /* by tid: those that stopped before their parent told of them */
+    struct map newborns;  /* by tid: see family.c */
     struct event_queue events;
     bool is_in_batch; /* the last request for an event got one */
     VEC(int) awaited; /* interrupted threads, in the order in which they should stop */
@@ -115,12 +122,18 @@ extern struct backend backend;
 /* ptrace, with the integer arguments that most requests take. */
 long trace(int request, int tid, uintptr_t address, uintptr_t data);
 
-/* waitpid for any kind of child. Returns the tid, 0 if WNOHANG found nothing, or -1. */
-int trace_wait(int tid, int flags, int *status);
+/* waitpid for any kind of child, without waiting. Returns the tid, 0 if there is no news, or -1. */
+int trace_poll(int tid, int *status);
 
 static inline int status_event(int status)
 {
     return status >> 16;
+}
+
+/* A stopped thread that is killed moves on to its exit stop by itself, and requests are then answered from there. */
+static inline bool is_event_stop(const siginfo_t *stop, int event)
+{
+    return stop->si_signo == SIGTRAP && stop->si_code == (SIGTRAP | event << 8);
 }
 
 /* The PTRACE_O_ flags for its threads. */
@@ -180,10 +193,10 @@ void events_handle_status(int tid, int status);
 
 void family_note_newborn(int tid, int status);
 
-/* The tid of the child that a thread at a fork or clone event has made, now stopped; 0 if it is dead already. */
-int family_await_child(const struct tracee *parent);
+/* Lets go of the child that a thread at this fork or clone event has made, as soon as that has stopped. */
+void family_disown_child(struct tracee *parent, int event);
 
-void family_on_child(struct tracee *parent, bool is_vfork);
+void family_on_child(struct tracee *parent, int event);
 void family_on_exec(struct traced_process *process);
 void family_on_sharers_exec(struct tracee *tracee);
 void family_on_exiting(struct tracee *tracee);
@@ -208,13 +221,35 @@ void detach_on_stop(struct tracee *tracee, int status);
 
 /* ---- blocking.c ---- */
 
-void blocking_before_resume(struct tracee *tracee);
+/* At a system call stop, ahead of all else. */
+void blocking_on_call(struct tracee *tracee, bool is_entry);
+
+/* Breaks into the restarted calls whose time is up. */
+void blocking_expire(void);
 
 /* At a halt or a signal: undoes an EINTR that the program would not have seen without a debugger. */
 void blocking_mend(struct tracee *tracee);
 
 /* Whether a call's result says that it was broken off, for good or to be restarted. */
 bool blocking_was_broken(long result);
+
+/* ---- borrow.c ---- */
+
+/* Has a stopped thread make the call. Its state is the same afterwards. */
+bool borrow_call(int pid, uint64_t tid, struct system_call *call, struct error *err);
+
+/* For a forked child at its first stop. If this fails, the child may have died and been forgotten. */
+bool borrow_set_dumpable(struct tracee *newborn, bool is_dumpable);
+
+/* For a thread that stuck in the kernel while it was borrowed: control thinks it stopped. */
+bool borrow_takes_stop(struct tracee *tracee, int status);
+void borrow_defer_resume(struct tracee *tracee, struct resume how);
+
+/* ---- mappings.c ---- */
+
+/* The mapping that holds `address`, or else the next one above. It lasts until the next call. */
+const struct mapping *mapping_from(struct traced_process *process, uint64_t address);
+const char *mapping_name(const struct traced_process *process, const struct mapping *mapping);
 
 /* ---- scratch.c ---- */
 
