@@ -11,7 +11,7 @@ debian_packages() {
     demo) debian_packages build && echo libunicorn-dev clang-19 lld-19 lldb-19 gdb ;;
     darwin) echo make clang-19 llvm-19 python3 libusbmuxd-dev xz-utils ;;
     dist) debian_packages build && debian_packages darwin && echo dpkg-dev git ;;
-    fuzz) debian_packages demo && debian_packages darwin && echo libclang-rt-19-dev python3-pytest python3-psutil ;;
+    fuzz) debian_packages demo && debian_packages darwin && echo libclang-rt-19-dev python3-pytest ;;
     lint) debian_packages demo && echo clang-format-19 clang-tidy-19 mypy shellcheck git ;;
     test)
         debian_packages fuzz && debian_packages dist
@@ -20,7 +20,7 @@ debian_packages() {
         echo python3-pytest-xdist
         echo gcc-aarch64-linux-gnu gcc-arm-linux-gnueabihf libc6-dev-arm64-cross libc6-dev-armhf-cross
         echo libstdc++6-arm64-cross libstdc++6-armhf-cross python3-lldb-19
-        echo gdb-source dejagnu util-linux openssl
+        echo gdb-source dejagnu util-linux openssl openssh-client openssh-server
         echo qemu-system-arm debian-installer-12-netboot-arm64 debian-installer-12-netboot-armhf cpio
         ;;
     bench | conformance) debian_packages test ;;

@@ -1,8 +1,8 @@
 # Unicorn judges emulated and displaced instructions.
 $(BUILD)/unit/test_step $(BUILD)/capstone5/unit/test_step: UNIT_LIBS += -lunicorn
 
-# rspd for ARM Linux, with Debian's static builds of libuv, capstone and zlib, and the first process of the guest
-# that tests it. The tests boot an arm64 kernel and, with RSPD_FULL=1, an armv7 one too.
+# rspd for ARM Linux, with Debian's static builds of libuv, capstone and zlib.
+# The tests boot an arm64 kernel and, with RSPD_FULL=1, an armv7 one too.
 # They are unoptimised unless ARM_CFLAGS says otherwise, since that builds faster.
 ARM_CFLAGS ?= -O0
 triplet_arm64 := aarch64-linux-gnu
@@ -19,10 +19,7 @@ $(BUILD)/arm/$(1)/rspd: $(call objects,arm/$(1),$(SERVER_SOURCES) $(LINUX_SOURCE
 	@echo "link $$@"
 	@$(triplet_$(1))-gcc $$^ -L$(TOOLS)/libraries-$(2)/usr/lib/$(triplet_$(1)) -luv_a -l:libcapstone.a -l:libz.a -o $$@
 
-$(BUILD)/arm/$(1)/init: $(BUILD)/arm/$(1)/tests/arm/init.o
-	@$(triplet_$(1))-gcc $$^ -o $$@
-
-arm-$(1): $(BUILD)/arm/$(1)/rspd $(BUILD)/arm/$(1)/init
+arm-$(1): $(BUILD)/arm/$(1)/rspd
 endef
 $(eval $(call arm_build,arm64,arm64))
 $(eval $(call arm_build,armv7,armhf))

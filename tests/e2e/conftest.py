@@ -1,23 +1,38 @@
 """Fixtures and marks of the end-to-end tests. docs/testing.md is the guide."""
 
+import contextlib
+import os
+import tempfile
+from collections import namedtuple
+from pathlib import Path
+
 import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import Backend, Gdb, Lldb, settings  # noqa: E402
+from harness import Backend, Gdb, Lldb, scaled, settings  # noqa: E402
+from harness.machines import HOST, NEEDS, guarding_the_host, machine_named  # noqa: E402
 
 MARKS = [
     "backends(*names): run only on these: a backend's name, `native`, `model` or `mach`",
     "heavy: run on one CPU of the model only, unless RSPD_FULL=1 or RSPD_BACKENDS names the others",
-    "needs(*things): leave it out where the machine lacks one of these; harness/machine.py lists them",
+    "needs(*things): leave it out where the machine lacks one of these; harness/machines/host.py lists them",
+    "travels(full=False): run on a private sshd and on ARM Linux guests too; with `full`, only under RSPD_FULL=1",
     "seeds: on the model, run under RSPD_SEEDS seeds of scheduling; a test with a `seed` parameter sees to that itself",
     "clients(*names): the debuggers of the `debugger` fixture, from gdb, lldb, gdb18 and lldb21",
 ]
+
+# armv7 comes twice, because it has two instruction sets.
+OTHER_MACHINES = ["sshd", "qemu:arm64", *scaled([], ["qemu:armv7", "qemu:armv7-arm"])]
+LEFT_OUT = pytest.StashKey()
+
+Case = namedtuple("Case", "name seed machine", defaults=[None, HOST])
 
 
 def pytest_configure(config):
     for mark in MARKS:
         config.addinivalue_line("markers", mark)
+    config.stash[LEFT_OUT] = []
 
 
 def _is_wanted(name, node):
@@ -29,14 +44,28 @@ def _is_wanted(name, node):
     return not only or bool(aliases & set(only.args))
 
 
+def _travels(node):
+    mark = node.get_closest_marker("travels")
+    is_default_run = settings.MACHINE == "host" and "RSPD_BACKENDS" not in os.environ and not settings.HOST_IS_MAC
+    return mark and is_default_run and not settings.WITH_PEERS and (settings.FULL or not mark.kwargs.get("full"))
+
+
 def _backend_cases(node, takes_seed):
+    machine = machine_named(settings.MACHINE)
     for name in settings.BACKENDS:
-        if not _is_wanted(name, node):
+        if name in ("native", machine.os) and _is_wanted(machine.os, node):
+            yield pytest.param(Case(machine.os, machine=machine), id=machine.os)
+        elif not name.startswith("model-") or not _is_wanted(name, node):
             continue
-        if name.startswith("model-") and node.get_closest_marker("seeds") and not takes_seed:
-            yield from (pytest.param((name, seed), id=f"{name}-seed{seed}") for seed in range(1, settings.SEEDS + 1))
+        elif node.get_closest_marker("seeds") and not takes_seed:
+            yield from (
+                pytest.param(Case(name, seed), id=f"{name}-seed{seed}") for seed in range(1, settings.SEEDS + 1)
+            )
         else:
-            yield pytest.param((name, None), id=name)
+            yield pytest.param(Case(name), id=name)
+    for name in OTHER_MACHINES if _travels(node) and _is_wanted("linux", node) else []:
+        # One worker takes all of a machine's tests, so that it is started once.
+        yield pytest.param(Case("linux", machine=machine_named(name)), id=name, marks=pytest.mark.xdist_group(name))
 
 
 def pytest_generate_tests(metafunc):
@@ -49,17 +78,45 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("debugger", only.args if only else ["gdb", "lldb"], indirect=True)
 
 
-def _applies(item):
+def _parameters(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
+def _exists(item):
     """A test of a backend that this run lacks does not exist, rather than being skipped. gdb 18 is x86 Linux only."""
-    parameters = item.callspec.params if hasattr(item, "callspec") else {}
-    if "backend" not in parameters:
+    if "backend" not in (parameters := _parameters(item)):
         return True
     case = parameters["backend"]
-    return case is not None and (parameters.get("debugger") != "gdb18" or case[0] == "linux")
+    return case is not None and (parameters.get("debugger") != "gdb18" or case.name == "linux")
 
 
-def pytest_collection_modifyitems(items):
-    items[:] = filter(_applies, items)
+def _unmet_need(item):
+    parameters = _parameters(item)
+    needs = [need for mark in item.iter_markers("needs") for need in mark.args]
+    needs += ["x86_64"] * (parameters.get("debugger") == "gdb18")
+    case = parameters.get("backend")
+    return next((NEEDS[need] for need in needs if isinstance(case, Case) and not case.machine.offers(need)), None)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    items[:] = filter(_exists, items)
+    left_out = list(filter(_unmet_need, items))
+    items[:] = [item for item in items if not _unmet_need(item)]
+    config.hook.pytest_deselected(items=left_out)
+    config.stash[LEFT_OUT] = [f"left out {item.nodeid}: {_unmet_need(item)}" for item in left_out]
+    if hasattr(config, "workeroutput"):
+        config.workeroutput["left_out"] = config.stash[LEFT_OUT]
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node):
+    node.config.stash[LEFT_OUT] = getattr(node, "workeroutput", {}).get("left_out", [])
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    for line in config.stash[LEFT_OUT]:
+        terminalreporter.write_line(line)
 
 
 def _backend_of(item):
@@ -83,10 +140,15 @@ def pytest_runtest_makereport(item):
 
 @pytest.fixture
 def backend(request, tmp_path_factory):
-    name, seed = request.param
-    backend = Backend(name, tmp_path_factory.mktemp("e2e"), seed)
-    yield backend
-    backend.close()
+    name, seed, machine = request.param
+    with contextlib.ExitStack() as cleanup:
+        if machine.is_host:
+            folder = tmp_path_factory.mktemp("e2e")
+        else:
+            folder = machine.put(Path(tempfile.mkdtemp(dir=machine.folder)))
+            cleanup.callback(machine.remove, folder)
+            cleanup.enter_context(guarding_the_host())
+        yield cleanup.enter_context(contextlib.closing(Backend(name, folder, seed, machine)))
 
 
 @pytest.fixture

@@ -24,6 +24,7 @@ def launch_and_finish(backend, connection):
 
 
 @pytest.mark.parametrize("form", ["--fd={}", "--fd {}"])
+@pytest.mark.needs("host")
 def test_an_inherited_connection(backend, form):
     ours, theirs = socket.socketpair()
     log = backend.folder / "log"
@@ -39,7 +40,8 @@ def test_an_inherited_connection(backend, form):
 def test_reverse_connect(backend):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.settimeout(60)
-        server = backend.start(*LLDB_FLAGS, "--reverse-connect", f"127.0.0.1:{listener.getsockname()[1]}")
+        port = backend.machine.expose(listener.getsockname()[1])
+        server = backend.start(*LLDB_FLAGS, "--reverse-connect", f"127.0.0.1:{port}")
         connection = listener.accept()[0]
 
     launch_and_finish(backend, connection)
@@ -47,6 +49,7 @@ def test_reverse_connect(backend):
     assert server.wait() == 0
 
 
+@pytest.mark.needs("host")
 def test_the_port_is_written_to_a_named_pipe(backend):
     path = backend.folder / "port"
     os.mkfifo(path)
@@ -60,6 +63,7 @@ def test_the_port_is_written_to_a_named_pipe(backend):
 
 @pytest.mark.backends("native")
 @pytest.mark.parametrize("version", ["lldb", "lldb21"])
+@pytest.mark.needs("host")
 def test_lldb_starts_rspd_to_launch(backend, new_debugger, version):
     lldb = new_debugger(version, env={"LLDB_DEBUGSERVER_PATH": backend.rspd})
     lldb.command(f"target create {backend.build('calls')}")
@@ -73,6 +77,7 @@ def test_lldb_starts_rspd_to_launch(backend, new_debugger, version):
 
 
 @pytest.mark.backends("native")
+@pytest.mark.needs("host")
 def test_lldb_starts_rspd_to_attach(backend, new_debugger):
     service = backend.service("service")
     lldb = new_debugger("lldb", env={"LLDB_DEBUGSERVER_PATH": backend.rspd})

@@ -94,6 +94,7 @@ def test_a_missing_or_ambiguous_process_is_refused(backend):
 
 
 @pytest.mark.backends("linux")
+@pytest.mark.needs("host")
 def test_python_agrees_with_eu_stack_and_gdb(backend):
     python = backend.spawn("/usr/bin/python3", "-c", PYTHON_THREADS)
     python.stdout.expect("ready\n")
@@ -157,12 +158,12 @@ def test_the_model_agrees_with_lldb(backend, lldb):
 @pytest.mark.backends("linux")
 def test_a_stopped_process_stays_stopped(backend):
     service = backend.service("parked")
-    os.kill(service.pid, signal.SIGSTOP)
-    os.waitid(os.P_PID, service.pid, os.WSTOPPED)
+    backend.machine.kill(service.pid, signal.SIGSTOP)
+    backend.machine.await_state(service.pid, "T")
     assert backend.start("backtrace", service.pid).wait() == 0
-    while (state := Path(f"/proc/{service.pid}/stat").read_text().split()[2]) == "R":
+    while (state := backend.machine.state(service.pid)) == "R":
         os.sched_yield()
-    os.kill(service.pid, signal.SIGCONT)
+    backend.machine.kill(service.pid, signal.SIGCONT)
     assert state == "T"
     assert service.finish() == 0
 
@@ -215,6 +216,7 @@ def test_monitor_bt_sees_a_changed_return_address(backend, debugger):
 
 
 @pytest.mark.backends("native")
+@pytest.mark.needs("c++")
 def test_cxx_names_are_demangled(backend):
     report = json.loads(backend.run("crash", "--json", "--", backend.build("throws"), "uncaught")[1])
     names = {frame.get("mangled"): frame["symbol"] for frame in report["threads"][0]["frames"]}

@@ -1,9 +1,9 @@
 """Bad input gets an error quickly, in bounded memory, and changes nothing."""
 
 import contextlib
+import functools
 import json
 
-import psutil
 import pytest
 from harness import escape, frame, is_error
 
@@ -32,22 +32,22 @@ class Session:
     so there the growth of resident memory is checked alone."""
 
     def __init__(self, backend, dialect="gdb"):
-        cap = ["prlimit", f"--as={256 * MEGABYTE}"] if backend.name == "linux" else []
+        cap = ["prlimit", f"--as={256 * MEGABYTE}"] if backend.name == "linux" and backend.machine.has_system else []
         self.client, self.thread = backend.client("calls", dialect=dialect, wrapper=cap)
-        self.server = psutil.Process(self.client.server.pid)
-        self.resident = self.server.memory_info().rss
+        self.usage = functools.partial(backend.machine.usage, self.client.server.pid)
+        self.resident = self.usage().resident
         self.data, self.code = self.client.address("seed"), self.client.address("inner")
         self.kind = self.client.trap_size
 
     def request(self, packet):
         """The reply, which must cost the server less than a second of CPU."""
-        before = sum(self.server.cpu_times()[:2])
+        before = self.usage().cpu
         reply = self.client.request(packet)
-        assert sum(self.server.cpu_times()[:2]) - before < 1, packet[:60]
+        assert self.usage().cpu - before < 1, packet[:60]
         return reply
 
     def assert_bounded(self):
-        assert self.server.memory_info().rss - self.resident < 64 * MEGABYTE
+        assert self.usage().resident - self.resident < 64 * MEGABYTE
 
     def assert_untouched(self):
         self.assert_bounded()
@@ -208,7 +208,7 @@ def test_too_many_breakpoints(backend):
 
 def test_too_many_open_files_and_saved_registers(backend):
     session = Session(backend, "lldb")
-    descriptors = session.server.num_fds()
+    descriptors = session.usage().descriptors
 
     replies = send_all(session.client, [f"vFile:open:{b'/dev/null'.hex()},0,0"] * 5000)
     assert not replies[0].startswith("F-1") and replies[-1] == "F-1,18"  # EMFILE
@@ -217,7 +217,7 @@ def test_too_many_open_files_and_saved_registers(backend):
 
     session.client.close()
     backend.connect(session.client.server).status()
-    assert session.server.num_fds() <= descriptors
+    assert session.usage().descriptors <= descriptors
 
 
 def test_a_client_cannot_use_rspds_own_descriptors(backend):

@@ -24,6 +24,7 @@ def handlers_that_ran(debugger, count):
 @pytest.mark.backends("native")
 @pytest.mark.parametrize("build", [GCC, CLANG, LIBCXX], ids=["gcc", "clang", "libc++"])
 @pytest.mark.parametrize(("how", "count"), [("types", 12), ("again", 7)])
+@pytest.mark.needs("c++")
 def test_it_stops_in_the_handler_that_the_runtime_picks(debugger, build, how, count):
     debugger.launch("throws", how, until=None, **build)  # libstdc++ is not loaded yet
     stops, last = catch_all(debugger)
@@ -32,6 +33,7 @@ def test_it_stops_in_the_handler_that_the_runtime_picks(debugger, build, how, co
 
 
 @pytest.mark.backends("native")
+@pytest.mark.needs("c++")
 def test_two_threads_throw_at_once(debugger):
     debugger.launch("throws", "threads")
     stops, last = catch_all(debugger)
@@ -42,6 +44,7 @@ def test_two_threads_throw_at_once(debugger):
 
 
 @pytest.mark.backends("native")
+@pytest.mark.needs("c++")
 def test_stepping_over_a_throwing_call_ends_in_the_handler(debugger):
     debugger.launch("throws", "again", until="rethrows")
     debugger.monitor("catch on")
@@ -61,6 +64,7 @@ def test_stepping_over_a_throwing_call_ends_in_the_handler(debugger):
         (CLANG, "noexcept", "must not throw"),
     ],
 )
+@pytest.mark.needs("c++")
 def test_it_says_when_nothing_will_catch(debugger, build, how, why):
     debugger.launch("throws", how, **build)
     with debugger.wire() as wire:

@@ -58,6 +58,7 @@ def test_a_condition_on_a_local_that_clang_built(debugger):
 
 
 @pytest.mark.seeds
+@pytest.mark.travels(full=True)
 def test_the_server_counts_every_hit_of_eight_threads(backend):
     rounds = scaled(200, 2000)
     client, _ = backend.client("threads", 8, rounds)

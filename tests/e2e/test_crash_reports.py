@@ -70,7 +70,7 @@ def test_a_report_can_be_symbolicated_later(backend):
 def test_a_fault_that_the_program_handles_is_no_crash(backend):
     output = backend.folder / "report.txt"
     assert backend.run("crash", "--output", output, "--", backend.build("crashes"), "recovers")[:2] == (7, "")
-    assert not output.exists()
+    assert not backend.machine.exists(output)
 
 
 @pytest.mark.heavy
@@ -119,7 +119,7 @@ def test_an_attached_process_is_reported_to_a_file(backend):
     watcher.stderr.expect(f"watching process {service.pid}\n")
     service.send("leaf")
     assert watcher.wait() == 128 + 11
-    assert names(json.loads(output.read_text())["threads"][0]) == ["leaf", "outer", "main"]
+    assert names(json.loads(backend.machine.read(output))["threads"][0]) == ["leaf", "outer", "main"]
     assert service.wait() == -11
 
 
@@ -143,6 +143,7 @@ def test_sigkill_leaves_a_message_in_place_of_a_report(backend):
 
 
 @pytest.mark.backends("linux")
+@pytest.mark.needs("system")
 def test_the_program_may_fork_exec_and_take_signals(backend):
     script = 'trap "echo got it" USR1; kill -USR1 $$; /bin/true; exec "$0" leaf'
     status, out, _ = backend.run("crash", "/bin/sh", "-c", script, backend.build("crashes"))

@@ -20,7 +20,7 @@ def test_an_image_is_described_as_objdump_describes_its_file(backend):
 
     image = client.json(IMAGES, {"fetch_all_solibs": True})["images"][0]
 
-    assert image["pathname"] == str(client.program)
+    assert image["pathname"] in (str(client.program), backend.machine.resolve(client.program))
     assert image["uuid"] == re.search(r"uuid (\S+)", listing)[1]
     assert image["min_version_os_name"] in ("macosx", "ios")
     assert [[s[key] for key in ("name", "vmaddr", "vmsize", "fileoff", "filesize")] for s in image["segments"]] == [

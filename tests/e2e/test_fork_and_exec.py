@@ -29,6 +29,7 @@ def test_exec_is_followed_into_the_new_program(backend, debugger):
 
 
 @linux_only
+@pytest.mark.travels(full=True)
 def test_breakpoints_work_after_a_vfork(debugger):
     debugger.launch("forker", "vfork")
     debugger.break_at("in_child")
@@ -101,6 +102,7 @@ def test_one_client_holds_two_processes(backend):
 
 
 @linux_only
+@pytest.mark.travels(full=True)
 def test_a_system_call_is_caught_on_entry_and_return(gdb):
     gdb.launch("calls")
     gdb.command("catch syscall write")

@@ -1,7 +1,6 @@
 """Who becomes a client, and what everyone else is told."""
 
 import contextlib
-import os
 import socket
 import ssl
 import time
@@ -66,6 +65,7 @@ def test_only_a_valid_packet_makes_a_client(backend):
 
 
 @pytest.mark.backends("linux")
+@pytest.mark.needs("host")
 def test_allow_takes_only_the_named_peers(backend):
     server = start_server(backend, "calls", options=["--allow", "127.0.0.4/30", "--allow", "127.0.0.9"])
 
@@ -129,8 +129,7 @@ def test_idle_and_guessing_strangers_cannot_lock_the_owner_out(backend):
         stranger.send("qRspdLink:1;token:00")
     assert proved(backend, server).handshake().status().kind == "T"
     assert strangers[0].until_closed() == b""
-    if backend.name == "linux":
-        assert len(os.listdir(f"/proc/{server.pid}/fd")) < 2 * PEERS_MAX + 30
+    assert backend.machine.usage(server.pid).descriptors < 2 * PEERS_MAX + 30
 
 
 def test_a_silent_stranger_is_dropped_but_an_idle_client_is_not(backend):
@@ -148,7 +147,7 @@ def test_the_token_is_in_no_log(backend):
     assert backend.connect(link).resume().kind == "W"
     server.wait()
     link.stop()
-    text = log.read_text() + server.stderr.all() + link.stderr.all()
+    text = backend.machine.read(log).decode() + server.stderr.all() + link.stderr.all()
     assert "vCont;c" in text and SECRET not in text and SECRET.encode().hex() not in text
 
 

@@ -64,6 +64,7 @@ def test_a_debuggers_interrupt_races_its_step(debugger):
 
 @pytest.mark.heavy
 @pytest.mark.seeds
+@pytest.mark.travels(full=True)
 def test_signals_arrive_while_stepping(backend, debugger):
     count = scaled(20, 200)
     debugger.launch("queued", count)
@@ -81,6 +82,7 @@ def test_signals_arrive_while_stepping(backend, debugger):
     debugger.server.stdout.expect(f"received {count}\n")
 
 
+@pytest.mark.travels(full=True)
 def test_a_fault_is_passed_on_to_a_handler_that_repairs_it(debugger):
     debugger.launch("repair")
 

@@ -30,7 +30,7 @@ def test_control_bytes_in_a_thread_name(backend):
     assert len(client.json("jThreadsInfo")) == 1
     assert not FOR_TERMINALS.search(client.monitor("bt all")[1])
     client.server.stop()
-    assert not FOR_TERMINALS.search(log.read_bytes().decode() + client.server.stderr.text)
+    assert not FOR_TERMINALS.search(backend.machine.read(log).decode() + client.server.stderr.text)
 
 
 def test_a_library_with_markup_in_its_path(backend, debugger):
@@ -51,7 +51,7 @@ def test_control_bytes_in_a_programs_path(backend):
 
     report = backend.folder / "report.json"
     backend.run("crash", "--json", "--output", report, "--", program)
-    assert any("\x1b[2J" in image["path"] for image in json.loads(report.read_bytes())["images"])
+    assert any("\x1b[2J" in image["path"] for image in json.loads(backend.machine.read(report))["images"])
 
     status, _, complaints = backend.run("127.0.0.1:0", f"{program}-absent")
     assert status != 0 and not FOR_TERMINALS.search(complaints)

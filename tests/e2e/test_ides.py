@@ -100,6 +100,7 @@ def test_lldb_dap_attaches(backend, name):
 
 
 @pytest.mark.backends("linux")
+@pytest.mark.needs("x86_64")
 def test_gdbs_dap_attaches(backend):
     attach_session(backend, "gdb", "gdb: attach")
 
@@ -117,6 +118,7 @@ def test_lldb_dap_launches(backend, name):
 
 
 @pytest.mark.backends("linux")
+@pytest.mark.needs("x86_64")
 def test_gdbs_dap_launches(backend):
     program = backend.build("calls")
     server = backend.serve()

@@ -293,6 +293,7 @@ def test_a_link_lends_its_token_to_no_web_page(backend, usbmuxd):
 
 
 @pytest.mark.backends("linux")
+@pytest.mark.needs("host")
 def test_a_link_lends_its_token_to_no_other_host(backend):
     isolated = ["unshare", "--user", "--map-current-user", "--net", LINK, "--tcp", "127.0.0.1"]
     link = backend.spawn(*isolated, "--token-file", token_file(backend), "--listen", "*:0", PORT)
@@ -322,6 +323,7 @@ def test_a_link_lends_its_token_to_no_other_user(backend, usbmuxd, manner):
 
 
 @pytest.mark.backends("linux")
+@pytest.mark.needs("host")
 def test_another_server_is_relayed_to_as_it_is(backend, gdb):
     server = backend.own(Server([tool("gdbserver"), "127.0.0.1:0", backend.build("calls")])).listening()
     server.program = backend.build("calls")

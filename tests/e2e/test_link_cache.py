@@ -155,6 +155,7 @@ def sharing(backend, features=""):
 
 
 @pytest.mark.backends("native")
+@pytest.mark.needs("host")
 def test_shared_memory_is_read_afresh(backend):
     client, page = sharing(backend)
     address = client.read_int(client.address("shared"), backend.pointer_size)
@@ -188,6 +189,7 @@ def test_nothing_is_kept_while_there_is_a_second_process(backend):
 
 
 @pytest.mark.backends("native")
+@pytest.mark.needs("host")
 def test_a_file_is_read_afresh_after_it_is_written_or_opened_again(backend):
     path = backend.folder / "file"
     path.write_bytes(b"a" * 20000)
@@ -235,7 +237,7 @@ def test_a_process_that_is_killed_under_a_deferred_breakpoint_is_reported(backen
     client = backend.connect(tcp_link(backend, start_server(backend, "counter")))
     thread = client.run_to("tick").thread
     client.breakpoint("tick")
-    os.kill(int(thread[1:].partition(".")[0], 16), signal.SIGKILL)
+    backend.machine.kill(int(thread[1:].partition(".")[0], 16), signal.SIGKILL)
     assert client.resume().text.startswith("X09")
 
 

@@ -1,10 +1,8 @@
-"""What the Linux backend must get right about ptrace. tests/arm runs most of these on ARM kernels too."""
+"""What the Linux backend must get right about ptrace."""
 
-import os
 import signal
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
 from harness import TIMEOUT, tool
@@ -19,13 +17,7 @@ def halt_once(client):
     assert client.interrupt().kind == "T"
 
 
-def await_state(pid, state):
-    deadline = time.monotonic() + TIMEOUT
-    while Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != state:
-        assert time.monotonic() < deadline, f"process {pid} never reached state {state}"
-        os.sched_yield()
-
-
+@pytest.mark.travels
 def test_blocking_calls_survive_attach_halts_and_detach(backend):
     service = backend.service("linux_blocked")
     client = backend.connect(backend.attach(service))
@@ -38,6 +30,7 @@ def test_blocking_calls_survive_attach_halts_and_detach(backend):
     assert service.finish() == 0, service.stdout.text
 
 
+@pytest.mark.travels(full=True)
 def test_blocking_calls_survive_a_call_in_each_thread(debugger):
     service = debugger.attach("linux_blocked")
 
@@ -57,15 +50,16 @@ def test_blocking_calls_survive_signals_that_the_program_ignores(backend):
     for thread in client.threads():
         tid = int(thread.rpartition(".")[2], 16)
         client.send("vCont;c")
-        for task in Path(f"/proc/{service.pid}/task").iterdir():
-            await_state(task.name, "S")
-        os.kill(tid, signal.SIGWINCH)  # the kernel prefers the thread that is named
+        for task in backend.machine.listdir(f"/proc/{service.pid}/task"):
+            backend.machine.await_state(task, "S")
+        backend.machine.kill(tid, signal.SIGWINCH)  # the kernel prefers the thread that is named
         assert client.wait().kind == "T"
     client.detach()
 
     assert service.finish() == 0, service.stdout.text
 
 
+@pytest.mark.travels(full=True)
 def test_a_restarted_call_still_fails_for_a_signal_with_a_handler(backend):
     service = backend.service("linux_oddities", "woken")
     client = backend.connect(backend.attach(service))
@@ -76,6 +70,7 @@ def test_a_restarted_call_still_fails_for_a_signal_with_a_handler(backend):
     assert client.resume(f"vCont;C{GDB_SIGUSR1:02x}").text.startswith("W09")
 
 
+@pytest.mark.travels(full=True)
 def test_a_timed_wait_ends_however_often_it_is_halted(backend):
     service = backend.service("linux_blocked")
     client = backend.connect(backend.attach(service))
@@ -91,6 +86,7 @@ def test_a_timed_wait_ends_however_often_it_is_halted(backend):
     assert service.finish() == 0
 
 
+@pytest.mark.travels(full=True)
 def test_attaching_after_the_first_thread_has_exited(backend):
     service = backend.service("linux_oddities", "leaderless")
     client = backend.connect(backend.attach(service))
@@ -104,6 +100,7 @@ def test_attaching_after_the_first_thread_has_exited(backend):
     assert service.wait() == 7
 
 
+@pytest.mark.travels(full=True)
 def test_a_clone_that_shares_memory_is_debugged_as_a_thread(debugger):
     debugger.launch("linux_oddities", "clone")
     debugger.break_at("visit")
@@ -114,6 +111,7 @@ def test_a_clone_that_shares_memory_is_debugged_as_a_thread(debugger):
     assert debugger.resume().status == 2
 
 
+@pytest.mark.travels(full=True)
 def test_a_withheld_signal_keeps_its_contents_when_it_is_given_later(backend):
     client, thread = backend.client("linux_oddities", "queued")
     assert client.resume().text.startswith(f"T{GDB_SIGUSR1:02x}")
@@ -123,6 +121,7 @@ def test_a_withheld_signal_keeps_its_contents_when_it_is_given_later(backend):
     assert client.resume(f"vCont;C{GDB_SIGUSR1:02x}").text.startswith("W2a")
 
 
+@pytest.mark.travels(full=True)
 def test_allocating_memory_leaves_a_signal_in_hand(backend):
     client, _ = backend.client("linux_oddities", "queued", dialect="lldb")
     stop = client.resume()
@@ -147,21 +146,21 @@ def test_job_control_holds_a_program_whose_stop_signal_is_passed(backend):
     client.ok(f"QPassSignals:{GDB_SIGSTOP:x};{GDB_SIGCONT:x}")
     client.breakpoint("reply")
     client.send("vCont;c")
-    await_state(service.pid, "S")
+    backend.machine.await_state(service.pid, "S")
 
-    os.kill(service.pid, signal.SIGSTOP)
-    os.waitid(os.P_PID, service.pid, os.WSTOPPED | os.WNOWAIT)
+    backend.machine.kill(service.pid, signal.SIGSTOP)
+    backend.machine.await_state(service.pid, "Tt")
     service.send("6")
     assert client.interrupt().text.startswith("T02")  # not the breakpoint
 
-    os.kill(service.pid, signal.SIGCONT)
+    backend.machine.kill(service.pid, signal.SIGCONT)
     assert client.resume().text.startswith("T05")
 
 
 def test_a_stopped_process_can_be_run_and_is_stopped_again_after_a_detach(backend):
     service = backend.service("service", 3)
-    os.kill(service.pid, signal.SIGSTOP)
-    await_state(service.pid, "T")
+    backend.machine.kill(service.pid, signal.SIGSTOP)
+    backend.machine.await_state(service.pid, "T")
     client = backend.connect(backend.attach(service))
     client.status()
 
@@ -169,15 +168,16 @@ def test_a_stopped_process_can_be_run_and_is_stopped_again_after_a_detach(backen
     client.run_to("reply")
     client.detach()
 
-    await_state(service.pid, "T")
-    os.kill(service.pid, signal.SIGCONT)
+    backend.machine.await_state(service.pid, "T")
+    backend.machine.kill(service.pid, signal.SIGCONT)
     service.stdout.expect("answer 36")
     assert service.finish() == 0
 
 
+@pytest.mark.needs("x86_64")
 def test_the_widest_vector_registers_reach_the_kernel(gdb):
     gdb.launch("calls")
-    flags = Path("/proc/cpuinfo").read_text().split()
+    flags = gdb.backend.machine.read("/proc/cpuinfo").decode().split()
     lanes = ["$xmm3.v2_int64[1]"] * ("sse2" in flags) + ["$ymm9.v4_int64[3]"] * ("avx" in flags)
     lanes += ["$zmm2.v8_int64[6]", "$zmm30.v8_int64[0]", "$zmm30.v8_int64[7]", "$k5"] * ("avx512f" in flags)
 
@@ -188,6 +188,7 @@ def test_the_widest_vector_registers_reach_the_kernel(gdb):
     assert [gdb.value(lane) for lane in lanes] == list(range(1001, 1001 + len(lanes)))
 
 
+@pytest.mark.needs("x86_64")
 def test_a_32_bit_program_is_refused_with_the_remedy(backend):
     program = backend.folder / "tiny32"
     command = [tool("cc"), "-m32", "-nostdlib", "-static", "-x", "assembler", "-", "-o", program]
@@ -201,7 +202,7 @@ def test_a_32_bit_program_is_refused_with_the_remedy(backend):
 
 def test_naming_a_thread_points_to_its_process(backend):
     service = backend.service("service", 2)
-    (tid,) = {task.name for task in Path(f"/proc/{service.pid}/task").iterdir()} - {str(service.pid)}
+    (tid,) = set(backend.machine.listdir(f"/proc/{service.pid}/task")) - {str(service.pid)}
 
     status, _, errors = backend.run("127.0.0.1:0", "--attach", tid)
 

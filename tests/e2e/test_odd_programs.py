@@ -1,9 +1,7 @@
 """Programs that do what a debug server does not expect."""
 
-import os
 import signal
 
-import psutil
 import pytest
 from harness import scaled
 
@@ -78,10 +76,10 @@ def test_all_of_a_flood_of_output_reaches_lldb_in_order(backend, lldb):
 
 
 @pytest.mark.backends("native")
-def test_the_program_is_killed_from_outside_while_it_is_stopped(debugger):
+def test_the_program_is_killed_from_outside_while_it_is_stopped(backend, debugger):
     service = debugger.attach("service", 3)
 
-    os.kill(service.pid, signal.SIGKILL)
+    backend.machine.kill(service.pid, signal.SIGKILL)
 
     assert service.wait() == -signal.SIGKILL
     with debugger.wire() as wire:
@@ -93,8 +91,8 @@ def test_the_program_is_killed_from_outside_while_it_is_stopped(debugger):
 @pytest.mark.backends("native")
 def test_a_process_that_was_stopped_by_job_control_stays_so_after_a_detach(backend, debugger):
     service = backend.service("service", 3)
-    os.kill(service.pid, signal.SIGSTOP)
-    os.waitid(os.P_PID, service.pid, os.WSTOPPED | os.WNOWAIT)
+    backend.machine.kill(service.pid, signal.SIGSTOP)
+    backend.machine.await_state(service.pid, "T")
     debugger.connect(backend.attach(service))
     assert len(debugger.threads()) == 3
 
@@ -102,9 +100,9 @@ def test_a_process_that_was_stopped_by_job_control_stays_so_after_a_detach(backe
     debugger.server.wait()
 
     service.send("3")
-    assert psutil.Process(service.pid).status() in ("stopped", "running")  # running only on its way back to the stop
+    assert backend.machine.state(service.pid) in "TR"  # running only on its way back to the stop
     assert "answer" not in service.stdout.text
-    os.kill(service.pid, signal.SIGCONT)
+    backend.machine.kill(service.pid, signal.SIGCONT)
     service.stdout.expect("answer 9\n")
 
 

@@ -47,7 +47,7 @@ def test_gdb_launches_with_arguments_environment_and_directory(backend, gdb):
         "argument [one]",
         "argument [two words]",
         "greeting [a=b c#$}*]",
-        f"directory [{backend.folder}]",
+        f"directory [{backend.machine.resolve(backend.folder)}]",
         "reading",
         "read [hello]",
         "finished",
@@ -76,7 +76,12 @@ def test_lldb_launches_and_has_the_programs_input_and_output(backend, lldb):
 
     assert lldb.resume().status == 3
     lines = lldb.output("finished").splitlines()
-    for line in ("argument [two words]", "greeting [a=b c#$}*]", f"directory [{backend.folder}]", "to stderr"):
+    for line in (
+        "argument [two words]",
+        "greeting [a=b c#$}*]",
+        f"directory [{backend.machine.resolve(backend.folder)}]",
+        "to stderr",
+    ):
         assert line in lines
     assert "read [hello]" in lines and not any("inherited" in line for line in lines)
 
@@ -95,7 +100,7 @@ def test_lldb_names_files_for_input_and_output(backend, lldb):
     lldb.connect(backend.serve(), backend.build("identity"), stopped=False)
 
     assert lldb.run(f"process launch -i {source} -o {result} -e /dev/null").status == 3
-    assert "read [from a file]\n" in result.read_text()
+    assert "read [from a file]\n" in backend.machine.read(result).decode()
 
 
 def test_a_launch_that_fails_tells_the_user_why_and_the_next_works(backend, gdb):
@@ -184,7 +189,7 @@ def test_files_go_both_ways_unchanged(backend, gdb):
     gdb.command(f"remote put {original} {remote}")
     gdb.command(f"remote get {remote} {back}")
 
-    assert remote.read_bytes() == back.read_bytes() == original.read_bytes()
+    assert backend.machine.read(remote) == back.read_bytes() == original.read_bytes()
     gdb.command(f"remote delete {remote}")
     with pytest.raises(CommandError, match="No such file"):
         gdb.command(f"remote get {remote} {back}")

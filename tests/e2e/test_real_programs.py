@@ -24,6 +24,7 @@ for line in sys.stdin: print("half", int(line) / 2, flush=True)
 
 
 @pytest.mark.backends("linux")
+@pytest.mark.needs("host")
 def test_python_threads_calls_a_late_library_and_the_exit_status(debugger):
     debugger.launch(PYTHON, "-ISc", THREADED, until="Py_RunMain")
     assert debugger.value("(long)PyLong_AsLong((void *)PyLong_FromLong(42))") == 42
@@ -42,6 +43,7 @@ def test_python_threads_calls_a_late_library_and_the_exit_status(debugger):
 
 
 @pytest.mark.backends("linux")
+@pytest.mark.needs("host")
 def test_python_attach_interrupt_break_and_detach(debugger):
     service = debugger.attach(PYTHON, "-ISc", SERVICE)
     debugger.go()
@@ -59,6 +61,7 @@ def test_python_attach_interrupt_break_and_detach(debugger):
 
 
 @pytest.mark.backends("linux")
+@pytest.mark.needs("host")
 def test_python_crash(debugger):
     debugger.launch(PYTHON, "-ISc", "import ctypes; ctypes.string_at(0x1234, 8)", until=None)
 

@@ -19,7 +19,7 @@ def assert_refused(server, *patterns):
 
 def test_port_in_use(backend):
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        port = taken.getsockname()[1]
+        port = backend.machine.expose(taken.getsockname()[1])
         server = backend.start(f"127.0.0.1:{port}", backend.build("calls"))
 
         assert_refused(server, str(port), "in use", "another|other|port 0")
@@ -84,6 +84,7 @@ def test_no_entitlement(backend):
 
 
 @pytest.mark.backends("linux", "model")
+@pytest.mark.needs("host")
 def test_an_address_that_is_not_ours_points_to_allow(backend):
     server = backend.start("192.0.2.1:1234", wrapper=OWN_NETWORK)
 

@@ -10,6 +10,7 @@ FIRST_ARGUMENT = {"x86_64": "rdi", "arm64": "x0", "armv7": "r0"}
 TEXTS = [b"E01", b"OK", b"b", b"}", b"#", b"$", b"*", b"E.x", b"*****", b"+-\x03"]
 
 
+@pytest.mark.travels(full=True)
 def test_breaking_by_address_stepping_and_writing_a_register(backend, debugger):
     debugger.launch("calls")
     inner = debugger.address("inner") & ~(backend.cpu == "armv7")
@@ -131,6 +132,7 @@ def test_the_crc_of_memory_is_crc32_mpeg2(backend):
 
 
 @pytest.mark.backends("linux")
+@pytest.mark.travels(full=True)
 def test_each_thread_has_its_own_thread_local_variable(gdb):
     gdb.launch("threads", 3, until="all_started")
 

@@ -78,6 +78,7 @@ def test_waitfor_catches_the_next_process_of_that_name(backend):
 
 
 @pytest.mark.parametrize("address", ["-", "stdio"])
+@pytest.mark.needs("host")
 def test_on_stdio_the_program_gets_no_input_and_writes_to_stderr(backend, address):
     ours, theirs = socket.socketpair()
     with theirs:
@@ -125,6 +126,7 @@ def test_restart_runs_the_program_again_and_has_no_reply(backend):
 
 
 @pytest.mark.backends("linux")
+@pytest.mark.needs("system")
 def test_a_wrapper_prepares_the_programs_environment(backend, gdb):
     gdb.launch("identity", options=["--wrapper", "env", "GREETING=wrapped", "--"])
     gdb.server.close_input()
@@ -156,7 +158,17 @@ def test_the_log_shows_packets(backend):
     client.server.signal(signal.SIGTERM)
     client.server.wait()
 
-    assert "qSupported" in log.read_text() and "vCont;c" in log.read_text()
+    text = backend.machine.read(log)
+    assert b"qSupported" in text and b"vCont;c" in text
+
+
+@pytest.mark.needs("system")
+def test_under_nohup_it_serves_on_after_a_hangup(backend):
+    client, _ = backend.client("calls", wrapper=["nohup"])
+
+    client.server.signal(signal.SIGHUP)
+
+    assert client.resume().text.startswith("W2a")
 
 
 def test_monitor_help_lists_the_commands(debugger):

@@ -1,6 +1,5 @@
 """Cycles of connect, attach, break and detach leave rspd's memory, descriptors and port rights flat."""
 
-import psutil
 import pytest
 from harness import scaled
 
@@ -27,8 +26,8 @@ def soak(backend, cycles):
         cycle(backend, server, service, number)
 
     backend.connect(server)
-    process = psutil.Process(server.pid)
-    held = {"bytes": process.memory_info().rss, "descriptors": process.num_fds(), "rights": 0}
+    usage = backend.machine.usage(server.pid)
+    held = {"bytes": usage.resident, "descriptors": usage.descriptors, "rights": 0}
     assert service.finish() == 0
     server.stop()
     if backend.is_model:

@@ -6,6 +6,7 @@ optimised_or_not = pytest.mark.parametrize("opt", ["-O0", "-O2"])
 
 
 @optimised_or_not
+@pytest.mark.travels(full=True)
 def test_breakpoints_backtrace_variables_and_exit_status(debugger, opt):
     debugger.launch("calls", opt=opt, until=None)
     by_name = debugger.break_at("inner")
@@ -26,6 +27,7 @@ def test_breakpoints_backtrace_variables_and_exit_status(debugger, opt):
 
 
 @optimised_or_not
+@pytest.mark.travels
 def test_step_next_and_finish(debugger, opt):
     debugger.launch("calls", opt=opt, until="outer")
 
@@ -41,6 +43,7 @@ def test_step_next_and_finish(debugger, opt):
 
 
 @optimised_or_not
+@pytest.mark.travels
 def test_calls_in_expressions_leave_the_program_as_it_was(debugger, opt):
     before = debugger.launch("calls", opt=opt, until="inner")
 
@@ -69,6 +72,7 @@ def test_changing_a_variable_changes_the_result(debugger):
 
 @optimised_or_not
 @pytest.mark.seeds
+@pytest.mark.travels
 def test_a_breakpoint_that_several_threads_hit(debugger, opt):
     debugger.launch("threads", 4, 3, opt=opt, until="all_started")
     names = sorted(thread.name for thread in debugger.threads()[1:])
@@ -98,6 +102,7 @@ def test_a_pending_breakpoint_in_a_library_loaded_later(backend, debugger, opt):
 
 
 @optimised_or_not
+@pytest.mark.travels(full=True)
 def test_a_bad_access_is_reported_with_its_address(backend, debugger, opt):
     debugger.launch("fault", opt=opt)
 
@@ -115,6 +120,7 @@ def test_a_bad_access_is_reported_with_its_address(backend, debugger, opt):
 
 
 @pytest.mark.seeds
+@pytest.mark.travels(full=True)
 def test_interrupt_stops_every_thread_and_never_reaches_the_program(debugger):
     debugger.launch("service", 3)
 
@@ -133,6 +139,7 @@ def test_interrupt_stops_every_thread_and_never_reaches_the_program(debugger):
 
 @optimised_or_not
 @pytest.mark.seeds
+@pytest.mark.travels(full=True)
 def test_attach_break_and_detach(debugger, opt):
     service = debugger.attach("service", 3, opt=opt)
     assert len(debugger.threads()) == 3

@@ -17,6 +17,7 @@ def step_out_by_instructions(debugger, function):
     pytest.fail(f"40 steps did not get through {function}")
 
 
+@pytest.mark.travels(full=True)
 def test_next_over_a_line_that_loops(debugger):
     debugger.launch("stepping", until="long_line")
 
@@ -24,6 +25,7 @@ def test_next_over_a_line_that_loops(debugger):
     assert debugger.value("total") == 4950
 
 
+@pytest.mark.travels(full=True)
 def test_a_range_is_stepped_on_the_device(backend):
     client, thread = backend.client("stepping", until="long_line")
     start, end = client.address("long_line"), client.address("exclusive")
@@ -34,6 +36,7 @@ def test_a_range_is_stepped_on_the_device(backend):
     assert client.read_int(client.address("total")) == 4951
 
 
+@pytest.mark.travels(full=True)
 def test_stepping_through_exclusive_accesses_and_conditional_instructions(debugger):
     debugger.launch("stepping", opt="-O2", until="exclusive")
     step_out_by_instructions(debugger, "exclusive")
@@ -46,6 +49,7 @@ def test_stepping_through_exclusive_accesses_and_conditional_instructions(debugg
 
 
 @pytest.mark.parametrize("opt", ["-O0", "-O2"])
+@pytest.mark.travels
 def test_a_swallowed_hit_on_every_instruction_changes_nothing(backend, opt):
     """A first run finds the instructions; in the second the server must get past a breakpoint on each."""
     program = backend.build("calls", opt=opt)

@@ -6,9 +6,7 @@ import re
 import socket
 import stat
 import subprocess
-import sys
 import threading
-from pathlib import Path
 
 import pytest
 from harness import Raw, frame
@@ -40,6 +38,7 @@ def bound_addresses(port):
 
 @pytest.mark.backends("linux", "model-arm64")
 @pytest.mark.parametrize("address", ["localhost:0", ":0", "0"])
+@pytest.mark.needs("host")
 def test_loopback_is_the_default(backend, address):
     server = backend.start(address).listening()
     loopbacks = {"127.0.0.1", "[::1]"} if has_ipv6() else {"127.0.0.1"}
@@ -54,6 +53,7 @@ def test_loopback_is_the_default(backend, address):
 @pytest.mark.backends("linux")
 @pytest.mark.parametrize("address", ["*:0", "0.0.0.0:0"])
 @pytest.mark.parametrize("with_token", [False, True])
+@pytest.mark.needs("host")
 def test_listening_everywhere_warns_unless_there_is_a_token(backend, address, with_token):
     options = ["--token-file", token_file(backend)] if with_token else []
     server = backend.start(*options, address, wrapper=["unshare", "--user", "--map-current-user", "--net"]).listening()
@@ -79,10 +79,11 @@ def test_a_bad_address_names_the_remedy(backend, address, message):
 
 def test_a_port_in_use_names_the_remedy(backend):
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        status, _, errors = backend.run(f"localhost:{taken.getsockname()[1]}")
+        status, _, errors = backend.run(f"localhost:{backend.machine.expose(taken.getsockname()[1])}")
     assert status != 0 and "already in use" in errors and "another port" in errors
 
 
+@pytest.mark.needs("host")
 def test_a_unix_socket_is_for_its_owner_alone(backend):
     path = backend.folder / "socket"
     socket.create_server(str(path), family=socket.AF_UNIX).close()  # as a server that died would leave it
@@ -103,9 +104,10 @@ def test_a_file_in_the_way_of_a_unix_socket_is_kept(backend):
     path = backend.folder / "notes"
     path.write_text("precious")
     status, _, errors = backend.run(f"unix:{path}")
-    assert status != 0 and "not a socket" in errors and path.read_text() == "precious"
+    assert status != 0 and "not a socket" in errors and backend.machine.read(path) == b"precious"
 
 
+@pytest.mark.needs("host")
 def test_gdb_over_a_pipe(backend, gdb):
     gdb.program = backend.build("calls")
     gdb.local_files = True
@@ -114,6 +116,7 @@ def test_gdb_over_a_pipe(backend, gdb):
     assert gdb.resume().status == 42
 
 
+@pytest.mark.needs("host")
 def test_stdio_from_a_file_to_a_file(backend):
     script, answers = backend.folder / "script", backend.folder / "answers"
     script.write_bytes(frame("vMustReplyEmpty") + b"+" + frame("QStartNoAckMode") + b"+")
@@ -128,6 +131,7 @@ def test_stdio_that_ends_before_any_packet_ends_the_server(backend):
     assert server.stdout.all() == ""
 
 
+@pytest.mark.needs("host")
 def test_a_terminal_is_made_raw(backend):
     ours, theirs = pty.openpty()
     server = backend.start("--log", backend.folder / "log", "-", stdin=theirs, stdout=theirs)
@@ -143,6 +147,7 @@ def test_a_terminal_is_made_raw(backend):
     assert b"QStartNoAckMode" not in received
 
 
+@pytest.mark.needs("host")
 def test_an_inherited_connection(backend):
     ours, theirs = socket.socketpair()
     with theirs:
@@ -160,11 +165,13 @@ def test_a_descriptor_that_is_not_open(backend):
 def test_reverse_connect(backend):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.settimeout(60)
-        backend.start("--reverse-connect", f"127.0.0.1:{listener.getsockname()[1]}", "--", backend.build("calls"))
+        port = backend.machine.expose(listener.getsockname()[1])
+        backend.start("--reverse-connect", f"127.0.0.1:{port}", "--", backend.build("calls"))
         assert is_stopped(raw_over(backend, listener.accept()[0]))
 
 
 @pytest.mark.backends("linux", "model-arm64")
+@pytest.mark.needs("host")
 def test_started_as_launchd_would(backend, debugger):
     token = token_file(backend)
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -195,13 +202,13 @@ def test_a_program_inherits_no_socket_and_no_ignored_signal(backend):
     backend.connect(server, None)
     client = backend.connect(tcp_link(backend, server, "--token-file", backend.folder / "token"))
     client.ok("!")
-    pid = int(client.resume("vRun;" + os.fsencode(sys.executable).hex()).thread[1:].partition(".")[0], 16)
-    assert sorted(os.listdir(f"/proc/{pid}/fd")) == ["0", "1", "2"]
-    assert re.search(r"SigIgn:\s+0+\n", Path(f"/proc/{pid}/status").read_text())
+    pid = int(client.resume("vRun;" + os.fsencode(backend.build("calls")).hex()).thread[1:].partition(".")[0], 16)
+    assert sorted(backend.machine.listdir(f"/proc/{pid}/fd")) == ["0", "1", "2"]
+    assert re.search(rb"SigIgn:\s+0+\n", backend.machine.read(f"/proc/{pid}/status"))
 
 
-def peak_megabytes(process):
-    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
+def peak_megabytes(server):
+    return int(re.search(rb"VmHWM:\s+(\d+)", server.machine.read(f"/proc/{server.pid}/status"))[1]) / 1024
 
 
 @pytest.mark.backends("linux")
@@ -212,7 +219,7 @@ def test_a_peer_that_does_not_read_cannot_grow_memory(backend, through_link):
     client = backend.connect(entry)
     noise = backend.folder / "noise"
     noise.write_bytes(os.urandom(1 << 17).hex().encode())
-    descriptor = client.request(f"vFile:open:{os.fsencode(noise).hex()},0,0")[1:]
+    descriptor = client.request(f"vFile:open:{os.fsencode(backend.machine.put(noise)).hex()},0,0")[1:]
 
     # 100 MB of answers are asked for at once, and the server has a turn for each peer that it refuses meanwhile.
     request, count = frame(f"vFile:pread:{descriptor},40000,0"), 400

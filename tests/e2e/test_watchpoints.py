@@ -13,6 +13,7 @@ def stops_until_exit(debugger, describe):
 
 
 @pytest.mark.seeds
+@pytest.mark.travels
 def test_adjacent_words_are_told_apart(debugger):
     debugger.launch("watched")
     names = {debugger.watch(name): name for name in ("pair.first", "pair.second")}
@@ -35,6 +36,7 @@ def test_each_kind_stops_at_its_own_accesses(debugger, kind, functions):
 
 
 @pytest.mark.seeds
+@pytest.mark.travels(full=True)
 def test_an_unaligned_range_is_watched_to_the_byte(debugger):
     debugger.launch("watched")
     debugger.watch("odd.straddling")
@@ -43,6 +45,7 @@ def test_an_unaligned_range_is_watched_to_the_byte(debugger):
 
 
 @pytest.mark.seeds
+@pytest.mark.travels(full=True)
 def test_a_thread_created_later_is_watched(debugger):
     debugger.launch("watched")
     debugger.watch("shared")
@@ -73,6 +76,7 @@ def test_running_out_of_slots_is_a_clear_error_that_spoils_nothing(backend):
     assert client.resume().kind == "T"
 
 
+@pytest.mark.travels(full=True)
 def test_a_hardware_breakpoint_is_hit_each_time_and_leaves_code_alone(debugger):
     debugger.launch("counter", 3)
 

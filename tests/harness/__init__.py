@@ -5,7 +5,7 @@ from .dap import Dap
 from .debugger import CommandError, Debugger, Frame, Stop, Thread
 from .gdb import Gdb
 from .lldb import Lldb
-from .machine import until
+from .machines import until
 from .process import Process, Stream
 from .programs import Program
 from .raw import Raw, StopReply, is_error, pairs

@@ -9,10 +9,11 @@ import socket
 from pathlib import Path
 
 from . import programs
-from .machine import HOST
+from .machines import HOST
 from .process import Process, Stream
 from .raw import Raw
 from .settings import BUILD, THROUGH_LINK, TIMEOUT, WITH_PEERS, tool
+from .toolchain import Toolchain
 
 MODEL_FAULT_STATUS = 86
 # Above any pid of Linux, because rspd keeps its own inside the model.
@@ -34,13 +35,14 @@ def _open_fifo(path):
 class Server(Process):
     """rspd. `stdout` and `send` also reach a program that it launched. On the model, `report` is XNU_REPORT."""
 
-    port = None
+    port = None  # on the host, wherever rspd runs
+    machine = HOST
     program = None
     report = None
     may_crash = False
 
     def listening(self):
-        self.port = int(self.stderr.find(r"Listening on port (\d+)\D")[1])
+        self.port = self.machine.reach(int(self.stderr.find(r"Listening on port (\d+)\D")[1]))
         return self
 
     def stop(self):
@@ -75,16 +77,16 @@ class Service:
 
 
 class NativeService(Service):
-    def __init__(self, program, args, later):
+    def __init__(self, program, args, later, execute):
         super().__init__(program)
-        self._argv = [program, *args]
+        self._argv, self._execute = [program, *args], execute
         self._process = None
         if not later:
             self.start()
             self.stdout.expect("ready\n")
 
     def start(self):
-        self._process = Process(self._argv)
+        self._process = self._execute(self._argv)
         self.pid, self.stdout = self._process.pid, self._process.stdout
 
     def send(self, line):
@@ -148,16 +150,15 @@ class ModelService(Service):
 
 
 class Backend:
-    """One of `linux`, `darwin` and `model-CPU`, for the length of one test."""
+    """One of `linux`, `darwin` and `model-CPU`, on one machine, for the length of one test."""
 
     def __init__(self, name, folder, seed=None, machine=HOST):
         self.name, self.folder, self.machine = name, folder, machine
         self.is_model = name.startswith("model-")
-        self.is_mach = self.is_model or machine.os == "darwin"
-        self.cpu = name.removeprefix("model-") if self.is_model else machine.cpu
+        self.toolchain = Toolchain(*name.split("-")) if self.is_model else machine.toolchain
+        self.is_mach, self.cpu = self.toolchain.is_mach, self.toolchain.cpu
         self.pointer_size = 4 if self.cpu == "armv7" else 8
-        variable, default = ("RSPD_MODEL", "rspd-model") if self.is_model else ("RSPD", "rspd")
-        self.rspd = Path(os.environ.get(variable, BUILD / default))
+        self.rspd = Path(os.environ.get("RSPD_MODEL", BUILD / "rspd-model")) if self.is_model else machine.rspd
         self.env = {"XNU_CPU": self.cpu, "XNU_DRAIN": int(TIMEOUT)} if self.is_model else {}
         if seed is not None:
             self.env["XNU_SEED"] = seed
@@ -184,10 +185,22 @@ class Backend:
         """tests/programs/NAME.c or .cpp, or the source at a Path. The model always uses clang."""
         if isinstance(name, programs.Program):
             return name
-        return programs.build(self.name, name, opt, tuple(map(str, flags)), compiler, shared)
+        flags = tuple(map(str, flags))
+        program = programs.build(self.toolchain, self.machine.folder, name, opt, flags, compiler, shared)
+        self.machine.put(program.path.parent)
+        return program
+
+    def _execute(self, argv, kind=Process, **popen):
+        """On the machine, which first gets what the test has written in its folder."""
+        self.machine.put(self.folder)
+        return kind(argv, start=self.machine.start, **popen)
+
+    def execute(self, *argv, **popen):
+        """Any other process that the test needs beside rspd."""
+        return self.own(self._execute(argv, **popen))
 
     def spawn(self, *argv, env=None, **popen):
-        """Any other process that the test needs."""
+        """Any other process that the test needs on the host."""
         return self.own(Process(argv, env={**self.env, **(env or {})}, **popen))
 
     def service(self, program, *args, later=False, traits=()):
@@ -195,11 +208,10 @@ class Backend:
         program = self.build(program)
         if self.is_model:
             return self.own(ModelService(program, args, later, traits, next(self._numbers), self.folder))
-        return self.own(NativeService(program, args, later))
+        return self.own(NativeService(program, args, later, self._execute))
 
     def start(self, *args, env=None, wrapper=(), **popen):
         """rspd with exactly these arguments, not waited for."""
-        assert self.rspd.exists(), f"{self.rspd} is missing: run `make all model`"
         env = {**self.env, **(env or {})}
         report = None
         guests = [service for service in self._all(ModelService) if not service.server]
@@ -212,8 +224,8 @@ class Backend:
             env["XNU_RUN"] = ";".join(service.description for service in guests)
         if any(service.program.source.stem in RESTLESS_PROGRAMS for service in guests if service.program.source):
             env["XNU_HEAD_START"] = 100_000
-        server = self.own(Server([*wrapper, self.rspd, *args], env=env, **popen))
-        server.report = report
+        server = self.execute(*wrapper, self.rspd, *args, kind=Server, env=env, **popen)
+        server.report, server.machine = report, self.machine
         for service in guests:
             service.server = server
             if not service.later:
@@ -262,7 +274,7 @@ class Backend:
     def connect(self, server, dialect="gdb", features=""):
         """A raw client. With no dialect it has sent nothing yet."""
         client = self.own(Raw(socket.create_connection(("127.0.0.1", server.port)), server.program))
-        client.server = server
+        client.server, client.is_thumb = server, "-marm" not in self.toolchain.flags
         return client.handshake(dialect, features) if dialect else client
 
     def client(self, program, *args, dialect="gdb", until="main", **options):
@@ -287,6 +299,7 @@ class Backend:
             self._owned.pop().close()
         while self._held:
             os.close(self._held.pop())
+        self.machine.forget_ports()
 
     def transcript(self):
-        return "\n\n".join(thing.transcript() for thing in self._owned[-12:])
+        return "\n\n".join(thing.transcript() for thing in [*self._owned[-12:], self.machine])

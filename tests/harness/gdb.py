@@ -83,7 +83,7 @@ def _stop(fields):
 
 
 class Gdb(Debugger):
-    """Unless `local_files` is cleared, gdb reads an ELF program and its libraries from the host's disk."""
+    """Unless `local_files` is cleared, gdb reads an ELF program, and what libraries it can, from the host's disk."""
 
     name = "gdb"
 
@@ -93,7 +93,7 @@ class Gdb(Debugger):
         self.console = ""
         self._stops = deque()
         self._lines = queue.SimpleQueue()
-        path = tool("gdb-multiarch" if version == "gdb" and backend.is_model else version)
+        path = tool("gdb-multiarch" if version == "gdb" and not backend.toolchain.is_native else version)
         argv = [path, "-nx", "-q", "-i=mi"]
         # After an internal error gdb dumps core in its directory, whatever the limit.
         self.process = Process(argv, env=backend.env, cwd=backend.folder, stdout=subprocess.PIPE)
@@ -150,7 +150,10 @@ class Gdb(Debugger):
     def open(self, address, extended=False, stopped=True):
         """`stopped` is false if the server has no process yet."""
         if self.local_files:
-            self.mi("-gdb-set sysroot /")
+            sysroot = self.backend.machine.sysroot
+            self.mi(f"-gdb-set sysroot {sysroot or 'target:'}")
+            if sysroot not in ("/", None):
+                self.mi(f"-gdb-set solib-search-path {sysroot}/lib")
             if self.program:
                 self.mi(f"-file-exec-and-symbols {_quote(str(self.program))}")
         self.mi(f"-target-select {'extended-remote' if extended or not stopped else 'remote'} {address}")

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from .debugger import CommandError, Debugger, Frame, Stop, Thread
 from .process import Process
-from .settings import ON_MAC, TIMEOUT, tool
+from .settings import HOST_IS_MAC, TIMEOUT, tool
 
 _SETTINGS = [
     f"plugin.process.gdb-remote.packet-timeout {int(TIMEOUT)}",
     "auto-confirm true",
     # On Linux, the C library's separate debug information would be most of the cost of each test.
-    f"symbols.enable-external-lookup {str(ON_MAC).lower()}",
+    f"symbols.enable-external-lookup {str(HOST_IS_MAC).lower()}",
     "target.preload-symbols false",
 ]
 
@@ -81,6 +81,8 @@ class Lldb(Debugger):
 
     def open(self, address, stopped=True):
         """`stopped` is false if the server has no process yet."""
+        if (sysroot := self.backend.machine.sysroot) not in ("/", None):
+            self.command(f"settings set target.exec-search-paths {sysroot}/lib")
         if self.program:
             self.command(f"target create '{self.program}'")
         self.command(f"gdb-remote {address}")

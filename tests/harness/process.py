@@ -7,6 +7,7 @@ import re
 import signal
 import subprocess
 import threading
+import time
 
 from .settings import TIMEOUT
 
@@ -61,10 +62,36 @@ class Stream:
         return self.text
 
 
-class Process:
-    """A child in a session of its own. `stdout` and `stderr` are Streams, unless the caller redirects them."""
+# The pids of the host that are the tests' own.
+HOST_CHILDREN = set()
 
-    def __init__(self, argv, env=None, **popen):
+# A signal that is ignored here, as SIGHUP is under nohup, would be ignored in every child. A handler is not passed on.
+for _number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(_number) == signal.SIG_IGN:
+        signal.signal(_number, lambda *_: None)
+
+
+class HostChild(subprocess.Popen):
+    def __init__(self, argv, env, **popen):
+        super().__init__(argv, env={**os.environ, **env}, start_new_session=True, bufsize=0, **popen)
+        HOST_CHILDREN.add(self.pid)
+
+    def wait(self):
+        while self.returncode is None:
+            try:
+                self.returncode = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+            except ChildProcessError:  # On Darwin a child is its debugger's for as long as it is traced.
+                time.sleep(0.01)
+
+    def send_signal(self, number, to_group=False):
+        (os.killpg if to_group else os.kill)(self.pid, number)
+
+
+class Process:
+    """A child in a session of its own, on the host or on the machine whose `start` is given. `stdout` and `stderr` are
+    Streams, unless the caller redirects them."""
+
+    def __init__(self, argv, env=None, start=HostChild, **popen):
         self.argv = [os.fspath(word) if isinstance(word, os.PathLike) else str(word) for word in argv]
         self.name = os.path.basename(self.argv[0])
         self.stdout = self.stderr = None
@@ -75,9 +102,9 @@ class Process:
                 write_ends.append(popen[name])
                 setattr(self, name, Stream(f"{name} of {self.name}", read_end))
         popen.setdefault("stdin", subprocess.PIPE)
-        environment = {**os.environ, **{key: str(value) for key, value in (env or {}).items()}}
+        environment = {key: str(value) for key, value in (env or {}).items()}
         try:
-            self.popen = subprocess.Popen(self.argv, env=environment, start_new_session=True, bufsize=0, **popen)
+            self.popen = start(self.argv, environment, **popen)
         finally:
             for fd in write_ends:
                 os.close(fd)
@@ -103,7 +130,7 @@ class Process:
     def signal(self, number):
         if self.running:
             with contextlib.suppress(ProcessLookupError):
-                os.kill(self.pid, number)
+                self.popen.send_signal(number)
 
     def wait(self, timeout=TIMEOUT):
         """The exit status, or minus the signal that ended it."""
@@ -114,9 +141,15 @@ class Process:
         """Kills it, with whatever is left in its process group."""
         self.close_input()
         if self.running:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.pid, signal.SIGKILL)
+            with contextlib.suppress(OSError):
+                self.popen.send_signal(signal.SIGKILL, to_group=True)
             self._ended.wait(TIMEOUT)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
 
     def transcript(self):
         streams = "".join(stream.text[-3000:] for stream in (self.stdout, self.stderr) if stream)

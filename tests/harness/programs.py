@@ -1,15 +1,14 @@
-"""Builds the programs of tests/programs/ for a backend, once, under build/programs/."""
+"""Builds the programs of tests/programs/ for a system and CPU, once."""
 
 import fcntl
 import functools
 import hashlib
-import os
 import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from .settings import BUILD, ON_MAC, ROOT, tool
+from .settings import HOST_IS_MAC, ROOT, tool
 
 SOURCES = ROOT / "tests/programs"
 
@@ -38,7 +37,9 @@ class Program:
     @functools.cached_property
     def symbols(self):
         """Addresses before any slide, by C name."""
-        listing = subprocess.check_output([tool("nm" if ON_MAC else "llvm-nm"), "--defined-only", self.path], text=True)
+        listing = subprocess.check_output(
+            [tool("nm" if HOST_IS_MAC else "llvm-nm"), "--defined-only", self.path], text=True
+        )
         prefix = "" if self.is_elf else "_"
         rows = (line.split() for line in listing.splitlines())
         return {row[2].removeprefix(prefix): int(row[0], 16) for row in rows if len(row) == 3}
@@ -66,14 +67,6 @@ def _find_source(name):
     return source
 
 
-def _compiler(backend, source, compiler):
-    if backend.startswith("model-"):
-        return [str(ROOT / "tests/xnu/cc"), backend.removeprefix("model-")]
-    if source.suffix == ".cpp":
-        return [tool("clang++" if compiler == "clang" else "c++"), "-pthread"]
-    return [tool(compiler or "cc"), "-pthread", "-D_GNU_SOURCE"]
-
-
 @functools.cache
 def _shared_inputs(for_model):
     """A digest of what, besides its source, goes into every program."""
@@ -84,23 +77,20 @@ def _shared_inputs(for_model):
 
 
 @functools.cache
-def build(backend, name, opt, flags, compiler, shared):
+def build(toolchain, top, name, opt="-O0", flags=(), compiler=None, shared=False):
+    """The program has a folder of its own below `top`, whose name says what went into it."""
     source = _find_source(name)
-    is_model = backend.startswith("model-")
-    is_mach = is_model or ON_MAC
-    command = [*_compiler(backend, source, compiler), "-g", opt, f"-I{SOURCES}", str(source), *flags]
-    if shared:
-        command += ["-shared", "-fPIC"]
-    digest = hashlib.sha256(repr(command).encode() + source.read_bytes() + _shared_inputs(is_model)).hexdigest()
-    folder = BUILD / "programs" / backend / f"{source.stem}-{digest[:12]}"
-    output = folder / (source.stem + ((".dylib" if is_mach else ".so") if shared else ""))
+    flags = [opt, f"-I{SOURCES}", *flags]
+    recipe = repr(toolchain.commands(source, "", flags, compiler, shared)).encode()
+    digest = hashlib.sha256(recipe + source.read_bytes() + _shared_inputs(toolchain.system == "model")).hexdigest()
+    folder = top / "programs" / str(toolchain) / f"{source.stem}-{digest[:12]}"
+    output = folder / (source.stem + ((".dylib" if toolchain.is_mach else ".so") if shared else ""))
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / "complete").exists():
-            _run([*command, "-o", output])
-            if is_model and not os.path.exists(f"{output}.dSYM"):
-                _run([tool("dsymutil"), output])
+            for command in toolchain.commands(source, output, flags, compiler, shared):
+                _run(command)
             (folder / "complete").touch()
     return Program(output, source)
 

@@ -58,6 +58,7 @@ class Raw:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.program = program
         self.server = self.dialect = None
+        self.is_thumb = True  # if the program is for armv7
         self.features = {}
         self.acks = True
         self.output = ""
@@ -247,8 +248,8 @@ class Raw:
 
     def _find_slide(self):
         if self.program.is_elf:
-            entry = dict(struct.iter_unpack("QQ", self.transfer("auxv")))[AT_ENTRY]
-            return entry - self.program.symbols["_start"]
+            entry = dict(struct.iter_unpack("II" if "r0" in self.registers else "QQ", self.transfer("auxv")))[AT_ENTRY]
+            return (entry & ~1) - self.program.symbols["_start"]
         images = self.json("jGetLoadedDynamicLibrariesInfos", {"fetch_all_solibs": True})["images"]
         (executable,) = (image for image in images if image["mach_header"]["filetype"] == 2)
         return executable["load_address"] - self.program.symbols["_mh_execute_header"]
@@ -261,8 +262,8 @@ class Raw:
 
     @property
     def trap_size(self):
-        """The `kind` of a breakpoint packet. armv7 programs are Thumb."""
-        return 1 if "rip" in self.registers else 4 if "x0" in self.registers else 2
+        """The `kind` of a breakpoint packet."""
+        return 1 if "rip" in self.registers else 4 if "x0" in self.registers or not self.is_thumb else 2
 
     def breakpoint(self, place, insert=True, options=""):
         """Inserts or removes a software breakpoint at a function or an address."""

@@ -1,6 +1,7 @@
 """Paths, and the environment variables that change a run."""
 
 import os
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -12,11 +13,16 @@ BUILD = ROOT / "build"
 TOOLS = Path(os.environ.get("RSPD_TOOLS", BUILD / "tools"))
 RSPD = Path(os.environ.get("RSPD", BUILD / "rspd"))
 
-ON_MAC = sys.platform == "darwin"
-NATIVE = "darwin" if ON_MAC else "linux"
-MODELS = [] if ON_MAC else ["model-arm64", "model-x86_64", "model-armv7"]
+HOST_IS_MAC = sys.platform == "darwin"
 
-BACKENDS = os.environ.get("RSPD_BACKENDS", ",".join([NATIVE, *MODELS])).split(",")
+# Where rspd and the programs run, and the folder that has the same path there and on the host.
+MACHINE = os.environ.get("RSPD_MACHINE") or "host"
+MACHINE_FOLDER = Path(os.environ.get("RSPD_MACHINE_FOLDER", f"/tmp/rspd-tests-{os.getuid()}"))
+SSH = shlex.split(os.environ.get("RSPD_SSH", "ssh"))
+
+# The model runs only on a Linux host. `native` is the machine's own backend.
+MODELS = [] if HOST_IS_MAC or MACHINE != "host" else ["model-arm64", "model-x86_64", "model-armv7"]
+BACKENDS = os.environ.get("RSPD_BACKENDS", ",".join(["native", *MODELS])).split(",")
 FULL = os.environ.get("RSPD_FULL") == "1"
 ON_EVERY_CPU = FULL or "RSPD_BACKENDS" in os.environ
 THROUGH_LINK = os.environ.get("RSPD_LINK") == "1"
@@ -59,7 +65,7 @@ def tool(name):
     if name in _DOWNLOADED:
         path = shutil.which(TOOLS / _DOWNLOADED[name])
     else:
-        path = shutil.which(f"{name}-19") or shutil.which(name)
+        path = shutil.which(f"{name}-19") or shutil.which(name) or shutil.which(name, path="/usr/sbin")
     if not path:
         pytest.skip(f"{name} is not installed; `make test` installs it")
     return str(path)
