@@ -163,6 +163,7 @@ class Backend:
         if seed is not None:
             self.env["XNU_SEED"] = seed
         self.peer = "gdbserver"
+        self.compiler = None  # unless a test names one
         self.unique = secrets.token_hex(4)  # for names that no other test may share
         self._owned = []
         self._held = []
@@ -186,7 +187,7 @@ class Backend:
         if isinstance(name, programs.Program):
             return name
         flags = tuple(map(str, flags))
-        program = programs.build(self.toolchain, self.machine.folder, name, opt, flags, compiler, shared)
+        program = programs.build(self.toolchain, self.machine.folder, name, opt, flags, compiler or self.compiler, shared)
         self.machine.put(program.path.parent)
         return program
 

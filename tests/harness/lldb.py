@@ -51,6 +51,8 @@ class Lldb(Debugger):
 
     def __init__(self, backend, version="lldb", fresh=False, env=None):
         super().__init__(backend)
+        if not backend.is_mach and backend.cpu != "x86_64":
+            backend.compiler = "clang"  # In gcc's code for ARM, lldb puts a function's breakpoint before its prologue.
         self._version = version
         self._reusable = not fresh and not env
         self._host = (self._reusable and _Host.idle.pop(version, None)) or _Host(version, env)

@@ -54,6 +54,7 @@ class Agent:
         with contextlib.suppress(OSError), self._socket.makefile("rb") as stream:
             while len(header := stream.read(HEADER.size)) == HEADER.size:
                 number, _, _, result, size = HEADER.unpack(header)
+                self._acknowledge()
                 payload, future = stream.read(size), self._unanswered.pop(number)
                 if result < 0:
                     future.set_exception(OSError(-result, f"error {-result} on the remote machine"))
@@ -63,6 +64,11 @@ class Agent:
         with self._sending:
             while self._unanswered:
                 self._unanswered.popitem()[1].set_exception(OSError(errno.EPIPE, "the agent is gone"))
+
+    def _acknowledge(self):
+        """QEMU's forwarded port holds each small reply until the one before is acknowledged, which can take 40 ms."""
+        if self._socket.family != socket.AF_UNIX and hasattr(socket, "TCP_QUICKACK"):
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
     def begin(self, call, subject=0, number=0, payload=b""):
         future = Future()

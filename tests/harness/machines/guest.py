@@ -75,7 +75,7 @@ class Guest(RemoteMachine):
         cpu, _, instruction_set = kind.partition("-")
         self.toolchain = Toolchain("linux", cpu, ("-marm",) if instruction_set else ())
         self.sysroot = Path("/usr") / self.toolchain.triplet
-        self._qemu = None
+        self._qemu, self._console_start = None, 0
 
     def _dial(self):
         board = BOARDS[self.cpu]
@@ -95,7 +95,8 @@ class Guest(RemoteMachine):
             self._qemu.stdout.expect("agent ready", timeout=3 * TIMEOUT)
         self._qemu.send("\x01cinfo usernet")  # to QEMU's monitor, for the port that it picked
         port = self._qemu.stdout.find(rf"127\.0\.0\.1 +(\d+) +{re.escape(GUEST_ADDRESS)} +{AGENT_PORT} ")[1]
+        self._console_start = len(self._qemu.stdout.text)
         return socket.create_connection(("127.0.0.1", int(port)))
 
     def transcript(self):
-        return f"The guest's console:\n{self._qemu.stdout.text[-1000:]}" if self._qemu else ""
+        return f"The guest's console:\n{self._qemu.stdout.text[self._console_start :][-1000:]}" if self._qemu else ""
