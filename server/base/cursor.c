@@ -1,11 +1,17 @@
 #include "base/cursor.h"
 
-#include <string.h>
-
 struct cursor cursor_over(const void *bytes, size_t len)
 {
     const uint8_t *start = bytes ? bytes : "";
     return (struct cursor){.start = start, .at = start, .end = start + (bytes ? len : 0)};
+}
+
+struct cursor cursor_at(const void *bytes, size_t len, uint64_t address)
+{
+    struct cursor cursor = cursor_over(bytes, len);
+    cursor.address = address;
+    cursor.problem = bytes ? NULL : "data that can be read";
+    return cursor;
 }
 
 struct cursor cursor_over_text(const char *text)
@@ -38,33 +44,18 @@ bool cursor_finish(struct cursor *cursor, struct error *err)
 
 void cursor_seek(struct cursor *cursor, uint64_t offset)
 {
-    if (cursor->problem || offset > (uint64_t)(cursor->end - cursor->start))
+    if (cursor->problem || offset > cursor_size(cursor))
         cursor_fail(cursor, "an offset within the data");
     else
         cursor->at = cursor->start + offset;
 }
 
-const uint8_t *cursor_take(struct cursor *cursor, uint64_t len)
-{
-    if (cursor->problem || len > cursor_left(cursor)) {
-        cursor_fail(cursor, "more data");
-        return NULL;
-    }
-    cursor->at += len;
-    return cursor->at - len;
-}
-
 struct cursor cursor_slice(struct cursor *cursor, uint64_t len)
 {
-    struct cursor slice = cursor_over(cursor_take(cursor, len), (size_t)len);
+    uint64_t address = cursor_address(cursor);
+    struct cursor slice = cursor_at(cursor_take(cursor, len), (size_t)len, address);
     slice.problem = cursor->problem;
     return slice;
-}
-
-uint64_t cursor_le(struct cursor *cursor, size_t size)
-{
-    const uint8_t *bytes = cursor_take(cursor, size);
-    return bytes ? load_le(bytes, size) : 0;
 }
 
 uint64_t cursor_be(struct cursor *cursor, size_t size)
@@ -76,33 +67,26 @@ uint64_t cursor_be(struct cursor *cursor, size_t size)
     return value;
 }
 
-/* Bits past the 64th are dropped, since producers may pad. *bits gets the number that were encoded. */
-static uint64_t read_leb(struct cursor *cursor, unsigned *bits)
+/* Bits past the 64th are dropped, since producers may pad, though not without end. */
+uint64_t cursor_leb(struct cursor *cursor, bool is_signed)
 {
     uint64_t value = 0;
-    uint8_t byte;
-    *bits = 0;
-    do {
-        byte = cursor_u8(cursor);
-        if (*bits < 64) {
-            value |= (uint64_t)(byte & 0x7f) << *bits;
-            *bits += 7;
-        }
-    } while (byte & 0x80);
-    return cursor->problem ? 0 : value;
+    for (unsigned shift = 0; shift < 128; shift += 7) {
+        uint8_t byte = cursor_u8(cursor);
+        value |= shift < 64 ? (uint64_t)(byte & 0x7f) << shift : 0;
+        if (!(byte & 0x80))
+            return cursor->problem ? 0 : is_signed && shift < 57 ? (uint64_t)sign_extend(value, shift + 7) : value;
+    }
+    cursor_fail(cursor, "the end of a LEB128 number");
+    return 0;
 }
 
-uint64_t cursor_uleb(struct cursor *cursor)
+void cursor_name(struct cursor *cursor, size_t size, char *name)
 {
-    unsigned bits;
-    return read_leb(cursor, &bits);
-}
-
-int64_t cursor_sleb(struct cursor *cursor)
-{
-    unsigned bits;
-    uint64_t value = read_leb(cursor, &bits);
-    return sign_extend(value, bits < 64 ? bits : 64);
+    const uint8_t *bytes = cursor_take(cursor, size);
+    memset(name, 0, size + 1);
+    if (bytes)
+        memcpy(name, bytes, size);
 }
 
 const char *cursor_cstring(struct cursor *cursor)

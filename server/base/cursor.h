@@ -3,17 +3,28 @@
  * gives zero, so a parser reads all its fields, checks once, and then acts. */
 #pragma once
 
+#include <string.h>
+
 #include "base/buf.h"
 #include "base/error.h"
 
 struct cursor {
     const uint8_t *start, *at, *end;
+    uint64_t address;      /* of `start`, for self-relative pointers */
     const char *problem;   /* what was expected at the first failure; null while all is well */
     size_t problem_offset; /* from `start` */
 };
 
 struct cursor cursor_over(const void *bytes, size_t len);
 struct cursor cursor_over_text(const char *text);
+
+/* Over bytes that belong at `address`. NULL, for those that could not be had, gives a cursor that has failed. */
+struct cursor cursor_at(const void *bytes, size_t len, uint64_t address);
+
+static inline size_t cursor_size(const struct cursor *cursor)
+{
+    return (size_t)(cursor->end - cursor->start);
+}
 
 static inline size_t cursor_left(const struct cursor *cursor)
 {
@@ -23,6 +34,11 @@ static inline size_t cursor_left(const struct cursor *cursor)
 static inline size_t cursor_offset(const struct cursor *cursor)
 {
     return (size_t)(cursor->at - cursor->start);
+}
+
+static inline uint64_t cursor_address(const struct cursor *cursor)
+{
+    return cursor->address + cursor_offset(cursor);
 }
 
 static inline bool cursor_ok(const struct cursor *cursor)
@@ -46,16 +62,38 @@ bool cursor_finish(struct cursor *cursor, struct error *err);
 void cursor_seek(struct cursor *cursor, uint64_t offset);
 
 /* Returns the next `len` bytes, or null if fewer remain. */
-const uint8_t *cursor_take(struct cursor *cursor, uint64_t len);
+static inline const uint8_t *cursor_take(struct cursor *cursor, uint64_t len)
+{
+    if (cursor->problem || len > cursor_left(cursor)) {
+        cursor_fail(cursor, "more data");
+        return NULL;
+    }
+    cursor->at += len;
+    return cursor->at - len;
+}
 
 /* Takes `len` bytes as a cursor of their own. If fewer remain, both cursors fail. */
 struct cursor cursor_slice(struct cursor *cursor, uint64_t len);
 
 /* Binary fields. `size` is 1 to 8. */
-uint64_t cursor_le(struct cursor *cursor, size_t size);
+static inline uint64_t cursor_le(struct cursor *cursor, size_t size)
+{
+    const uint8_t *bytes = cursor_take(cursor, size);
+    return !bytes ? 0 : size == 4 || size == 8 ? load_word(bytes, (unsigned)size) : load_le(bytes, size);
+}
+
 uint64_t cursor_be(struct cursor *cursor, size_t size);
-uint64_t cursor_uleb(struct cursor *cursor);
-int64_t cursor_sleb(struct cursor *cursor);
+uint64_t cursor_leb(struct cursor *cursor, bool is_signed);
+
+static inline uint64_t cursor_uleb(struct cursor *cursor)
+{
+    return cursor_leb(cursor, false);
+}
+
+static inline int64_t cursor_sleb(struct cursor *cursor)
+{
+    return (int64_t)cursor_leb(cursor, true);
+}
 
 static inline uint8_t cursor_u8(struct cursor *cursor)
 {
@@ -76,6 +114,9 @@ static inline uint64_t cursor_u64(struct cursor *cursor)
 {
     return cursor_le(cursor, 8);
 }
+
+/* A field of `size` bytes that need not end in a zero; `name` has room for one more. */
+void cursor_name(struct cursor *cursor, size_t size, char *name);
 
 /* A string whose terminator lies within the bytes; "" on failure. */
 const char *cursor_cstring(struct cursor *cursor);

@@ -36,6 +36,33 @@ static inline int64_t sign_extend(uint64_t value, unsigned bits)
     return (int64_t)(value << (64 - bits)) >> (64 - bits);
 }
 
+static inline uint16_t load_u16(const uint8_t *bytes)
+{
+    return (uint16_t)(bytes[0] | bytes[1] << 8);
+}
+
+static inline uint32_t load_u32(const uint8_t *bytes)
+{
+    return bytes[0] | (uint32_t)bytes[1] << 8 | (uint32_t)bytes[2] << 16 | (uint32_t)bytes[3] << 24;
+}
+
+static inline uint64_t load_u64(const uint8_t *bytes)
+{
+    return load_u32(bytes) | (uint64_t)load_u32(bytes + 4) << 32;
+}
+
+/* `size` is 4 or 8. */
+static inline uint64_t load_word(const uint8_t *bytes, unsigned size)
+{
+    return size == 8 ? load_u64(bytes) : load_u32(bytes);
+}
+
+/* Whether [offset, offset + size) lies within `total` bytes, without overflow. */
+static inline bool fits_within(uint64_t offset, uint64_t size, uint64_t total)
+{
+    return offset <= total && size <= total - offset;
+}
+
 /* Little-endian integers of 1 to 8 bytes, at any alignment. */
 static inline uint64_t load_le(const void *bytes, size_t size)
 {

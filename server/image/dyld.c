@@ -6,8 +6,6 @@
 #include "image/image.h"
 
 #define DEFAULT_DYLD_PATH "/usr/lib/dyld"
-#define MACHO_MAGIC_32 0xfeedfaceU
-#define MACHO_MAGIC_64 0xfeedfacfU
 
 enum {
     FILE_TYPE_PROGRAM = 2,

@@ -46,17 +46,17 @@ static bool read_program_header(struct image *image, const struct header_table *
     *header = (struct program_header){0};
     if (table->entry_size < size || !image_read_header(image, table->offset + index * table->entry_size, bytes, size))
         return fail(err, ERROR_MALFORMED, "truncated or corrupt: the program headers cannot be read");
-    struct reader reader = reader_of(bytes, size, 0);
+    struct cursor cursor = cursor_at(bytes, size, 0);
     struct image_segment *segment = &header->segment;
-    header->type = reader_u32(&reader);
-    uint32_t flags = word == 8 ? reader_u32(&reader) : 0;
-    segment->file_offset = reader_word(&reader, word);
-    segment->address = reader_word(&reader, word);
-    reader_take(&reader, word);
-    segment->file_size = reader_word(&reader, word);
-    segment->size = reader_word(&reader, word);
-    flags = word == 8 ? flags : reader_u32(&reader);
-    header->alignment = reader_word(&reader, word);
+    header->type = cursor_u32(&cursor);
+    uint32_t flags = word == 8 ? cursor_u32(&cursor) : 0;
+    segment->file_offset = cursor_le(&cursor, word);
+    segment->address = cursor_le(&cursor, word);
+    cursor_take(&cursor, word);
+    segment->file_size = cursor_le(&cursor, word);
+    segment->size = cursor_le(&cursor, word);
+    flags = word == 8 ? flags : cursor_u32(&cursor);
+    header->alignment = cursor_le(&cursor, word);
     segment->protection =
         (flags & 4 ? IMAGE_READ : 0) | (flags & 2 ? IMAGE_WRITE : 0) | (flags & 1 ? IMAGE_EXECUTE : 0);
     return true;
@@ -71,14 +71,14 @@ static bool read_section_header(struct image *image, const struct header_table *
     *header = (struct section_header){0};
     if (table->entry_size < size || !bytes)
         return fail(err, ERROR_MALFORMED, "truncated or corrupt: the section headers cannot be read");
-    struct reader reader = reader_of(bytes, size, 0);
-    header->name = reader_u32(&reader);
-    header->type = reader_u32(&reader);
-    header->flags = reader_word(&reader, word);
-    header->address = reader_word(&reader, word);
-    header->offset = reader_word(&reader, word);
-    header->size = reader_word(&reader, word);
-    header->link = reader_u32(&reader);
+    struct cursor cursor = cursor_at(bytes, size, 0);
+    header->name = cursor_u32(&cursor);
+    header->type = cursor_u32(&cursor);
+    header->flags = cursor_le(&cursor, word);
+    header->address = cursor_le(&cursor, word);
+    header->offset = cursor_le(&cursor, word);
+    header->size = cursor_le(&cursor, word);
+    header->link = cursor_u32(&cursor);
     return true;
 }
 
@@ -131,16 +131,16 @@ static void read_build_id(struct image *image, const struct program_header *head
     if (!image_read_header(image, offset, bytes, size))
         return;
     size_t mask = header->alignment == 8 ? 7 : 3;
-    for (struct reader notes = reader_of(bytes, size, 0); reader_left(&notes);) {
-        uint32_t name_size = reader_u32(&notes), id_size = reader_u32(&notes), type = reader_u32(&notes);
-        const uint8_t *name = reader_take(&notes, name_size);
-        reader_take(&notes, -notes.position & mask);
-        const uint8_t *id = reader_take(&notes, id_size);
+    for (struct cursor notes = cursor_at(bytes, size, 0); cursor_left(&notes);) {
+        uint32_t name_size = cursor_u32(&notes), id_size = cursor_u32(&notes), type = cursor_u32(&notes);
+        const uint8_t *name = cursor_take(&notes, name_size);
+        cursor_take(&notes, -cursor_offset(&notes) & mask);
+        const uint8_t *id = cursor_take(&notes, id_size);
         if (id && type == NT_GNU_BUILD_ID && name_size == 4 && !memcmp(name, "GNU", 4)) {
             image->id_size = (size_t)min_u64(id_size, IMAGE_ID_MAX);
             memcpy(image->id, id, image->id_size);
         }
-        reader_take(&notes, -notes.position & mask);
+        cursor_take(&notes, -cursor_offset(&notes) & mask);
     }
 }
 
@@ -206,17 +206,17 @@ static bool read_headers(struct image *image, struct error *err)
     image->pointer_size = word;
     image->kind = type == 2 ? IMAGE_PROGRAM : type == 3 ? IMAGE_LIBRARY : IMAGE_OBJECT;
 
-    struct reader reader = reader_of(bytes + 24, sizeof bytes - 24, 0);
+    struct cursor cursor = cursor_at(bytes + 24, sizeof bytes - 24, 0);
     struct header_table programs, sections;
-    image->entry = reader_word(&reader, word);
-    programs.offset = reader_word(&reader, word);
-    sections.offset = reader_word(&reader, word);
-    reader_take(&reader, 6);
-    programs.entry_size = reader_u16(&reader);
-    programs.count = reader_u16(&reader);
-    sections.entry_size = reader_u16(&reader);
-    sections.count = reader_u16(&reader);
-    return read_tables(image, &programs, &sections, reader_u16(&reader), err);
+    image->entry = cursor_le(&cursor, word);
+    programs.offset = cursor_le(&cursor, word);
+    sections.offset = cursor_le(&cursor, word);
+    cursor_take(&cursor, 6);
+    programs.entry_size = cursor_u16(&cursor);
+    programs.count = cursor_u16(&cursor);
+    sections.entry_size = cursor_u16(&cursor);
+    sections.count = cursor_u16(&cursor);
+    return read_tables(image, &programs, &sections, cursor_u16(&cursor), err);
 }
 
 const struct format elf_format = {IMAGE_ELF, read_headers, elf_read_symbols, elf_read_imports};

@@ -1,6 +1,6 @@
 /* ELF symbols and imports. The dynamic ones are found through .dynamic, which works without section headers. */
+#include "base/search.h"
 #include "image/format.h"
-#include "image/search.h"
 
 enum {
     DT_PLTRELSZ = 2,
@@ -33,7 +33,7 @@ struct dynamic {
 
 /* A symbol table whose names are at a file offset, or at an address. */
 struct symbol_table {
-    struct reader entries;
+    struct cursor entries;
     bool is_dynamic;
     uint64_t names, names_size;
 };
@@ -54,9 +54,9 @@ static struct dynamic read_dynamic(struct image *image)
     const struct image_section *section = image_section_named(image, ".dynamic");
     if (!section)
         return dynamic;
-    struct reader reader = reader_of(image_section_bytes(image, section), (size_t)section->size, 0);
-    for (uint64_t tag; (tag = reader_word(&reader, image->pointer_size));) {
-        uint64_t value = reader_word(&reader, image->pointer_size);
+    struct cursor cursor = cursor_at(image_section_bytes(image, section), (size_t)section->size, 0);
+    for (uint64_t tag; (tag = cursor_le(&cursor, image->pointer_size));) {
+        uint64_t value = cursor_le(&cursor, image->pointer_size);
         if (tag < DT_COUNT)
             dynamic.values[tag] = value;
         else if (tag == DT_GNU_HASH)
@@ -89,8 +89,8 @@ static uint64_t count_dynamic_symbols(struct image *image, const struct dynamic 
     uint64_t table = unslid(image, dynamic->gnu_hash);
     uint64_t bucket_count = word_at(image, table, 0), first = word_at(image, table + 4, 0), last = 0;
     uint64_t buckets = table + 16 + (uint64_t)word_at(image, table + 8, 0) * image->pointer_size;
-    for (struct reader reader = image_reader(image, buckets, bucket_count * 4); reader_left(&reader);) {
-        uint32_t chain = reader_u32(&reader);
+    for (struct cursor cursor = image_cursor(image, buckets, bucket_count * 4); cursor_left(&cursor);) {
+        uint32_t chain = cursor_u32(&cursor);
         last = chain > last ? chain : last;
     }
     if (last < first)
@@ -175,7 +175,7 @@ static void add_data_in_code(struct image *image, struct mapping *mappings, size
 static struct symbol_table dynamic_table(struct image *image, const struct dynamic *dynamic, uint64_t count)
 {
     uint64_t entries = unslid(image, dynamic->values[DT_SYMTAB]);
-    return (struct symbol_table){.entries = image_reader(image, entries, count * symbol_size(image)),
+    return (struct symbol_table){.entries = image_cursor(image, entries, count * symbol_size(image)),
                                  .is_dynamic = true,
                                  .names = unslid(image, dynamic->values[DT_STRTAB]),
                                  .names_size = dynamic->values[DT_STRSZ]};
@@ -189,12 +189,12 @@ void elf_read_symbols(struct image *image)
     struct symbol_table table = {.names = state->elf.strtab_offset, .names_size = state->elf.strtab_size};
     if (state->elf.symtab_size) {
         const uint8_t *entries = window_bytes(&state->file, state->elf.symtab_offset, state->elf.symtab_size);
-        table.entries = reader_of(entries, (size_t)state->elf.symtab_size, 0);
+        table.entries = cursor_at(entries, (size_t)state->elf.symtab_size, 0);
     } else {
         table = dynamic_table(image, &dynamic, count_dynamic_symbols(image, &dynamic));
     }
-    for (size_t i = 0; i < IMAGE_SYMBOLS_MAX && reader_left(&table.entries) >= symbol_size(image); i++)
-        add_symbol(image, &table, reader_take(&table.entries, symbol_size(image)), &mappings);
+    for (size_t i = 0; i < IMAGE_SYMBOLS_MAX && cursor_left(&table.entries) >= symbol_size(image); i++)
+        add_symbol(image, &table, cursor_take(&table.entries, symbol_size(image)), &mappings);
     add_data_in_code(image, mappings.list.items, mappings.list.count);
     VEC_FREE(&mappings.list);
 
@@ -211,8 +211,8 @@ static void add_relocations(struct image *image, const struct dynamic *dynamic, 
 {
     unsigned word = image->pointer_size, size = word * (has_addend ? 3 : 2);
     struct symbol_table table = dynamic_table(image, dynamic, 0);
-    struct reader relocations = image_reader(image, unslid(image, dynamic->values[tag]), dynamic->values[size_tag]);
-    for (const uint8_t *entry; (entry = reader_take(&relocations, size));) {
+    struct cursor relocations = image_cursor(image, unslid(image, dynamic->values[tag]), dynamic->values[size_tag]);
+    for (const uint8_t *entry; (entry = cursor_take(&relocations, size));) {
         uint64_t index = load_word(entry + word, word) >> (word == 8 ? 32 : 8);
         const uint8_t *symbol =
             index ? image_bytes(image, table.entries.address + index * symbol_size(image), 4) : NULL;

@@ -1,9 +1,9 @@
 /* What the reader of each file format shares with the rest of server/image. */
 #pragma once
 
+#include "base/cursor.h"
 #include "base/vec.h"
 #include "image/image.h"
-#include "image/reader.h"
 #include "image/window.h"
 
 enum {
@@ -15,11 +15,6 @@ enum {
 struct image_import {
     uint64_t slot;
     const char *name;
-};
-
-/* Where a table lies in a Mach-O's __LINKEDIT. */
-struct macho_table {
-    uint32_t offset, count;
 };
 
 /* A Mach-O section of stubs or pointers, whose targets the indirect symbol table names from index `first` on. */
@@ -52,9 +47,6 @@ struct image_state {
         struct {
             uint64_t symtab_offset, symtab_size, strtab_offset, strtab_size;
         } elf;
-        struct {
-            struct macho_table symbols, strings, indirect, starts, data;
-        } macho;
         struct {
             uint32_t exports, exports_size, imports;
         } pe;

@@ -101,12 +101,12 @@ const uint8_t *image_bytes(struct image *image, uint64_t address, uint64_t size)
     return window && size <= left ? window_bytes(window, offset, size) : NULL;
 }
 
-struct reader image_reader(struct image *image, uint64_t address, uint64_t limit)
+struct cursor image_cursor(struct image *image, uint64_t address, uint64_t limit)
 {
     uint64_t offset, left = 0;
     struct window *window = locate(image, address, &offset, &left);
     uint64_t size = min_u64(left, limit);
-    return reader_of(window ? window_bytes(window, offset, size) : NULL, (size_t)size, address);
+    return cursor_at(window ? window_bytes(window, offset, size) : NULL, (size_t)size, address);
 }
 
 const char *image_string(struct image *image, uint64_t address)

@@ -10,9 +10,10 @@
 #include <stdint.h>
 
 #include "arch/arch.h"
+#include "base/cursor.h"
 #include "base/error.h"
 #include "base/memory.h"
-#include "image/reader.h"
+#include "image/macho.h"
 
 enum image_format {
     IMAGE_ELF,
@@ -86,6 +87,7 @@ struct image {
      * headers. PE has .pdata wherever its exception directory points. */
     struct image_section *sections;
     size_t section_count;
+    struct macho_header macho; /* zero in other formats */
     struct image_state *state; /* private */
 };
 
@@ -117,11 +119,14 @@ const struct image_section *image_section_named(const struct image *image, const
 /* The bytes at an address, or NULL unless one segment holds them all. Cheap once they have been read. */
 const uint8_t *image_bytes(struct image *image, uint64_t address, uint64_t size);
 
-/* Up to `limit` bytes from an address, fewer where its segment ends. The reader has failed if there are none. */
-struct reader image_reader(struct image *image, uint64_t address, uint64_t limit);
+/* Up to `limit` bytes from an address, fewer where its segment ends. The cursor has failed if there are none. */
+struct cursor image_cursor(struct image *image, uint64_t address, uint64_t limit);
 
 /* All of a section, loaded or not (DWARF); NULL if it has no bytes or they cannot be read. */
 const uint8_t *image_section_bytes(struct image *image, const struct image_section *section);
+
+/* Where a table of a Mach-O in memory lies; 0 if not within its __LINKEDIT. */
+uint64_t image_linkedit_address(const struct image *image, struct macho_extent table);
 
 /* Defined symbols by rising address; among aliases the best name for display comes first. PE has its exports. */
 const struct image_symbol *image_symbols(struct image *image, size_t *count);

@@ -14,20 +14,35 @@ enum {
     LC_SYMTAB = 0x2,
     LC_UNIXTHREAD = 0x5,
     LC_DYSYMTAB = 0xb,
+    LC_ID_DYLIB = 0xd,
+    LC_ID_DYLINKER = 0xf,
     LC_SEGMENT_64 = 0x19,
     LC_UUID = 0x1b,
+    LC_DYLD_INFO = 0x22,
+    LC_VERSION_MIN_MACOSX = 0x24,
+    LC_VERSION_MIN_IPHONEOS = 0x25,
     LC_FUNCTION_STARTS = 0x26,
+    LC_MAIN = 0x28,
     LC_DATA_IN_CODE = 0x29,
+    LC_VERSION_MIN_TVOS = 0x2f,
+    LC_VERSION_MIN_WATCHOS = 0x30,
+    LC_BUILD_VERSION = 0x32,
+    LC_DYLD_EXPORTS_TRIE = 0x33,
+    PLATFORM_MACOS = 1,
+    PLATFORM_IOS = 2,
+    PLATFORM_TVOS = 3,
+    PLATFORM_WATCHOS = 4,
     S_ZEROFILL = 0x1,
     S_NON_LAZY_SYMBOL_POINTERS = 0x6,
     S_LAZY_SYMBOL_POINTERS = 0x7,
     S_SYMBOL_STUBS = 0x8,
     S_GB_ZEROFILL = 0xc,
     S_THREAD_LOCAL_ZEROFILL = 0x12,
+    LISTED_SEGMENTS_MAX = 255,
     COMMANDS_MAX = 4 << 20, /* bytes */
 };
 
-#define LC_MAIN 0x80000028U
+#define LC_REQ_DYLD 0x80000000U         /* a flag in some commands' numbers, left out of those above */
 #define S_ATTR_INSTRUCTIONS 0x80000400U /* pure, or some */
 
 bool macho_cpu(uint32_t cputype, enum cpu *cpu)
@@ -36,22 +51,22 @@ bool macho_cpu(uint32_t cputype, enum cpu *cpu)
     return *cpu != CPU_X86_64 || cputype == 0x01000007;
 }
 
-static bool read_section(struct image *image, struct reader *command, const struct image_segment *segment,
+static bool read_section(struct image *image, struct cursor *command, const struct image_segment *segment,
                          struct error *err)
 {
     unsigned word = image->pointer_size;
     struct image_section section = {0};
-    reader_name(command, 16, section.name);
-    reader_name(command, 16, section.segment);
-    section.address = reader_word(command, word);
-    section.size = reader_word(command, word);
-    section.file_offset = reader_u32(command);
-    reader_take(command, 12);
-    uint32_t flags = reader_u32(command), type = flags & 0xff;
-    struct macho_slots slots = {.address = section.address, .size = section.size, .first = reader_u32(command)};
-    uint32_t stub_size = reader_u32(command);
-    reader_take(command, word - 4);
-    if (command->failed)
+    cursor_name(command, 16, section.name);
+    cursor_name(command, 16, section.segment);
+    section.address = cursor_le(command, word);
+    section.size = cursor_le(command, word);
+    section.file_offset = cursor_u32(command);
+    cursor_take(command, 12);
+    uint32_t flags = cursor_u32(command), type = flags & 0xff;
+    struct macho_slots slots = {.address = section.address, .size = section.size, .first = cursor_u32(command)};
+    uint32_t stub_size = cursor_u32(command);
+    cursor_take(command, word - 4);
+    if (!cursor_ok(command))
         return fail(err, ERROR_MALFORMED, "a segment command is too short for its sections");
 
     /* A dSYM repeats the program's sections, without their contents. */
@@ -67,19 +82,23 @@ static bool read_section(struct image *image, struct reader *command, const stru
     return image_add_section(image, &section, err);
 }
 
-static bool read_segment(struct image *image, struct reader *command, struct error *err)
+static bool read_segment(struct image *image, struct cursor *command, struct error *err)
 {
     unsigned word = image->pointer_size;
     struct image_segment segment = {0};
-    reader_name(command, 16, segment.name);
-    segment.address = reader_word(command, word);
-    segment.size = reader_word(command, word);
-    segment.file_offset = reader_word(command, word);
-    segment.file_size = reader_word(command, word);
-    reader_u32(command);
-    segment.protection = reader_u32(command) & 7; /* VM_PROT_* has the same bits */
-    uint32_t section_count = reader_u32(command);
-    reader_u32(command);
+    cursor_name(command, 16, segment.name);
+    segment.address = cursor_le(command, word);
+    segment.size = cursor_le(command, word);
+    segment.file_offset = cursor_le(command, word);
+    segment.file_size = cursor_le(command, word);
+    struct macho_segment listed = {
+        "", segment.address, segment.size, segment.file_offset, segment.file_size, cursor_u32(command)};
+    memcpy(listed.name, segment.name, sizeof listed.name);
+    if (cursor_ok(command) && image->macho.segments.count < LISTED_SEGMENTS_MAX)
+        VEC_PUSH(&image->macho.segments, listed);
+    segment.protection = cursor_u32(command) & 7; /* VM_PROT_* has the same bits */
+    uint32_t section_count = cursor_u32(command);
+    cursor_u32(command);
     if (!strcmp(segment.name, "__PAGEZERO"))
         return true;
     if (!image->segment_count || !strcmp(segment.name, "__TEXT"))
@@ -90,27 +109,36 @@ static bool read_segment(struct image *image, struct reader *command, struct err
     return image_add_segment(image, &segment, err);
 }
 
-static struct macho_table read_table(struct reader *command)
+/* An offset and a count, after `skipped` other words. */
+static struct macho_extent read_extent(struct cursor *command, unsigned skipped, unsigned entry_size)
 {
-    struct macho_table table;
-    table.offset = reader_u32(command);
-    table.count = reader_u32(command);
-    return table;
+    cursor_take(command, 4 * skipped);
+    uint64_t offset = cursor_u32(command);
+    return (struct macho_extent){offset, (uint64_t)cursor_u32(command) * entry_size};
 }
 
-static uint64_t read_thread_pc(const struct image *image, struct reader *command)
+/* A library that serves both macOS and Catalyst names macOS first. */
+static void read_platform(struct macho_header *header, uint32_t platform, struct cursor *command)
+{
+    if (header->platform)
+        return;
+    header->platform = platform;
+    header->minimum_os = cursor_u32(command);
+}
+
+static uint64_t read_thread_pc(const struct image *image, struct cursor *command)
 {
     unsigned pc_index = image->cpu == CPU_ARM64 ? 32 : image->cpu == CPU_ARMV7 ? 15 : 16;
-    reader_take(command, 8 + pc_index * image->pointer_size);
-    return reader_word(command, image->pointer_size);
+    cursor_take(command, 8 + pc_index * image->pointer_size);
+    return cursor_le(command, image->pointer_size);
 }
 
-static bool read_command(struct image *image, uint32_t type, struct reader *command, uint64_t *main_offset,
+static bool read_command(struct image *image, uint32_t type, struct cursor *command, uint64_t *main_offset,
                          struct error *err)
 {
-    struct image_state *state = image->state;
+    struct macho_header *header = &image->macho;
     const uint8_t *uuid;
-    switch (type) {
+    switch (type & ~LC_REQ_DYLD) {
     case LC_SEGMENT:
     case LC_SEGMENT_64:
         if ((type == LC_SEGMENT_64) != (image->pointer_size == 8))
@@ -119,43 +147,63 @@ static bool read_command(struct image *image, uint32_t type, struct reader *comm
             return false;
         break;
     case LC_SYMTAB:
-        state->macho.symbols = read_table(command);
-        state->macho.strings = read_table(command);
+        header->tables[MACHO_SYMBOLS] = read_extent(command, 0, 8 + image->pointer_size);
+        header->tables[MACHO_STRINGS] = read_extent(command, 0, 1);
         break;
     case LC_DYSYMTAB:
-        reader_take(command, 48);
-        state->macho.indirect = read_table(command);
+        header->tables[MACHO_INDIRECT_SYMBOLS] = read_extent(command, 12, 4);
+        break;
+    case LC_DYLD_INFO:
+    case LC_DYLD_EXPORTS_TRIE:
+        header->tables[MACHO_EXPORTS] = read_extent(command, (type & ~LC_REQ_DYLD) == LC_DYLD_INFO ? 8 : 0, 1);
         break;
     case LC_FUNCTION_STARTS:
-        state->macho.starts = read_table(command);
-        break;
     case LC_DATA_IN_CODE:
-        state->macho.data = read_table(command);
+        header->tables[type == LC_DATA_IN_CODE ? MACHO_DATA_IN_CODE : MACHO_FUNCTION_STARTS] =
+            read_extent(command, 0, 1);
+        break;
+    case LC_ID_DYLIB:
+    case LC_ID_DYLINKER:
+        cursor_seek(command, (uint64_t)cursor_u32(command) - 8); /* the offset counts the type and the size */
+        copy_text(header->install_name, sizeof header->install_name, cursor_cstring(command));
+        return true;
+    case LC_BUILD_VERSION:
+        read_platform(header, cursor_u32(command), command);
+        break;
+    case LC_VERSION_MIN_MACOSX:
+    case LC_VERSION_MIN_IPHONEOS:
+        read_platform(header, type == LC_VERSION_MIN_IPHONEOS ? PLATFORM_IOS : PLATFORM_MACOS, command);
+        break;
+    case LC_VERSION_MIN_TVOS:
+    case LC_VERSION_MIN_WATCHOS:
+        read_platform(header, type == LC_VERSION_MIN_TVOS ? PLATFORM_TVOS : PLATFORM_WATCHOS, command);
         break;
     case LC_UUID:
-        if ((uuid = reader_take(command, 16)))
+        if ((uuid = cursor_take(command, 16)))
             memcpy(image->id, uuid, image->id_size = 16);
         break;
     case LC_MAIN:
-        *main_offset = reader_u64(command);
+        *main_offset = cursor_u64(command);
         break;
     case LC_UNIXTHREAD:
         image->entry = read_thread_pc(image, command);
         break;
     }
-    return !command->failed || fail(err, ERROR_MALFORMED, "load command 0x%x is too short", type);
+    return cursor_ok(command) || fail(err, ERROR_MALFORMED, "load command 0x%x is too short", type);
 }
 
-static bool read_commands(struct image *image, struct reader commands, uint32_t count, struct error *err)
+static bool read_commands(struct image *image, struct cursor commands, uint32_t count, struct error *err)
 {
     uint64_t main_offset = 0;
     for (uint32_t i = 0; i < count; i++) {
-        uint32_t type = reader_u32(&commands), size = reader_u32(&commands);
-        struct reader command = reader_split(&commands, size - UINT64_C(8));
-        if (commands.failed)
-            return fail(err, ERROR_MALFORMED, "load command %u has a bad size", i);
-        if (!read_command(image, type, &command, &main_offset, err))
+        uint32_t type = cursor_u32(&commands), size = cursor_u32(&commands);
+        struct cursor command = cursor_slice(&commands, size - UINT64_C(8));
+        bool is_sound = cursor_ok(&commands) ? read_command(image, type, &command, &main_offset, err)
+                                             : fail(err, ERROR_MALFORMED, "load command %u has a bad size", i);
+        if (!is_sound && !image->in_memory)
             return false;
+        if (!is_sound) /* a program may have overwritten its header, and what came before still holds */
+            break;
     }
     if (main_offset)
         image->entry = image->base + main_offset;
@@ -192,9 +240,12 @@ static bool read_headers(struct image *image, struct error *err)
     uint32_t size = load_u32(header + 20);
     if (size > COMMANDS_MAX)
         return fail(err, ERROR_MALFORMED, "the load commands claim %u bytes", size);
+    image->macho =
+        (struct macho_header){load_u32(header),      load_u32(header + 4),  load_u32(header + 8),
+                              load_u32(header + 12), load_u32(header + 24), .size = 24 + image->pointer_size + size};
     uint8_t *commands = xcalloc(size + 1, 1);
     bool ok = image_read_header(image, 24 + image->pointer_size, commands, size)
-                  ? read_commands(image, reader_of(commands, size, 0), load_u32(header + 16), err)
+                  ? read_commands(image, cursor_at(commands, size, 0), load_u32(header + 16), err)
                   : fail(err, ERROR_MALFORMED, "truncated: the load commands cannot be read");
     free(commands);
     return ok;

@@ -12,18 +12,26 @@ enum {
     N_ALT_ENTRY = 0x0200,
 };
 
+uint64_t image_linkedit_address(const struct image *image, struct macho_extent table)
+{
+    for (size_t i = 0; i < image->segment_count; i++) {
+        const struct image_segment *segment = &image->segments[i];
+        uint64_t offset = table.offset - segment->file_offset;
+        if (!strcmp(segment->name, "__LINKEDIT") && fits_within(offset, table.size, segment->size))
+            return image->state->header + (segment->address - image->base) + offset;
+    }
+    return 0;
+}
+
 /* The shared cache has one __LINKEDIT of hundreds of megabytes for all its images, so each table gets a window of
  * its own. NULL if the range is not there. */
 static struct window *open_linkedit(struct image *image, uint64_t offset, uint64_t size)
 {
     struct image_state *state = image->state;
     struct window window = {.source = &state->source, .start = state->header + offset, .size = size};
-    bool found = !image->in_memory && fits_within(offset, size, state->file.size);
-    for (size_t i = 0; image->in_memory && !found && i < image->segment_count; i++) {
-        const struct image_segment *segment = &image->segments[i];
-        found = !strcmp(segment->name, "__LINKEDIT") && fits_within(offset - segment->file_offset, size, segment->size);
-        window.start = state->header + (segment->address - image->base) + (offset - segment->file_offset);
-    }
+    bool found = image->in_memory
+                     ? (window.start = image_linkedit_address(image, (struct macho_extent){offset, size})) != 0
+                     : fits_within(offset, size, state->file.size);
     if (!found)
         return NULL;
     struct window *kept = xcalloc(1, sizeof *kept);
@@ -32,15 +40,16 @@ static struct window *open_linkedit(struct image *image, uint64_t offset, uint64
     return kept;
 }
 
-static struct reader read_table(struct image *image, struct macho_table table, unsigned entry_size)
+static struct cursor read_table(struct image *image, enum macho_table which, unsigned entry_size)
 {
-    uint64_t size = min_u64(table.count, IMAGE_SYMBOLS_MAX) * entry_size;
+    struct macho_extent table = image->macho.tables[which];
+    uint64_t size = min_u64(table.size, (uint64_t)IMAGE_SYMBOLS_MAX * entry_size);
     struct window *window = open_linkedit(image, table.offset, size);
-    return reader_of(window ? window_bytes(window, 0, size) : NULL, (size_t)size, 0);
+    return cursor_at(window ? window_bytes(window, 0, size) : NULL, (size_t)size, 0);
 }
 
 struct nlists {
-    struct reader entries;
+    struct cursor entries;
     unsigned entry_size;
     struct window *names; /* only the stretch that these entries use, for the shared cache's sake */
     uint32_t first_name;
@@ -48,21 +57,21 @@ struct nlists {
 
 static struct nlists read_nlists(struct image *image)
 {
-    struct macho_table strings = image->state->macho.strings;
+    struct macho_extent strings = image->macho.tables[MACHO_STRINGS];
     struct nlists nlists = {.entry_size = 8 + image->pointer_size, .first_name = UINT32_MAX};
-    nlists.entries = read_table(image, image->state->macho.symbols, nlists.entry_size);
+    nlists.entries = read_table(image, MACHO_SYMBOLS, nlists.entry_size);
     uint64_t last = 0;
-    struct reader scan = nlists.entries;
-    for (const uint8_t *entry; (entry = reader_take(&scan, nlists.entry_size));) {
+    struct cursor scan = nlists.entries;
+    for (const uint8_t *entry; (entry = cursor_take(&scan, nlists.entry_size));) {
         uint32_t name = load_u32(entry);
-        if (!name || name >= strings.count)
+        if (!name || name >= strings.size)
             continue;
         nlists.first_name = (uint32_t)min_u64(nlists.first_name, name);
         last = name > last ? name : last;
     }
     if (last)
-        nlists.names = open_linkedit(image, (uint64_t)strings.offset + nlists.first_name,
-                                     min_u64(last + WINDOW_BLOCK, strings.count) - nlists.first_name);
+        nlists.names = open_linkedit(image, strings.offset + nlists.first_name,
+                                     min_u64(last + WINDOW_BLOCK, strings.size) - nlists.first_name);
     return nlists;
 }
 
@@ -95,18 +104,18 @@ void macho_read_symbols(struct image *image)
 {
     struct image_state *state = image->state;
     struct nlists nlists = read_nlists(image);
-    for (const uint8_t *entry; (entry = reader_take(&nlists.entries, nlists.entry_size));)
+    for (const uint8_t *entry; (entry = cursor_take(&nlists.entries, nlists.entry_size));)
         add_symbol(image, &nlists, entry);
 
-    struct reader starts = read_table(image, state->macho.starts, 1);
-    for (uint64_t address = image->base, delta; (delta = reader_uleb(&starts));) {
+    struct cursor starts = read_table(image, MACHO_FUNCTION_STARTS, 1);
+    for (uint64_t address = image->base, delta; (delta = cursor_uleb(&starts));) {
         address += delta;
         bool is_thumb = image->cpu == CPU_ARMV7 && (address & 1);
         image_add_function(image, address - is_thumb, 0, is_thumb);
     }
 
-    struct reader data = read_table(image, state->macho.data, 1);
-    for (const uint8_t *entry; (entry = reader_take(&data, 8));) {
+    struct cursor data = read_table(image, MACHO_DATA_IN_CODE, 1);
+    for (const uint8_t *entry; (entry = cursor_take(&data, 8));) {
         uint64_t start = image->base + load_u32(entry);
         struct image_range range = {start, start + load_u16(entry + 4)};
         VEC_PUSH(&state->data, range);
@@ -117,14 +126,15 @@ void macho_read_imports(struct image *image)
 {
     struct image_state *state = image->state;
     struct nlists nlists = read_nlists(image);
-    struct reader indirect = read_table(image, state->macho.indirect, 4);
-    size_t indirect_count = indirect.size / 4, budget = indirect_count;
+    struct cursor indirect = read_table(image, MACHO_INDIRECT_SYMBOLS, 4);
+    size_t indirect_count = cursor_size(&indirect) / 4, budget = indirect_count;
     for (size_t i = 0; i < state->slots.count; i++) {
         const struct macho_slots *slots = &state->slots.items[i];
         for (uint64_t n = 0; n < slots->size / slots->stride && slots->first + n < indirect_count && budget; n++) {
             budget--;
-            uint64_t offset = (uint64_t)load_u32(indirect.bytes + (slots->first + n) * 4) * nlists.entry_size;
-            const char *name = offset < nlists.entries.size ? raw_name(&nlists, nlists.entries.bytes + offset) : NULL;
+            uint64_t offset = (uint64_t)load_u32(indirect.start + (slots->first + n) * 4) * nlists.entry_size;
+            const char *name =
+                offset < cursor_size(&nlists.entries) ? raw_name(&nlists, nlists.entries.start + offset) : NULL;
             if (name)
                 image_add_import(image, slots->address + n * slots->stride, name + (name[0] == '_'));
         }

@@ -113,7 +113,7 @@ static bool read_headers(struct image *image, struct error *err)
                     image->in_memory ? "the image's header is unreadable" : "the file is too short");
     if (!memcmp(magic, "\177ELF", 4))
         state->format = &elf_format;
-    else if ((load_u32(magic) & ~1U) == 0xfeedface)
+    else if ((load_u32(magic) | 1) == MACHO_MAGIC_64)
         state->format = &macho_format;
     else if (!memcmp(magic, "MZ", 2))
         state->format = &pe_format;
@@ -225,6 +225,7 @@ void image_close(struct image *image)
     VEC_FREE(&state->segments);
     VEC_FREE(&state->sections);
     VEC_FREE(&state->slots);
+    VEC_FREE(&image->macho.segments);
     VEC_FREE(&state->symbols);
     VEC_FREE(&state->functions);
     VEC_FREE(&state->data);

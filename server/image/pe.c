@@ -82,11 +82,11 @@ static void read_exports(struct image *image)
     if (!directory)
         return;
     uint64_t count = min_u64(load_u32(directory + 24), IMAGE_SYMBOLS_MAX), addresses = load_u32(directory + 28);
-    struct reader names = image_reader(image, image->base + load_u32(directory + 32), count * 4);
-    struct reader ordinals = image_reader(image, image->base + load_u32(directory + 36), count * 2);
-    while (reader_left(&names)) {
-        const char *name = image_string(image, image->base + reader_u32(&names));
-        const uint8_t *slot = image_bytes(image, image->base + addresses + 4 * (uint64_t)reader_u16(&ordinals), 4);
+    struct cursor names = image_cursor(image, image->base + load_u32(directory + 32), count * 4);
+    struct cursor ordinals = image_cursor(image, image->base + load_u32(directory + 36), count * 2);
+    while (cursor_left(&names)) {
+        const char *name = image_string(image, image->base + cursor_u32(&names));
+        const uint8_t *slot = image_bytes(image, image->base + addresses + 4 * (uint64_t)cursor_u16(&ordinals), 4);
         bool is_forwarder = slot && load_u32(slot) - state->pe.exports < state->pe.exports_size;
         if (!name || !name[0] || !slot || is_forwarder)
             continue;
@@ -103,8 +103,8 @@ static void read_symbols(struct image *image)
 {
     read_exports(image);
     const struct image_section *pdata = image_section_named(image, ".pdata");
-    struct reader entries = reader_of(pdata ? image_section_bytes(image, pdata) : NULL, pdata ? pdata->size : 0, 0);
-    for (const uint8_t *entry; (entry = reader_take(&entries, 8));)
+    struct cursor entries = cursor_at(pdata ? image_section_bytes(image, pdata) : NULL, pdata ? pdata->size : 0, 0);
+    for (const uint8_t *entry; (entry = cursor_take(&entries, 8));)
         image_add_function(image, image->base + load_u32(entry), 0, false);
 }
 

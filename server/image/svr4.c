@@ -40,7 +40,7 @@ enum {
     L_WORDS
 };
 
-struct reader {
+struct space {
     const struct memory *memory;
     size_t word_size;
 };
@@ -64,23 +64,23 @@ uint64_t auxv_value(const struct arch *arch, struct cursor auxv, uint64_t type)
 }
 
 /* Words that cannot be read come out as zero. Returns how many could. */
-static size_t read_words(const struct reader *reader, uint64_t address, uint64_t *words, size_t count)
+static size_t read_words(const struct space *space, uint64_t address, uint64_t *words, size_t count)
 {
     uint8_t bytes[R_WORDS * sizeof *words] = {0};
-    size_t got = reader->memory->read(reader->memory->context, address, bytes, count * reader->word_size);
+    size_t got = space->memory->read(space->memory->context, address, bytes, count * space->word_size);
     for (size_t i = 0; i < count; i++)
-        words[i] = load_le(bytes + i * reader->word_size, reader->word_size);
-    return got / reader->word_size;
+        words[i] = load_le(bytes + i * space->word_size, space->word_size);
+    return got / space->word_size;
 }
 
-static uint64_t find_dynamic_section(const struct reader *reader, uint64_t headers, uint64_t count, uint64_t *bias)
+static uint64_t find_dynamic_section(const struct space *space, uint64_t headers, uint64_t count, uint64_t *bias)
 {
-    size_t header_size = reader->word_size == 8 ? 56 : 32;
+    size_t header_size = space->word_size == 8 ? 56 : 32;
     uint64_t dynamic = 0;
     *bias = align_down(headers, SMALLEST_PAGE); /* a file without PT_PHDR is linked at 0, if it is dynamic at all */
     for (uint64_t i = 0; i < min_u64(count, PROGRAM_HEADERS_MAX); i++) {
         uint64_t words[3]; /* in both classes, p_type starts the first word and p_vaddr is the third */
-        if (read_words(reader, headers + i * header_size, words, COUNT(words)) < COUNT(words))
+        if (read_words(space, headers + i * header_size, words, COUNT(words)) < COUNT(words))
             return 0;
         if ((uint32_t)words[0] == PT_PHDR)
             *bias = headers - words[2];
@@ -91,27 +91,27 @@ static uint64_t find_dynamic_section(const struct reader *reader, uint64_t heade
 }
 
 /* When the loader is itself run as the program, there is no DT_DEBUG, but it exports the structure. */
-static uint64_t find_exported_r_debug(const struct reader *reader, uint64_t symbols, uint64_t names, uint64_t bias)
+static uint64_t find_exported_r_debug(const struct space *space, uint64_t symbols, uint64_t names, uint64_t bias)
 {
     static const char wanted[] = "_r_debug";
     for (size_t i = 0; symbols && i < LOADER_SYMBOLS_MAX; i++) {
         uint64_t words[2]; /* in both classes, st_name starts the first word and st_value is the second */
         char name[sizeof wanted];
-        if (read_words(reader, symbols + i * (2 * reader->word_size + 8), words, COUNT(words)) < COUNT(words))
+        if (read_words(space, symbols + i * (2 * space->word_size + 8), words, COUNT(words)) < COUNT(words))
             break;
-        if (words[1] && memory_read(reader->memory, names + (uint32_t)words[0], name, sizeof name) &&
+        if (words[1] && memory_read(space->memory, names + (uint32_t)words[0], name, sizeof name) &&
             memcmp(name, wanted, sizeof name) == 0)
             return bias + words[1];
     }
     return 0;
 }
 
-static uint64_t find_r_debug(const struct reader *reader, uint64_t dynamic, uint64_t bias)
+static uint64_t find_r_debug(const struct space *space, uint64_t dynamic, uint64_t bias)
 {
     uint64_t symbols = 0, names = 0;
     for (size_t i = 0; dynamic && i < DYNAMIC_ENTRIES_MAX; i++) {
         uint64_t entry[2];
-        if (read_words(reader, dynamic + i * 2 * reader->word_size, entry, COUNT(entry)) < COUNT(entry) || !entry[0])
+        if (read_words(space, dynamic + i * 2 * space->word_size, entry, COUNT(entry)) < COUNT(entry) || !entry[0])
             break;
         if (entry[0] == DT_DEBUG)
             return entry[1];
@@ -120,21 +120,21 @@ static uint64_t find_r_debug(const struct reader *reader, uint64_t dynamic, uint
         symbols = entry[0] == DT_SYMTAB ? address : symbols;
         names = entry[0] == DT_STRTAB ? address : names;
     }
-    return find_exported_r_debug(reader, symbols, names, bias);
+    return find_exported_r_debug(space, symbols, names, bias);
 }
 
 /* A chain that is being edited, or is damaged, ends where its back links stop agreeing. That also ends any cycle. */
-static bool list_namespace(const struct reader *reader, uint64_t r_debug, uint64_t link, struct loaded_images *images,
+static bool list_namespace(const struct space *space, uint64_t r_debug, uint64_t link, struct loaded_images *images,
                            struct error *err)
 {
     uint64_t words[L_WORDS];
     for (uint64_t previous = 0; link; previous = link, link = words[L_NEXT]) {
-        if (read_words(reader, link, words, L_WORDS) < L_WORDS || words[L_PREV] != previous)
+        if (read_words(space, link, words, L_WORDS) < L_WORDS || words[L_PREV] != previous)
             break;
         if (images->list.count == LOADED_IMAGES_MAX)
             return fail(err, ERROR_LIMIT, "the process lists more than %d libraries", LOADED_IMAGES_MAX);
         char path[LIBRARY_PATH_MAX];
-        if (!memory_read_string(reader->memory, words[L_NAME], path, sizeof path))
+        if (!memory_read_string(space->memory, words[L_NAME], path, sizeof path))
             path[0] = '\0';
         VEC_PUSH(&images->list, (struct loaded_image){xstrdup(path), words[L_ADDR], link, words[L_LD], r_debug});
     }
@@ -144,16 +144,16 @@ static bool list_namespace(const struct reader *reader, uint64_t r_debug, uint64
 bool svr4_list_images(const struct arch *arch, const struct memory *memory, struct cursor auxv,
                       struct loaded_images *images, struct error *err)
 {
-    struct reader reader = {memory, arch->pointer_size};
+    struct space space = {memory, arch->pointer_size};
     uint64_t headers = auxv_value(arch, auxv, AT_PHDR), bias;
-    uint64_t dynamic = find_dynamic_section(&reader, headers, auxv_value(arch, auxv, AT_PHNUM), &bias);
-    uint64_t r_debug = find_r_debug(&reader, dynamic, bias);
+    uint64_t dynamic = find_dynamic_section(&space, headers, auxv_value(arch, auxv, AT_PHNUM), &bias);
+    uint64_t r_debug = find_r_debug(&space, dynamic, bias);
     for (int i = 0; r_debug && i < NAMESPACES_MAX; i++) {
         uint64_t words[R_WORDS];
-        read_words(&reader, r_debug, words, R_WORDS);
+        read_words(&space, r_debug, words, R_WORDS);
         if (!images->notifier)
             images->notifier = words[R_BRK];
-        if (!list_namespace(&reader, r_debug, words[R_MAP], images, err))
+        if (!list_namespace(&space, r_debug, words[R_MAP], images, err))
             return false;
         r_debug = (uint32_t)words[R_VERSION] >= 2 ? words[R_NEXT] : 0;
     }

@@ -1,8 +1,8 @@
 /* Symbols, function bounds and imports: sorting what a format's reader found, and looking things up in it. */
 #include <stdlib.h>
 
+#include "base/search.h"
 #include "image/format.h"
-#include "image/search.h"
 
 enum {
     COMPARED_MAX = 256, /* characters that order two aliases */
@@ -154,7 +154,7 @@ const struct image_symbol *image_symbol_at(struct image *image, uint64_t address
 {
     size_t count;
     const struct image_symbol *symbols = image_symbols(image, &count), *best = NULL;
-    size_t end = count ? count_up_to(&symbols->address, count, sizeof *symbols, address) : 0;
+    size_t end = COUNT_LEADING(i, count, symbols[i].address <= address);
     for (size_t i = end; i-- > 0 && end - i <= NESTING_MAX;) {
         if (best && symbols[i].address != best->address)
             break;
@@ -189,7 +189,7 @@ const struct image_function *image_function_at(struct image *image, uint64_t add
 {
     size_t count;
     const struct image_function *functions = image_functions(image, &count);
-    size_t end = count_up_to(functions, count, sizeof *functions, address);
+    size_t end = COUNT_LEADING(i, count, functions[i].start <= address);
     return end && address < functions[end - 1].end ? &functions[end - 1] : NULL;
 }
 
@@ -207,6 +207,6 @@ const char *image_import_at(struct image *image, uint64_t slot)
         state->format->read_imports(image);
         sort_array(state->imports.items, state->imports.count, sizeof *state->imports.items, compare_keys);
     }
-    size_t end = count_up_to(state->imports.items, state->imports.count, sizeof *state->imports.items, slot);
+    size_t end = COUNT_LEADING(i, state->imports.count, state->imports.items[i].slot <= slot);
     return end && state->imports.items[end - 1].slot == slot ? state->imports.items[end - 1].name : NULL;
 }

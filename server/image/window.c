@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "image/reader.h"
+#include "base/cursor.h"
 
 enum {
     TRUSTED_SIZE_MAX = 1 << 20, /* a larger window must be shown to have an end */

@@ -169,7 +169,7 @@ static void list_mapped_machos(struct program *program, struct modules *found)
     uint64_t magic;
     PROGRAM_EACH_REGION (program, &region)
         if (found->list.count < LOADED_IMAGES_MAX && (region.protection & PROTECT_EXECUTE) &&
-            memory_read_le(&program->memory, region.start, 4, &magic) && (magic | 1) == 0xfeedfacf)
+            memory_read_le(&program->memory, region.start, 4, &magic) && (magic | 1) == MACHO_MAGIC_64)
             modules_add(found, module_new(region.name, region.start));
 }
 

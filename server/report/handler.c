@@ -36,10 +36,10 @@ static bool entry_catches(struct search *search, uint64_t address)
     uint8_t bytes[8];
     address += search->module->slide;
     size_t size = unwinder->memory.read(unwinder->memory.context, address, bytes, sizeof bytes);
-    struct reader entry = reader_of(bytes, size, address);
+    struct cursor entry = cursor_at(bytes, size, address);
     uint64_t type = dwarf_read_pointer(&entry, encoding, word);
-    if (entry.failed || !type)
-        return !entry.failed;
+    if (!cursor_ok(&entry) || !type)
+        return cursor_ok(&entry);
     if ((encoding & DW_EH_PE_INDIRECT) && !memory_read_le(&unwinder->memory, type, word, &type))
         return false;
     return rtti_catches(unwinder, type & unwinder->address_mask, search->thrown);
@@ -55,11 +55,11 @@ static bool type_catches(struct search *search, uint64_t index)
 static bool specification_allows(struct search *search, uint64_t position)
 {
     bool is_ehabi = search->unwinder->cpu == CPU_ARMV7;
-    struct reader list =
-        image_reader(search->module->image, search->lsda.types + position * (is_ehabi ? 4 : 1), SPECIFICATION_MAX);
-    for (uint64_t index; search->types_left && (index = is_ehabi ? reader_u32(&list) : reader_uleb(&list));) {
+    struct cursor list =
+        image_cursor(search->module->image, search->lsda.types + position * (is_ehabi ? 4 : 1), SPECIFICATION_MAX);
+    for (uint64_t index; search->types_left && (index = is_ehabi ? cursor_u32(&list) : cursor_uleb(&list));) {
         search->types_left--;
-        if (is_ehabi ? entry_catches(search, reader_address(&list) - 4) : type_catches(search, index))
+        if (is_ehabi ? entry_catches(search, cursor_address(&list) - 4) : type_catches(search, index))
             return true;
     }
     return false;
@@ -103,7 +103,7 @@ static enum verdict try_frame(struct search *search, const struct frame *frame, 
         *pad = (site.pad + module->slide) | frame->is_thumb;
         return site.pad ? try_actions(search, site.action, err) : VERDICT_PASSES;
     }
-    if (search->lsda.sites.failed)
+    if (!cursor_ok(&search->lsda.sites))
         return refuse(ERROR_MALFORMED, "an exception table is cut short", err);
     return refuse(ERROR_NOT_FOUND, "it would leave a function that must not throw", err);
 }

@@ -1,10 +1,10 @@
-/* Covers: server/image/dyld.c server/image/macho_header.c */
+/* Covers: server/image/dyld.c server/image/macho.c */
 /* The input is a byte that picks the CPU, and then the process's memory at BASE, in mappings of REGION_SIZE bytes.
  * dyld_all_image_infos comes first. */
 #include <assert.h>
 
 #include "image/dyld.h"
-#include "image/macho_header.h"
+#include "image/image.h"
 
 enum {
     BASE = 0x10000,
@@ -49,11 +49,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     dyld_list_images(&process, &images, &err);
     assert(images.list.count <= LOADED_IMAGES_MAX + 1);
     VEC_EACH (image, &images.list) {
-        struct macho_header header;
         assert(image->path && !(image->address & ~process.address_mask));
-        if (macho_header_read(&process.memory, image->address, &header))
-            assert(memchr(header.install_name, 0, sizeof header.install_name));
-        macho_header_free(&header);
+        struct image *loaded = image_open_memory(&process.memory, image->address, &err);
+        assert(!loaded || memchr(loaded->macho.install_name, 0, sizeof loaded->macho.install_name));
+        image_close(loaded);
     }
     loaded_images_free(&images);
     return 0;

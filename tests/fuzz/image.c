@@ -9,18 +9,18 @@ enum {
 
 static size_t read_loaded(void *context, uint64_t address, void *out, size_t len)
 {
-    const struct reader *input = context;
+    const struct cursor *input = context;
     uint64_t offset = address - LOADED_AT;
-    if (offset >= input->size)
+    if (offset >= cursor_size(input))
         return 0;
-    len = min_u64(len, input->size - offset);
-    memcpy(out, input->bytes + offset, len);
+    len = min_u64(len, cursor_size(input) - offset);
+    memcpy(out, input->start + offset, len);
     return len;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct reader input = reader_of(data, size, 0);
+    struct cursor input = cursor_at(data, size, 0);
     struct error err;
     exercise_image(image_open_bytes(data, size, size % 4 ? IMAGE_ANY_CPU : CPU_ARM64, &err));
     exercise_image(image_open_memory(&(struct memory){read_loaded, &input}, LOADED_AT, &err));

@@ -12,25 +12,25 @@ enum {
 
 static size_t read_input(void *context, uint64_t address, void *out, size_t len)
 {
-    const struct reader *input = context;
-    if (address >= input->size)
+    const struct cursor *input = context;
+    if (address >= cursor_size(input))
         return 0;
-    len = min_u64(len, input->size - address);
-    memcpy(out, input->bytes + address, len);
+    len = min_u64(len, cursor_size(input) - address);
+    memcpy(out, input->start + address, len);
     return len;
 }
 
 static bool is_executable(const void *context, uint64_t address)
 {
-    const struct reader *input = context;
-    return address && address < input->size;
+    const struct cursor *input = context;
+    return address && address < cursor_size(input);
 }
 
 static void open_input(void *context, struct module *module)
 {
-    const struct reader *input = context;
+    const struct cursor *input = context;
     struct error err;
-    module->image = image_open_bytes(input->bytes, input->size, IMAGE_ANY_CPU, &err);
+    module->image = image_open_bytes(input->start, cursor_size(input), IMAGE_ANY_CPU, &err);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -38,7 +38,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     static struct walk walk;
     if (size < SEEDS_SIZE)
         return 0;
-    struct reader input = reader_of(data, size, 0);
+    struct cursor input = cursor_at(data, size, 0);
     struct modules modules = {.open = open_input, .context = &input};
     struct module *module = module_new("input", 0);
     unsigned choice = data[size - 1];

@@ -142,7 +142,7 @@ TEST(dwarf_rows)
         buf_put(&bytes, cases[i].bytes, cases[i].size);
         struct image image = {.format = IMAGE_ELF, .cpu = CPU_X86_64, .pointer_size = 8};
         struct dwarf_section section = {
-            .image = &image, .is_located = true, .contents = reader_of(bytes.data, bytes.len, 0)};
+            .image = &image, .is_located = true, .contents = cursor_at(bytes.data, bytes.len, 0)};
         bool ok = dwarf_each_row(&section, sizeof cie, (struct image_range){0, UINT64_MAX},
                                  (struct row_visitor){append_row, &rows}, &err);
         CHECK_TEXT("rows", ok ? buf_text(&rows) : err.text, cases[i].expected);

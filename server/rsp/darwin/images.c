@@ -6,7 +6,6 @@
 
 #include "base/json.h"
 #include "image/dyld.h"
-#include "image/macho_header.h"
 
 enum detail {
     DETAIL_ADDRESS,
@@ -96,22 +95,25 @@ static void put_load_commands(struct buf *json, const struct macho_header *heade
 /* lldb drops the whole list if one image lacks a member, so one without a header is left out. */
 static void put_image(struct process *process, uint64_t address, const char *path, enum detail detail, struct buf *json)
 {
-    struct macho_header header = {0};
-    if (json->len > IMAGES_REPLY_MAX ||
-        (detail >= DETAIL_UUID && !macho_header_read(&process->memory, address, &header)))
+    if (json->len > IMAGES_REPLY_MAX)
         return;
+    struct image *image = detail >= DETAIL_UUID ? image_open_memory(&process->program.memory, address, NULL) : NULL;
+    if (detail >= DETAIL_UUID && (!image || image->format != IMAGE_MACHO)) {
+        image_close(image);
+        return;
+    }
     json_open_object(json, NULL);
     json_put_number(json, "load_address", address);
     if (detail >= DETAIL_NAME) {
         json_put_number(json, "mod_date", 0);
-        json_put_string(json, "pathname", path && path[0] ? path : header.install_name);
+        json_put_string(json, "pathname", path && path[0] ? path : image ? image->macho.install_name : "");
     }
     if (detail >= DETAIL_UUID)
-        put_uuid(json, "uuid", header.uuid);
+        put_uuid(json, "uuid", image->id);
     if (detail == DETAIL_FULL)
-        put_load_commands(json, &header);
+        put_load_commands(json, &image->macho);
     json_close_object(json);
-    macho_header_free(&header);
+    image_close(image);
 }
 
 static enum detail detail_wanted(struct json request)

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "base/search.h"
 #include "base/vec.h"
 #include "unwind/analysis/flow.h"
 
@@ -222,14 +223,7 @@ bool code_row_within(struct code_cache *cache, const struct image_function *func
     if (derived->is_foreign)
         return fail(err, ERROR_UNSUPPORTED, "the code at 0x%" PRIx64 " is entered with a frame that it did not build",
                     function->start);
-    size_t low = 0;
-    for (size_t high = derived->stretches.count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-        if (derived->stretches.items[middle].end <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
+    size_t low = COUNT_LEADING(i, derived->stretches.count, derived->stretches.items[i].end <= address);
     if (low == derived->stretches.count || derived->stretches.items[low].start > address)
         return fail(err, ERROR_NOT_FOUND, "no path from 0x%" PRIx64 " reaches 0x%" PRIx64, function->start, address);
     if (derived->stretches.items[low].row == NO_ROW)

@@ -1,4 +1,5 @@
 /* Follows one function from start to summary. */
+#include "base/search.h"
 #include "unwind/analysis/flow_private.h"
 
 enum {
@@ -18,15 +19,9 @@ void flow_note_gap(struct flow *flow, enum flow_gap gap, uint64_t address)
 static void mark_declared_data(struct flow *flow)
 {
     const struct image_function *function = &flow->request.function;
-    size_t count, low = 0;
+    size_t count;
     const struct image_range *ranges = image_data_in_code(flow->image, &count);
-    for (size_t high = count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-        if (ranges[middle].start < function->start)
-            low = middle + 1;
-        else
-            high = middle;
-    }
+    size_t low = COUNT_LEADING(i, count, ranges[i].start < function->start);
     for (; low < count && ranges[low].start < function->end && flow->budget > 0; low++) {
         uint64_t size = min_u64(ranges[low].end, function->end) - ranges[low].start;
         flow_mark_data(flow, ranges[low].start, size);

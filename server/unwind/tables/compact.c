@@ -1,4 +1,5 @@
 /* Apple's __unwind_info, as <mach-o/compact_unwind_encoding.h> defines it. */
+#include "base/search.h"
 #include "unwind/tables/decoders.h"
 
 enum {
@@ -18,7 +19,7 @@ enum {
 
 struct index {
     struct image *image;
-    struct reader section;
+    struct cursor section;
     const uint8_t *common, *entries;
     uint32_t common_count, page_count; /* one more index entry marks the end */
 };
@@ -35,10 +36,10 @@ static unsigned mode_of(uint32_t word)
     return word >> 24 & 15;
 }
 
-static const uint8_t *array_at(struct reader *section, uint64_t offset, uint64_t count, unsigned size)
+static const uint8_t *array_at(struct cursor *section, uint64_t offset, uint64_t count, unsigned size)
 {
-    reader_seek(section, offset);
-    return reader_take(section, count * size);
+    cursor_seek(section, offset);
+    return cursor_take(section, count * size);
 }
 
 static bool read_index(struct image *image, struct index *index, struct error *err)
@@ -47,41 +48,41 @@ static bool read_index(struct image *image, struct index *index, struct error *e
     const struct image_section *section = image_section_named(image, "__unwind_info");
     if (!section || !section->size)
         return true;
-    struct reader reader = index->section = reader_of(image_section_bytes(image, section), (size_t)section->size, 0);
-    uint32_t version = reader_u32(&reader), common = reader_u32(&reader);
-    index->common_count = reader_u32(&reader);
-    reader_take(&reader, 8);
-    uint32_t entries = reader_u32(&reader), count = reader_u32(&reader);
-    if (!reader.failed && version != 1)
+    struct cursor cursor = index->section = cursor_at(image_section_bytes(image, section), (size_t)section->size, 0);
+    uint32_t version = cursor_u32(&cursor), common = cursor_u32(&cursor);
+    index->common_count = cursor_u32(&cursor);
+    cursor_take(&cursor, 8);
+    uint32_t entries = cursor_u32(&cursor), count = cursor_u32(&cursor);
+    if (cursor_ok(&cursor) && version != 1)
         return fail(err, ERROR_UNSUPPORTED, "__unwind_info has version %u, not 1", version);
-    index->common = array_at(&reader, common, index->common_count, 4);
-    index->entries = array_at(&reader, entries, count, INDEX_ENTRY_SIZE);
+    index->common = array_at(&cursor, common, index->common_count, 4);
+    index->entries = array_at(&cursor, entries, count, INDEX_ENTRY_SIZE);
     index->page_count = count ? count - 1 : 0;
-    return !reader.failed || fail(err, ERROR_MALFORMED, "the index of __unwind_info passes the end of the section");
+    return cursor_ok(&cursor) || fail(err, ERROR_MALFORMED, "the index of __unwind_info passes the end of the section");
 }
 
 static bool read_page(const struct index *index, uint32_t number, struct page *page, struct error *err)
 {
     const uint8_t *entry = index->entries + (size_t)number * INDEX_ENTRY_SIZE, *next = entry + INDEX_ENTRY_SIZE;
-    struct reader reader = index->section;
+    struct cursor cursor = index->section;
     uint64_t offset = load_u32(entry + 4);
     *page = (struct page){.start = load_u32(entry), .end = load_u32(next)};
-    reader_seek(&reader, offset);
-    uint32_t kind = reader_u32(&reader), entries = reader_u16(&reader);
-    page->count = reader_u16(&reader);
+    cursor_seek(&cursor, offset);
+    uint32_t kind = cursor_u32(&cursor), entries = cursor_u16(&cursor);
+    page->count = cursor_u16(&cursor);
     page->is_compressed = kind == PAGE_COMPRESSED;
     if (page->is_compressed) {
-        uint32_t encodings = reader_u16(&reader);
-        page->encoding_count = reader_u16(&reader);
-        page->encodings = array_at(&reader, offset + encodings, page->encoding_count, 4);
+        uint32_t encodings = cursor_u16(&cursor);
+        page->encoding_count = cursor_u16(&cursor);
+        page->encodings = array_at(&cursor, offset + encodings, page->encoding_count, 4);
     }
-    page->entries = array_at(&reader, offset + entries, page->count, page->is_compressed ? 4 : 8);
-    if (reader.failed)
+    page->entries = array_at(&cursor, offset + entries, page->count, page->is_compressed ? 4 : 8);
+    if (!cursor_ok(&cursor))
         return fail(err, ERROR_MALFORMED, "page %u of __unwind_info passes the end of the section", number);
     if (kind != PAGE_REGULAR && kind != PAGE_COMPRESSED)
         return fail(err, ERROR_MALFORMED, "page %u of __unwind_info has unknown kind %u", number, kind);
     page->lsda_count = (load_u32(next + 8) - load_u32(entry + 8)) / 8;
-    page->lsdas = array_at(&reader, load_u32(entry + 8), page->lsda_count, 8);
+    page->lsdas = array_at(&cursor, load_u32(entry + 8), page->lsda_count, 8);
     page->lsda_count = page->lsdas ? page->lsda_count : 0;
     return true;
 }
@@ -89,15 +90,7 @@ static bool read_page(const struct index *index, uint32_t number, struct page *p
 /* How many of the rising, masked 32-bit keys are at most `key`. */
 static uint32_t count_keys(const uint8_t *keys, uint32_t count, unsigned stride, uint32_t mask, uint64_t key)
 {
-    uint32_t low = 0, high = count;
-    while (low < high) {
-        uint32_t middle = low + (high - low) / 2;
-        if ((load_u32(keys + (size_t)middle * stride) & mask) <= key)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return (uint32_t)COUNT_LEADING(i, count, (load_u32(keys + (size_t)i * stride) & mask) <= key);
 }
 
 static uint64_t entry_offset(const struct page *page, uint32_t number)
@@ -170,7 +163,7 @@ bool compact_each_entry(struct image *image, struct entry_visitor visitor, struc
         struct page page;
         if (!read_page(&index, number, &page, err))
             return false;
-        if ((total += page.count) > index.section.size / 4 || entry_offset(&page, 0) < covered)
+        if ((total += page.count) > cursor_size(&index.section) / 4 || entry_offset(&page, 0) < covered)
             return fail(err, ERROR_MALFORMED, "page %u of __unwind_info overlaps an earlier one", number);
         covered = page.end;
         for (uint32_t i = 0; i < page.count; i++) {

@@ -1,6 +1,6 @@
 /* The records of call frame information and their index (DWARF 5 section 6.4, and the LSB's "Exception Frames"). */
 #include "unwind/tables/dwarf.h"
-#include "image/search.h"
+#include "base/search.h"
 
 enum {
     DW_EH_PE_ULEB128 = 0x01,
@@ -14,7 +14,7 @@ enum {
 struct record {
     bool is_cie, is_terminator;
     uint64_t cie_offset, next;
-    struct reader body;
+    struct cursor body;
 };
 
 unsigned dwarf_pointer_size(unsigned encoding, unsigned word)
@@ -23,25 +23,25 @@ unsigned dwarf_pointer_size(unsigned encoding, unsigned word)
     return form == DW_EH_PE_ABSPTR ? word : form >= 2 && form <= 4 ? 1U << (form - 1) : 0;
 }
 
-uint64_t dwarf_read_pointer(struct reader *reader, unsigned encoding, unsigned word)
+uint64_t dwarf_read_pointer(struct cursor *cursor, unsigned encoding, unsigned word)
 {
     if (encoding == DW_EH_PE_OMIT)
         return 0;
-    uint64_t place = reader_address(reader), value = 0;
+    uint64_t place = cursor_address(cursor), value = 0;
     unsigned size = dwarf_pointer_size(encoding, word), base = encoding & 0x70;
     bool is_signed = encoding & DW_EH_PE_SIGNED;
     if ((encoding & 7) == DW_EH_PE_ULEB128)
-        value = reader_leb(reader, is_signed);
+        value = cursor_leb(cursor, is_signed);
     else if (size)
-        value = size == 2 ? reader_u16(reader) : reader_word(reader, size);
+        value = cursor_le(cursor, size);
     else
-        reader_fail(reader);
+        cursor_fail(cursor, "a known pointer encoding");
     if (is_signed && size && size < 8 && value >> (8 * size - 1))
         value |= UINT64_MAX << 8 * size;
     if (base == DW_EH_PE_PCREL && value)
         value += place;
     else if (base && value)
-        reader_fail(reader);
+        cursor_fail(cursor, "a known pointer encoding");
     return word == 4 ? (uint32_t)value : value;
 }
 
@@ -62,16 +62,16 @@ static bool damaged(const struct dwarf_section *section, uint64_t offset, const 
 static void read_header(struct dwarf_section *section, const struct image_section *found)
 {
     struct image *image = section->image;
-    struct reader header = reader_of(image_section_bytes(image, found), (size_t)found->size, found->address);
-    const uint8_t *fields = reader_take(&header, 4);
+    struct cursor header = cursor_at(image_section_bytes(image, found), (size_t)found->size, found->address);
+    const uint8_t *fields = cursor_take(&header, 4);
     if (!fields || fields[0] != 1)
         return;
     uint64_t start = dwarf_read_pointer(&header, fields[1], image->pointer_size);
-    if (!header.failed && !section->contents.bytes)
-        section->contents = image_reader(image, start, INT32_MAX);
+    if (cursor_ok(&header) && !cursor_size(&section->contents))
+        section->contents = image_cursor(image, start, INT32_MAX);
     uint64_t count = dwarf_read_pointer(&header, fields[2], image->pointer_size);
-    if (!header.failed && fields[3] == DW_EH_PE_DATAREL_SDATA4 && count <= reader_left(&header) / 8)
-        section->search_table = reader_of(header.bytes + header.position, (size_t)count * 8, found->address);
+    if (cursor_ok(&header) && fields[3] == DW_EH_PE_DATAREL_SDATA4 && count <= cursor_left(&header) / 8)
+        section->search_table = cursor_at(header.at, (size_t)count * 8, found->address);
 }
 
 static void locate(struct dwarf_section *section)
@@ -82,25 +82,25 @@ static void locate(struct dwarf_section *section)
     const struct image_section *found = image_section_named(section->image, section_name(section));
     const uint8_t *bytes = found && found->size <= INT32_MAX ? image_section_bytes(section->image, found) : NULL;
     if (bytes)
-        section->contents = reader_of(bytes, (size_t)found->size, found->address);
+        section->contents = cursor_at(bytes, (size_t)found->size, found->address);
     if (!section->is_debug_frame && (found = image_section_named(section->image, ".eh_frame_hdr")))
         read_header(section, found);
 }
 
 static bool read_record(const struct dwarf_section *section, uint64_t offset, struct record *record, struct error *err)
 {
-    struct reader reader = section->contents;
-    reader_seek(&reader, offset);
-    uint64_t length = reader_u32(&reader);
+    struct cursor cursor = section->contents;
+    cursor_seek(&cursor, offset);
+    uint64_t length = cursor_u32(&cursor);
     bool is_long = length == UINT32_MAX;
-    length = is_long ? reader_u64(&reader) : length;
-    uint64_t id_offset = reader.position;
-    *record = (struct record){.is_terminator = !length, .body = reader_split(&reader, length)};
-    record->next = reader.position;
-    uint64_t id = length ? reader_word(&record->body, is_long && section->is_debug_frame ? 8 : 4) : 0;
+    length = is_long ? cursor_u64(&cursor) : length;
+    uint64_t id_offset = cursor_offset(&cursor);
+    *record = (struct record){.is_terminator = !length, .body = cursor_slice(&cursor, length)};
+    record->next = cursor_offset(&cursor);
+    uint64_t id = length ? cursor_le(&record->body, is_long && section->is_debug_frame ? 8 : 4) : 0;
     record->is_cie = section->is_debug_frame ? id == (is_long ? UINT64_MAX : UINT32_MAX) : id == 0;
     record->cie_offset = section->is_debug_frame ? id : id_offset - id;
-    return !record->body.failed || damaged(section, offset, "passes the end of the section", err);
+    return cursor_ok(&record->body) || damaged(section, offset, "passes the end of the section", err);
 }
 
 /* What a CIE's augmentation says of the fields in its FDEs. */
@@ -109,26 +109,26 @@ struct augmentation {
     uint8_t lsda_encoding;
 };
 
-static bool read_augmentation(const char *letters, struct reader *body, unsigned word, struct dwarf_fde *fde,
+static bool read_augmentation(const char *letters, struct cursor *body, unsigned word, struct dwarf_fde *fde,
                               struct augmentation *augmentation)
 {
     *augmentation = (struct augmentation){.has_data = letters[0] == 'z', .lsda_encoding = DW_EH_PE_OMIT};
     if (!augmentation->has_data)
         return !letters[0] || (fde->entry.is_signal_frame = !strcmp(letters, "S"));
-    struct reader data = reader_split(body, reader_uleb(body));
+    struct cursor data = cursor_slice(body, cursor_uleb(body));
     for (const char *letter = letters + 1; *letter; letter++) {
         if (*letter == 'L')
-            augmentation->lsda_encoding = reader_u8(&data);
+            augmentation->lsda_encoding = cursor_u8(&data);
         else if (*letter == 'R')
-            fde->pointer_encoding = reader_u8(&data);
+            fde->pointer_encoding = cursor_u8(&data);
         else if (*letter == 'P')
-            dwarf_read_pointer(&data, reader_u8(&data) & 0x0f, word);
+            dwarf_read_pointer(&data, cursor_u8(&data) & 0x0f, word);
         else if (*letter == 'S')
             fde->entry.is_signal_frame = true;
         else if (*letter != 'B' && *letter != 'G') /* the B key and tagged stacks, which have no data */
             break;
     }
-    return !data.failed;
+    return cursor_ok(&data);
 }
 
 static bool read_cie(const struct dwarf_section *section, uint64_t offset, struct dwarf_fde *fde,
@@ -137,21 +137,21 @@ static bool read_cie(const struct dwarf_section *section, uint64_t offset, struc
     struct record record;
     if (!read_record(section, offset, &record, err))
         return false;
-    struct reader *body = &record.body;
-    unsigned version = reader_u8(body);
-    if (!record.is_cie || (version != 1 && version != 3 && version != 4) || body->size > CIE_MAX)
+    struct cursor *body = &record.body;
+    unsigned version = cursor_u8(body);
+    if (!record.is_cie || (version != 1 && version != 3 && version != 4) || cursor_size(body) > CIE_MAX)
         return damaged(section, offset, "is not a CIE of a known version", err);
     char letters[AUGMENTATION_MAX + 1] = {0};
-    for (size_t i = 0; i < AUGMENTATION_MAX && (letters[i] = (char)reader_u8(body));)
+    for (size_t i = 0; i < AUGMENTATION_MAX && (letters[i] = (char)cursor_u8(body));)
         i++;
     if (version == 4)
-        reader_take(body, 2);
-    fde->code_alignment = reader_uleb(body);
-    fde->data_alignment = reader_sleb(body);
-    fde->return_register = version == 1 ? reader_u8(body) : reader_uleb(body);
-    if (!read_augmentation(letters, body, section->image->pointer_size, fde, augmentation) || body->failed)
+        cursor_take(body, 2);
+    fde->code_alignment = cursor_uleb(body);
+    fde->data_alignment = cursor_sleb(body);
+    fde->return_register = version == 1 ? cursor_u8(body) : cursor_uleb(body);
+    if (!read_augmentation(letters, body, section->image->pointer_size, fde, augmentation) || !cursor_ok(body))
         return damaged(section, offset, "has an unknown or incomplete augmentation", err);
-    fde->initial_instructions = reader_split(body, reader_left(body));
+    fde->initial_instructions = cursor_slice(body, cursor_left(body));
     return true;
 }
 
@@ -172,19 +172,20 @@ bool dwarf_read_fde(struct dwarf_section *section, uint64_t offset, struct dwarf
         return damaged(section, offset, "is not an FDE", err);
     if (!read_cie(section, record.cie_offset, fde, &augmentation, err))
         return false;
-    struct reader *body = &record.body;
+    struct cursor *body = &record.body;
     entry->start = dwarf_read_pointer(body, fde->pointer_encoding, word);
     entry->start &= section->image->cpu == CPU_ARMV7 ? ~UINT64_C(1) : UINT64_MAX;
     entry->end = entry->start + dwarf_read_pointer(body, fde->pointer_encoding & 0x0f, word);
     if (augmentation.has_data) {
-        struct reader data = reader_split(body, reader_uleb(body));
+        struct cursor data = cursor_slice(body, cursor_uleb(body));
         entry->lsda = dwarf_read_pointer(&data, augmentation.lsda_encoding, word);
     }
-    fde->instructions = reader_split(body, reader_left(body));
+    fde->instructions = cursor_slice(body, cursor_left(body));
     /* clang describes no epilogue on armv7. */
     entry->body_only |= section->image->cpu == CPU_ARMV7;
     entry->body_only &= !entry->is_signal_frame;
-    return (!body->failed && entry->end >= entry->start) || damaged(section, offset, "has no valid address range", err);
+    return (cursor_ok(body) && entry->end >= entry->start) ||
+           damaged(section, offset, "has no valid address range", err);
 }
 
 /* Keeps every sound FDE, and the first complaint. */
@@ -195,7 +196,7 @@ static void build_index(struct dwarf_section *section)
     section->is_indexed = true;
     struct record record;
     struct error later;
-    for (uint64_t offset = 0; offset < section->contents.size; offset = record.next) {
+    for (uint64_t offset = 0; offset < cursor_size(&section->contents); offset = record.next) {
         struct error *err = section->is_damaged ? &later : &section->damage;
         struct dwarf_fde fde;
         if (!read_record(section, offset, &record, err)) {
@@ -219,27 +220,21 @@ static void build_index(struct dwarf_section *section)
 
 static uint64_t search_field(const struct dwarf_section *section, size_t index)
 {
-    const struct reader *table = &section->search_table;
-    return table->address + (uint64_t)(int32_t)load_u32(table->bytes + index * 4);
+    const struct cursor *table = &section->search_table;
+    return table->address + (uint64_t)(int32_t)load_u32(table->start + index * 4);
 }
 
 /* The last FDE that starts at or before an address. */
 static bool search(struct dwarf_section *section, uint64_t address, uint64_t *offset)
 {
-    size_t low = 0, high = section->search_table.size / 8;
-    if (!high) {
+    size_t low, count = cursor_size(&section->search_table) / 8;
+    if (!count) {
         build_index(section);
-        low = count_up_to(section->keys.items, section->keys.count, sizeof *section->keys.items, address);
+        low = COUNT_LEADING(i, section->keys.count, section->keys.items[i].start <= address);
         *offset = low ? section->keys.items[low - 1].offset : 0;
         return low;
     }
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (search_field(section, 2 * middle) <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
+    low = COUNT_LEADING(i, count, search_field(section, 2 * i) <= address);
     *offset = low ? search_field(section, 2 * low - 1) - section->contents.address : 0;
     return low;
 }
@@ -266,7 +261,7 @@ enum table_result dwarf_entry_at(struct dwarf_section *section, uint64_t address
 /* The system's unwinder trusts the search table, so an entry that misleads it loses a function. */
 static bool check_search_table(struct dwarf_section *section, struct error *err)
 {
-    for (size_t i = 0; i < section->search_table.size / 8; i++) {
+    for (size_t i = 0; i < cursor_size(&section->search_table) / 8; i++) {
         struct dwarf_fde fde;
         uint64_t start = search_field(section, 2 * i);
         if (i && start < search_field(section, 2 * i - 2))

@@ -12,8 +12,8 @@ enum {
 };
 
 /* A pointer in one of the DW_EH_PE encodings. An indirect one is not followed, and 0 stays 0.
- * An encoding that needs a base we do not have fails the reader. */
-uint64_t dwarf_read_pointer(struct reader *reader, unsigned encoding, unsigned word);
+ * An encoding that needs a base we do not have fails the cursor. */
+uint64_t dwarf_read_pointer(struct cursor *cursor, unsigned encoding, unsigned word);
 
 /* The size of such a pointer, or 0 if it varies. */
 unsigned dwarf_pointer_size(unsigned encoding, unsigned word);
@@ -27,8 +27,8 @@ struct dwarf_section {
     struct image *image;
     bool is_debug_frame;
     bool is_located, is_indexed;
-    struct reader contents;
-    struct reader search_table; /* of .eh_frame_hdr, with the address its entries count from */
+    struct cursor contents;
+    struct cursor search_table; /* of .eh_frame_hdr, with the address its entries count from */
     VEC(struct dwarf_key) keys; /* made by reading every record, when there is no such table */
     bool is_damaged;
     struct error damage;
@@ -42,7 +42,7 @@ struct dwarf_fde {
     uint64_t code_alignment, return_register;
     int64_t data_alignment;
     uint8_t pointer_encoding;
-    struct reader initial_instructions, instructions;
+    struct cursor initial_instructions, instructions;
 };
 
 bool dwarf_read_fde(struct dwarf_section *section, uint64_t offset, struct dwarf_fde *fde, struct error *err);

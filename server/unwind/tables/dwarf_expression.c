@@ -1,7 +1,7 @@
 /* DWARF 5 section 2.5.1, less the operations that section 6.4.2 rules out. */
 #include "unwind/tables/dwarf_expression.h"
 
-#include "image/reader.h"
+#include "base/cursor.h"
 
 enum {
     OP_ADDR = 0x03,
@@ -53,7 +53,7 @@ enum {
 struct machine {
     const struct dwarf_inputs *inputs;
     unsigned word;
-    struct reader code;
+    struct cursor code;
     const char *problem;
     bool lacks_register;
     size_t depth;
@@ -106,10 +106,10 @@ static uint64_t read_memory(struct machine *machine, uint64_t address, unsigned 
     return load_u64(bytes);
 }
 
-static uint64_t read_constant(struct reader *code, unsigned opcode)
+static uint64_t read_constant(struct cursor *code, unsigned opcode)
 {
     unsigned size = 1U << (opcode - OP_CONST1U) / 2;
-    uint64_t value = size == 1 ? reader_u8(code) : size == 2 ? reader_u16(code) : reader_word(code, size);
+    uint64_t value = size == 1 ? cursor_u8(code) : size == 2 ? cursor_u16(code) : cursor_le(code, size);
     return opcode & 1 ? (uint64_t)as_signed(value, size) : value;
 }
 
@@ -175,24 +175,24 @@ static void rotate(struct machine *machine, size_t count)
 
 static void run_other(struct machine *machine, unsigned opcode)
 {
-    struct reader *code = &machine->code;
+    struct cursor *code = &machine->code;
     uint64_t operand;
     switch (opcode) {
     case OP_ADDR:
-        push(machine, reader_word(code, machine->word) + machine->inputs->slide);
+        push(machine, cursor_le(code, machine->word) + machine->inputs->slide);
         break;
     case OP_DEREF:
     case OP_DEREF_SIZE:
-        push(machine, read_memory(machine, pop(machine), opcode == OP_DEREF ? machine->word : reader_u8(code)));
+        push(machine, read_memory(machine, pop(machine), opcode == OP_DEREF ? machine->word : cursor_u8(code)));
         break;
     case OP_CONSTU:
     case OP_CONSTS:
-        push(machine, reader_leb(code, opcode == OP_CONSTS));
+        push(machine, cursor_leb(code, opcode == OP_CONSTS));
         break;
     case OP_DUP:
     case OP_OVER:
     case OP_PICK:
-        push(machine, peek(machine, opcode == OP_PICK ? reader_u8(code) : opcode == OP_OVER));
+        push(machine, peek(machine, opcode == OP_PICK ? cursor_u8(code) : opcode == OP_OVER));
         break;
     case OP_DROP:
         pop(machine);
@@ -210,18 +210,18 @@ static void run_other(struct machine *machine, unsigned opcode)
         push(machine, ~pop(machine));
         break;
     case OP_PLUS_UCONST:
-        push(machine, pop(machine) + reader_uleb(code));
+        push(machine, pop(machine) + cursor_uleb(code));
         break;
     case OP_BRA:
     case OP_SKIP:
-        operand = (uint64_t)as_signed(reader_u16(code), 2);
+        operand = (uint64_t)as_signed(cursor_u16(code), 2);
         if (opcode == OP_SKIP || pop(machine))
-            reader_seek(code, code->position + operand);
+            cursor_seek(code, cursor_offset(code) + operand);
         break;
     case OP_REGX:
     case OP_BREGX:
-        operand = read_register(machine, reader_uleb(code));
-        push(machine, operand + (opcode == OP_BREGX ? (uint64_t)reader_sleb(code) : 0));
+        operand = read_register(machine, cursor_uleb(code));
+        push(machine, operand + (opcode == OP_BREGX ? (uint64_t)cursor_sleb(code) : 0));
         break;
     case OP_NOP:
         break;
@@ -236,11 +236,11 @@ bool dwarf_evaluate(const struct dwarf_inputs *inputs, const uint8_t *expression
 {
     struct machine machine = {.inputs = inputs,
                               .word = unwind_abi(inputs->cpu)->word,
-                              .code = reader_of(expressions + rule.offset, rule.length, 0)};
+                              .code = cursor_at(expressions + rule.offset, rule.length, 0)};
     if (cfa)
         push(&machine, *cfa);
-    for (unsigned steps = 0; reader_left(&machine.code); steps++) {
-        unsigned opcode = reader_u8(&machine.code);
+    for (unsigned steps = 0; cursor_left(&machine.code); steps++) {
+        unsigned opcode = cursor_u8(&machine.code);
         if (steps == STEPS_MAX)
             machine.problem = "runs too long";
         else if (opcode >= OP_CONST1U && opcode <= OP_CONST8S)
@@ -250,10 +250,10 @@ bool dwarf_evaluate(const struct dwarf_inputs *inputs, const uint8_t *expression
         else if (opcode >= OP_REG0 && opcode < OP_BREG0)
             push(&machine, read_register(&machine, opcode - OP_REG0));
         else if (opcode >= OP_BREG0 && opcode < OP_REGX)
-            push(&machine, read_register(&machine, opcode - OP_BREG0) + (uint64_t)reader_sleb(&machine.code));
+            push(&machine, read_register(&machine, opcode - OP_BREG0) + (uint64_t)cursor_sleb(&machine.code));
         else
             run_other(&machine, opcode);
-        if (machine.problem || machine.code.failed)
+        if (machine.problem || !cursor_ok(&machine.code))
             return fail(err, machine.lacks_register ? ERROR_NOT_FOUND : ERROR_MALFORMED, "DWARF operation 0x%02x %s",
                         opcode, machine.problem ? machine.problem : "passes the end of its expression");
     }

@@ -45,7 +45,7 @@ struct machine {
     struct image *image;
     struct image_range wanted;
     struct row_visitor visitor;
-    struct reader code;
+    struct cursor code;
     const char *problem;
     uint64_t location;
     struct state now, initial;
@@ -63,18 +63,18 @@ static int32_t narrow(struct machine *machine, uint64_t value, int64_t factor)
 
 static int32_t read_factored(struct machine *machine, bool is_signed)
 {
-    return narrow(machine, reader_leb(&machine->code, is_signed), machine->fde->data_alignment);
+    return narrow(machine, cursor_leb(&machine->code, is_signed), machine->fde->data_alignment);
 }
 
 static unsigned read_column(struct machine *machine)
 {
-    return unwind_column_of_dwarf(machine->image->cpu, reader_uleb(&machine->code));
+    return unwind_column_of_dwarf(machine->image->cpu, cursor_uleb(&machine->code));
 }
 
 static struct unwind_rule read_expression(struct machine *machine, enum rule_kind kind)
 {
-    uint64_t length = reader_uleb(&machine->code);
-    const uint8_t *bytes = reader_take(&machine->code, length);
+    uint64_t length = cursor_uleb(&machine->code);
+    const uint8_t *bytes = cursor_take(&machine->code, length);
     if (length > UINT16_MAX)
         machine->problem = "has an overlong expression";
     int32_t offset = bytes ? (int32_t)(bytes - machine->now.row.expressions) : 0;
@@ -109,7 +109,7 @@ static void advance_to(struct machine *machine, uint64_t location)
         machine->problem = "moves backwards";
     row.start = machine->location;
     row.end = machine->location = min_u64(location, entry->end);
-    if (row.start >= row.end || row.end <= machine->wanted.start || machine->code.failed)
+    if (row.start >= row.end || row.end <= machine->wanted.start || !cursor_ok(&machine->code))
         return;
     unsigned column = unwind_column_of_dwarf(machine->image->cpu, machine->fde->return_register);
     if (column == UNWIND_NONE)
@@ -152,7 +152,7 @@ static struct unwind_rule read_rule(struct machine *machine, unsigned opcode)
 
 static void run_instruction(struct machine *machine, unsigned opcode)
 {
-    struct reader *code = &machine->code;
+    struct cursor *code = &machine->code;
     struct state *now = &machine->now;
     enum cpu cpu = machine->image->cpu;
     unsigned column;
@@ -163,13 +163,13 @@ static void run_instruction(struct machine *machine, unsigned opcode)
         advance_by(machine, opcode & 0x3f);
         break;
     case CFA_ADVANCE_LOC1:
-        advance_by(machine, reader_u8(code));
+        advance_by(machine, cursor_u8(code));
         break;
     case CFA_ADVANCE_LOC2:
-        advance_by(machine, reader_u16(code));
+        advance_by(machine, cursor_u16(code));
         break;
     case CFA_ADVANCE_LOC4:
-        advance_by(machine, reader_u32(code));
+        advance_by(machine, cursor_u32(code));
         break;
     case CFA_SET_LOC:
         advance_to(machine, dwarf_read_pointer(code, machine->fde->pointer_encoding, machine->image->pointer_size));
@@ -210,7 +210,7 @@ static void run_instruction(struct machine *machine, unsigned opcode)
         break;
     case CFA_DEF_CFA:
         column = read_column(machine);
-        set_cfa(machine, column, narrow(machine, reader_uleb(code), 1));
+        set_cfa(machine, column, narrow(machine, cursor_uleb(code), 1));
         break;
     case CFA_DEF_CFA_SF:
         column = read_column(machine);
@@ -222,7 +222,7 @@ static void run_instruction(struct machine *machine, unsigned opcode)
     case CFA_DEF_CFA_OFFSET:
     case CFA_DEF_CFA_OFFSET_SF:
         now->plain_cfa.offset =
-            opcode == CFA_DEF_CFA_OFFSET ? narrow(machine, reader_uleb(code), 1) : read_factored(machine, true);
+            opcode == CFA_DEF_CFA_OFFSET ? narrow(machine, cursor_uleb(code), 1) : read_factored(machine, true);
         if (now->row.cfa.kind == RULE_VALUE)
             now->row.cfa = now->plain_cfa;
         break;
@@ -230,7 +230,7 @@ static void run_instruction(struct machine *machine, unsigned opcode)
         now->row.cfa = read_expression(machine, RULE_EXPRESSION);
         break;
     case CFA_GNU_ARGS_SIZE:
-        reader_uleb(code);
+        cursor_uleb(code);
         break;
     case CFA_NEGATE_RA_STATE:
     case CFA_NEGATE_RA_STATE_WITH_PC:
@@ -243,15 +243,15 @@ static void run_instruction(struct machine *machine, unsigned opcode)
     }
 }
 
-static bool run(struct machine *machine, struct reader code, struct error *err)
+static bool run(struct machine *machine, struct cursor code, struct error *err)
 {
-    for (machine->code = code; reader_left(&machine->code) && machine->location < machine->wanted.end;) {
-        unsigned opcode = reader_u8(&machine->code);
+    for (machine->code = code; cursor_left(&machine->code) && machine->location < machine->wanted.end;) {
+        unsigned opcode = cursor_u8(&machine->code);
         run_instruction(machine, opcode);
-        if (machine->code.failed || machine->problem)
+        if (!cursor_ok(&machine->code) || machine->problem)
             return fail(err, ERROR_MALFORMED, "call frame instruction 0x%02x at 0x%llx %s", opcode,
                         (unsigned long long)machine->location,
-                        machine->code.failed ? "is cut short" : machine->problem);
+                        !cursor_ok(&machine->code) ? "is cut short" : machine->problem);
     }
     return true;
 }
@@ -272,7 +272,7 @@ bool dwarf_each_row(struct dwarf_section *section, uint64_t offset, struct image
     machine.now.row = (struct unwind_row){.method = UNWIND_BY_DWARF,
                                           .body_only = fde.entry.body_only,
                                           .interrupted = fde.entry.is_signal_frame,
-                                          .expressions = section->contents.bytes};
+                                          .expressions = section->contents.start};
     set_cfa(&machine, unwind_abi(section->image->cpu)->sp, 0);
     if (!run(&machine, fde.initial_instructions, err))
         return false;

@@ -1,4 +1,5 @@
 /* .ARM.exidx and .ARM.extab, as the Exception Handling ABI for the Arm Architecture defines them. */
+#include "base/search.h"
 #include "unwind/tables/decoders.h"
 #include "unwind/tables/undo.h"
 
@@ -57,15 +58,15 @@ static bool read_opcodes(struct image *image, const struct unwind_entry *entry, 
                          struct error *err)
 {
     bool is_inline = entry->word & IS_COMPACT;
-    struct reader extab = {0};
+    struct cursor extab = {0};
     if (!is_inline)
-        extab = image_reader(image, prel31(entry->location + 4, entry->word), 8 + OPCODES_MAX);
-    uint32_t word = is_inline ? entry->word : reader_u32(&extab);
+        extab = image_cursor(image, prel31(entry->location + 4, entry->word), 8 + OPCODES_MAX);
+    uint32_t word = is_inline ? entry->word : cursor_u32(&extab);
     unsigned personality = word >> 24 & 0x7f, more = 0;
     bool is_generic = !(word & IS_COMPACT);
     opcodes->count = opcodes->lsda = 0;
     if (is_generic) {
-        word = reader_u32(&extab);
+        word = cursor_u32(&extab);
         more = word >> 24;
         append_opcodes(opcodes, word, 3);
     } else if (personality == 0) {
@@ -77,9 +78,9 @@ static bool read_opcodes(struct image *image, const struct unwind_entry *entry, 
         return fail(err, ERROR_MALFORMED, "EHABI personality routine %u is reserved", personality);
     }
     while (more--)
-        append_opcodes(opcodes, reader_u32(&extab), 4);
-    opcodes->lsda = is_generic ? reader_address(&extab) : 0;
-    return !extab.failed || fail(err, ERROR_MALFORMED, "the EHABI opcodes lie outside the file");
+        append_opcodes(opcodes, cursor_u32(&extab), 4);
+    opcodes->lsda = is_generic ? cursor_address(&extab) : 0;
+    return cursor_ok(&extab) || fail(err, ERROR_MALFORMED, "the EHABI opcodes lie outside the file");
 }
 
 static enum table_result read_entry(const struct index *index, size_t number, struct unwind_entry *entry)
@@ -108,14 +109,7 @@ enum table_result ehabi_entry_at(struct image *image, uint64_t address, struct u
     struct index index;
     if (!read_index(image, &index, err))
         return TABLE_BAD;
-    size_t low = 0, high = index.count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (entry_start(&index, middle) <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
+    size_t low = COUNT_LEADING(i, index.count, entry_start(&index, i) <= address);
     return low && read_entry(&index, low - 1, entry) == TABLE_FOUND && address < entry->end ? TABLE_FOUND : TABLE_NONE;
 }
 
@@ -159,11 +153,11 @@ static void pop_doubles(struct undo *undo, unsigned first, unsigned count, unsig
 }
 
 /* False for a spare or reserved opcode. */
-static bool run_opcode(struct undo *undo, unsigned opcode, struct reader *rest)
+static bool run_opcode(struct undo *undo, unsigned opcode, struct cursor *rest)
 {
     bool has_operand =
         (opcode & 0xf0) == 0x80 || opcode == 0xb1 || opcode == 0xb3 || (opcode >= 0xc6 && opcode <= 0xc9);
-    unsigned operand = has_operand ? reader_u8(rest) : 0, low = opcode & 7;
+    unsigned operand = has_operand ? cursor_u8(rest) : 0, low = opcode & 7;
     bool is_low_mask = operand && operand < 16;
     if (opcode < 0x40)
         undo->offset += opcode * 4 + 4;
@@ -180,7 +174,7 @@ static bool run_opcode(struct undo *undo, unsigned opcode, struct reader *rest)
     else if (opcode == 0xb1 && is_low_mask)
         pop_general(undo, operand);
     else if (opcode == 0xb2)
-        undo->offset += 0x204 + 4 * (int64_t)min_u64(reader_uleb(rest), UINT32_MAX);
+        undo->offset += 0x204 + 4 * (int64_t)min_u64(cursor_uleb(rest), UINT32_MAX);
     else if (opcode == 0xb3 || opcode == 0xc9)
         pop_doubles(undo, operand >> 4, (operand & 15) + 1, opcode == 0xb3 ? 4 : 0);
     else if ((opcode & 0xf8) == 0xb8 || (opcode & 0xf8) == 0xd0)
@@ -200,14 +194,14 @@ bool ehabi_decode(const uint8_t *opcodes, size_t count, struct unwind_row *row, 
 {
     struct undo undo;
     undo_begin(&undo, CPU_ARMV7, UNWIND_BY_EHABI, row);
-    for (struct reader rest = reader_of(opcodes, count, 0); reader_left(&rest);) {
-        unsigned opcode = reader_u8(&rest);
+    for (struct cursor rest = cursor_at(opcodes, count, 0); cursor_left(&rest);) {
+        unsigned opcode = cursor_u8(&rest);
         if (opcode == 0xb0)
             break;
         bool is_known = run_opcode(&undo, opcode, &rest);
-        if (rest.failed || !is_known)
+        if (!cursor_ok(&rest) || !is_known)
             return fail(err, ERROR_MALFORMED, "EHABI opcode 0x%02x %s", opcode,
-                        rest.failed ? "lacks its operand" : "is reserved");
+                        !cursor_ok(&rest) ? "lacks its operand" : "is reserved");
     }
     return undo_finish(&undo, err);
 }

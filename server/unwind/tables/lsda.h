@@ -7,7 +7,7 @@ struct lsda {
     struct image *image;
     uint64_t function, pad_base;
     uint8_t site_encoding, type_encoding;
-    struct reader sites;
+    struct cursor sites;
     uint64_t actions, types; /* the start of the action table, and the end of the type table */
 };
 
@@ -19,7 +19,7 @@ struct lsda_site {
 
 bool lsda_open(struct image *image, const struct unwind_entry *entry, struct lsda *lsda, struct error *err);
 
-/* False at the end; `sites.failed` then tells whether the table was cut short. */
+/* False at the end; `sites` has then failed if the table was cut short. */
 bool lsda_next_site(struct lsda *lsda, struct lsda_site *site);
 
 /* Reads the action at `*action`, and moves that to the next one, or to 0. A filter above 0 is the index of a type

@@ -1,5 +1,6 @@
 /* ARM64 .pdata and .xdata: finding a function's entry, and which of its codes apply at an instruction. */
 #include "unwind/tables/pdata.h"
+#include "base/search.h"
 #include "unwind/tables/decoders.h"
 
 enum {
@@ -23,11 +24,11 @@ struct record {
 static bool read_xdata(struct image *image, struct record *record, struct error *err)
 {
     uint64_t address = image->base + record->word;
-    struct reader reader = image_reader(image, address, 8);
-    uint32_t header = reader_u32(&reader), epilogues = header >> 22 & 31, words = header >> 27;
+    struct cursor cursor = image_cursor(image, address, 8);
+    uint32_t header = cursor_u32(&cursor), epilogues = header >> 22 & 31, words = header >> 27;
     if (!epilogues && !words) {
-        epilogues = reader_u16(&reader);
-        words = reader_u16(&reader) & 0xff;
+        epilogues = cursor_u16(&cursor);
+        words = cursor_u16(&cursor) & 0xff;
     }
     record->length = header & 0x3ffff;
     record->epilogue_is_last = header >> 21 & 1;
@@ -35,11 +36,11 @@ static bool read_xdata(struct image *image, struct record *record, struct error 
     record->epilogue_count = record->epilogue_is_last ? 1 : epilogues;
     record->codes_size = words * (size_t)4;
     size_t scopes_size = record->epilogue_is_last ? 0 : epilogues * (size_t)4;
-    const uint8_t *bytes = image_bytes(image, address, reader.position + scopes_size + record->codes_size);
-    if (reader.failed || !bytes)
+    const uint8_t *bytes = image_bytes(image, address, cursor_offset(&cursor) + scopes_size + record->codes_size);
+    if (!cursor_ok(&cursor) || !bytes)
         return fail(err, ERROR_MALFORMED, "the .xdata record at 0x%llx lies outside the file",
                     (unsigned long long)address);
-    record->scopes = bytes + reader.position;
+    record->scopes = bytes + cursor_offset(&cursor);
     record->codes = record->scopes + scopes_size;
     return !(header >> 18 & 3) || fail(err, ERROR_UNSUPPORTED, "an .xdata record has version %u", header >> 18 & 3);
 }
@@ -97,28 +98,28 @@ static bool read_epilogue(const struct record *record, size_t number, struct ima
     return true;
 }
 
-static struct reader read_index(struct image *image)
+static struct cursor read_index(struct image *image)
 {
     const struct image_section *section = image_section_named(image, ".pdata");
     if (!section)
-        return (struct reader){0};
-    return reader_of(image_section_bytes(image, section), (size_t)section->size & ~(size_t)7, section->address);
+        return (struct cursor){0};
+    return cursor_at(image_section_bytes(image, section), (size_t)section->size & ~(size_t)7, section->address);
 }
 
-static bool read_entry(struct image *image, const struct reader *index, size_t offset, struct unwind_entry *entry,
+static bool read_entry(struct image *image, const struct cursor *index, size_t offset, struct unwind_entry *entry,
                        struct error *err)
 {
     struct record record;
-    *entry = (struct unwind_entry){.start = image->base + load_u32(index->bytes + offset),
+    *entry = (struct unwind_entry){.start = image->base + load_u32(index->start + offset),
                                    .method = UNWIND_BY_PDATA,
-                                   .word = load_u32(index->bytes + offset + 4),
+                                   .word = load_u32(index->start + offset + 4),
                                    .location = index->address + offset};
     if (!read_record(image, entry->word, &record, err))
         return false;
     entry->end = entry->start + 4 * (uint64_t)record.length;
     entry->is_fragment = (entry->word & 3) >= FLAG_PACKED_FRAGMENT;
-    if ((entry->word & 3) == FLAG_LINK && offset + 8 < index->size) {
-        entry->end = image->base + load_u32(index->bytes + offset + 8);
+    if ((entry->word & 3) == FLAG_LINK && offset + 8 < cursor_size(index)) {
+        entry->end = image->base + load_u32(index->start + offset + 8);
         entry->end_is_guess = true;
     }
     struct pdata_codes codes;
@@ -132,15 +133,8 @@ static bool read_entry(struct image *image, const struct reader *index, size_t o
 
 enum table_result pdata_entry_at(struct image *image, uint64_t address, struct unwind_entry *entry, struct error *err)
 {
-    struct reader index = read_index(image);
-    size_t low = 0, high = index.size / 8;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (image->base + load_u32(index.bytes + middle * 8) <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
+    struct cursor index = read_index(image);
+    size_t low = COUNT_LEADING(i, cursor_size(&index) / 8, image->base + load_u32(index.start + i * 8) <= address);
     if (!low)
         return TABLE_NONE;
     if (!read_entry(image, &index, (low - 1) * 8, entry, err))
@@ -150,14 +144,14 @@ enum table_result pdata_entry_at(struct image *image, uint64_t address, struct u
 
 bool pdata_each_entry(struct image *image, struct entry_visitor visitor, struct error *err)
 {
-    struct reader index = read_index(image);
-    if (index.failed)
+    struct cursor index = read_index(image);
+    if (!cursor_ok(&index))
         return fail(err, ERROR_MALFORMED, ".pdata cannot be read");
-    for (size_t offset = 0; offset < index.size; offset += 8) {
+    for (size_t offset = 0; offset < cursor_size(&index); offset += 8) {
         struct unwind_entry entry;
-        if (!load_u64(index.bytes + offset)) /* room that an incremental link left */
+        if (!load_u64(index.start + offset)) /* room that an incremental link left */
             continue;
-        if (offset && load_u32(index.bytes + offset) < load_u32(index.bytes + offset - 8))
+        if (offset && load_u32(index.start + offset) < load_u32(index.start + offset - 8))
             return fail(err, ERROR_MALFORMED, ".pdata is not sorted at entry %zu", offset / 8);
         if (!read_entry(image, &index, offset, &entry, err))
             return false;
@@ -192,15 +186,8 @@ enum table_result pdata_epilogue_codes(struct image *image, const struct unwind_
 /* How many epilogues may start at or before an instruction. Scopes are sorted. */
 static size_t count_epilogues(const struct record *record, uint64_t position)
 {
-    size_t low = record->epilogue_is_last ? record->epilogue_count : 0, high = record->epilogue_count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (scope_start(record, middle) <= position)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return record->epilogue_is_last ? record->epilogue_count
+                                    : COUNT_LEADING(i, record->epilogue_count, scope_start(record, i) <= position);
 }
 
 /* `range` is where the row holds, in instructions. */

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "image/search.h"
+#include "base/search.h"
 #include "unwind/tables/dwarf.h"
 #include "unwind/tables/lsda.h"
 
@@ -34,7 +34,7 @@ static struct unwind_entry cut_entry(struct image *image, const struct unwind_en
 {
     size_t count;
     const struct image_function *functions = image_functions(image, &count);
-    size_t next = count_up_to(functions, count, sizeof *functions, address);
+    size_t next = COUNT_LEADING(i, count, functions[i].start <= address);
     struct image_range part = {next ? functions[next - 1].end : 0, next < count ? functions[next].start : UINT64_MAX};
     struct unwind_entry entry = *whole;
     entry.end_is_guess = address >= part.start;
@@ -206,6 +206,6 @@ bool table_each_landing_pad(struct unwind_table *table, const struct unwind_entr
     for (struct lsda_site site; lsda_next_site(&lsda, &site);)
         if (site.pad)
             visit(context, site.calls, site.pad);
-    return !lsda.sites.failed ||
+    return cursor_ok(&lsda.sites) ||
            fail(err, ERROR_MALFORMED, "the exception table at 0x%llx is cut short", (unsigned long long)entry->lsda);
 }

@@ -1,5 +1,5 @@
 /* Judges one table entry against its function's code. */
-#include "image/search.h"
+#include "base/search.h"
 #include "unwind/verify/private.h"
 
 enum {
@@ -16,7 +16,7 @@ const struct unwind_row *review_row_at(struct review *review, uint64_t address)
     const struct unwind_row *row = review->last_row, *rows = review->verifier->rows.items;
     if (row && address >= row->start && address < row->end)
         return row;
-    size_t after = count_up_to(rows, review->verifier->rows.count, sizeof *rows, address);
+    size_t after = COUNT_LEADING(i, review->verifier->rows.count, rows[i].start <= address);
     return review->last_row = &rows[after ? after - 1 : 0];
 }
 

@@ -1,5 +1,5 @@
 /* Goes through an image's entries: first each on its own, then again those that another hands its frame to. */
-#include "image/search.h"
+#include "base/search.h"
 #include "unwind/tables/decoders.h"
 #include "unwind/verify/private.h"
 
@@ -160,7 +160,7 @@ static void run_task(struct verifier *verifier, struct tasks *tasks, struct task
 static void reopen_fragments(struct verifier *verifier, struct tasks *tasks)
 {
     VEC_EACH (address, &verifier->handed_over) {
-        size_t after = count_up_to(tasks->all.items, tasks->all.count, sizeof(struct task), *address);
+        size_t after = COUNT_LEADING(n, tasks->all.count, tasks->all.items[n].entry.start <= *address);
         struct task *task = after ? &tasks->all.items[after - 1] : NULL;
         /* A jump back into the middle of an ordinary function adds nothing to what its own paths show. */
         const struct handover *handover = map_get(&verifier->handovers, *address);

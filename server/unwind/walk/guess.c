@@ -12,17 +12,6 @@ enum {
     ARM_FP = 11,
 };
 
-size_t unwinder_read_code(struct unwinder *unwinder, uint64_t address, uint8_t *bytes, size_t size)
-{
-    struct module *module = modules_find(unwinder->modules, address);
-    if (!module)
-        return unwinder->memory.read(unwinder->memory.context, address, bytes, min_u64(size, ~address));
-    struct reader code = image_reader(module->image, address - module->slide, size);
-    if (code.size)
-        memcpy(bytes, code.bytes, code.size);
-    return code.size;
-}
-
 static bool follows_call(struct unwinder *unwinder, uint64_t address, bool is_thumb)
 {
     enum isa isa = isa_of(unwinder->cpu, is_thumb);

@@ -1,5 +1,6 @@
 #include "unwind/walk/module.h"
 
+#include "base/search.h"
 #include "unwind/analysis/code.h"
 
 struct module *module_new(const char *path, uint64_t header)
@@ -30,15 +31,7 @@ void module_free(struct module *module)
 
 static size_t count_loaded_by(const struct modules *modules, uint64_t address)
 {
-    size_t low = 0, high = modules->list.count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (modules->list.items[middle]->header <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return COUNT_LEADING(i, modules->list.count, modules->list.items[i]->header <= address);
 }
 
 void modules_add(struct modules *modules, struct module *module)

@@ -1,4 +1,4 @@
-/* What the parts of the walker share. */
+/* What the parts of the walker share. Each file calls only those that are listed before it; walk.c comes last. */
 #pragma once
 
 #include "unwind/walk/walk.h"
@@ -21,6 +21,8 @@ struct plan {
     } rules[UNWIND_COLUMNS];
 };
 
+/* ---- apply.c ---- */
+
 void plan_from_row(const struct unwind_row *row, uint64_t slide, struct plan *plan);
 
 /* The registers that a plan gives the caller, before they are judged. */
@@ -33,22 +35,15 @@ struct recovered {
 /* WALK_CALLER if it found a pc and an sp. */
 enum walk_result plan_apply(struct walk *walk, const struct plan *plan, struct recovered *caller, struct error *err);
 
-/* Finds how to step from the current frame. */
-enum walk_result plan_find(struct walk *walk, struct plan *plan, struct error *err);
-
-/* The same without tables or known functions. Only a plan that leads to a believable caller is returned. */
-bool plan_guess(struct walk *walk, struct module *module, struct plan *plan);
-
-/* Whether a plan gives the current frame a caller that could be real. */
-bool plan_is_believable(struct walk *walk, const struct plan *plan);
+/* Gives `result`, with the reason in `err`. */
+enum walk_result walk_stop(enum walk_result result, const char *why, struct error *err);
 
 bool walk_read_word(struct walk *walk, uint64_t address, uint64_t *value);
 
 /* Copies what it can of the code at a run-time address, and returns how much. */
 size_t unwinder_read_code(struct unwinder *unwinder, uint64_t address, uint8_t *bytes, size_t size);
 
-/* Whether a callee could return to this address: it follows a call, or is a signal trampoline. */
-bool unwinder_is_return_address(struct unwinder *unwinder, uint64_t address, bool is_thumb);
+/* ---- signal_frame.c ---- */
 
 /* The row for a Linux signal trampoline, if the code at pc is one. */
 bool linux_trampoline_row(struct unwinder *unwinder, uint64_t pc, bool is_thumb, bool pc_is_return,
@@ -56,6 +51,8 @@ bool linux_trampoline_row(struct unwinder *unwinder, uint64_t pc, bool is_thumb,
 
 /* The row for the current frame, which is Darwin's _sigtramp. */
 bool darwin_sigtramp_row(struct walk *walk, struct unwind_row *row, struct error *err);
+
+/* ---- forward.c ---- */
 
 enum forward_reach {
     FORWARD_STRAIGHT, /* a few instructions, with no branch or call */
@@ -68,3 +65,19 @@ enum forward_reach {
  * A path that ends the thread gives a row whose pc is undefined. */
 bool forward_rows(struct walk *walk, enum forward_reach reach,
                   bool (*accept)(void *context, const struct unwind_row *row), void *context);
+
+/* ---- guess.c ---- */
+
+/* Whether a callee could return to this address: it follows a call, or is a signal trampoline. */
+bool unwinder_is_return_address(struct unwinder *unwinder, uint64_t address, bool is_thumb);
+
+/* Finds a plan without tables or known functions. Only a plan that leads to a believable caller is returned. */
+bool plan_guess(struct walk *walk, struct module *module, struct plan *plan);
+
+/* Whether a plan gives the current frame a caller that could be real. */
+bool plan_is_believable(struct walk *walk, const struct plan *plan);
+
+/* ---- plan.c ---- */
+
+/* Finds how to step from the current frame. */
+enum walk_result plan_find(struct walk *walk, struct plan *plan, struct error *err);

@@ -9,25 +9,25 @@ enum {
 };
 
 /* An entry pushes its number and jumps to the header, which pushes one word more and jumps to the binder. */
-static int32_t x86_pushed(struct reader code, size_t offset)
+static int32_t x86_pushed(struct cursor code, size_t offset)
 {
-    const uint8_t *at = code.bytes + offset;
-    bool is_elf_header = load_u16(code.bytes) == 0x35ff, is_darwin_header = load_u16(code.bytes) == 0x8d4c;
+    const uint8_t *at = code.start + offset;
+    bool is_elf_header = load_u16(code.start) == 0x35ff, is_darwin_header = load_u16(code.start) == 0x8d4c;
     if (!is_elf_header && !is_darwin_header)
         return 0;
     if (offset < X86_HEADER_SIZE)
         return offset >= (is_elf_header ? 6 : 9) ? 16 : 8;
-    bool jumps = at[0] == 0xe9 || (at[0] == 0xf2 && offset + 1 < code.size && at[1] == 0xe9);
+    bool jumps = at[0] == 0xe9 || (at[0] == 0xf2 && offset + 1 < cursor_size(&code) && at[1] == 0xe9);
     return jumps && at[-X86_PUSH_SIZE] == 0x68 ? 8 : 0;
 }
 
-static void describe_arm_header(enum cpu cpu, struct reader code, size_t offset, struct unwind_row *row)
+static void describe_arm_header(enum cpu cpu, struct cursor code, size_t offset, struct unwind_row *row)
 {
     struct unwind_row header = *row;
-    while (code.position + 4 <= offset) {
-        uint32_t word = reader_u32(&code);
+    while (cursor_offset(&code) + 4 <= offset) {
+        uint32_t word = cursor_u32(&code);
         bool leaves = cpu == CPU_ARM64 ? (word & 0xfe1f0000) == 0xd61f0000 : (word & 0x0c10f000) == 0x0410f000;
-        if (leaves || code.position >= ARM_HEADER_MAX)
+        if (leaves || cursor_offset(&code) >= ARM_HEADER_MAX)
             return;
         if (cpu == CPU_ARM64 && (word & 0xffff83e0) == 0xa9bf03e0) /* stp ..., [sp, #-16]! */
             header.cfa.offset += 16;
@@ -42,9 +42,9 @@ static void describe_arm_header(enum cpu cpu, struct reader code, size_t offset,
 
 void stub_row(struct image *image, const struct image_section *section, uint64_t address, struct unwind_row *row)
 {
-    struct reader code = reader_of(image_section_bytes(image, section), (size_t)section->size, section->address);
+    struct cursor code = cursor_at(image_section_bytes(image, section), (size_t)section->size, section->address);
     row_at_entry(image->cpu, UNWIND_BY_LEAF, row);
-    if (code.size < X86_HEADER_SIZE)
+    if (cursor_size(&code) < X86_HEADER_SIZE)
         return;
     if (image->cpu == CPU_X86_64)
         row->cfa.offset += x86_pushed(code, (size_t)(address - section->address));
