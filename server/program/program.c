@@ -54,6 +54,7 @@ bool program_begin_quick_walk(struct program *program, uint64_t tid, struct walk
 
 void program_forget(struct program *program)
 {
+    attachments_free(&program->attachments);
     unwinder_free(&program->unwinder);
     program->unwinder = (struct unwinder){0};
     modules_clear(&program->modules);

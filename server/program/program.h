@@ -3,6 +3,7 @@
 #pragma once
 
 #include "arch/registers.h"
+#include "base/attachments.h"
 #include "image/loader.h"
 #include "target/description.h"
 #include "unwind/walk/walk.h"
@@ -32,6 +33,7 @@ struct program {
     const struct process_info *info;
     struct memory memory; /* as the program sees it: without breakpoints */
 
+    struct attachments attachments; /* what its readers keep, until program_forget. No release may read the program */
     struct modules modules;
     struct unwinder unwinder;
     bool is_listed;

@@ -2,7 +2,8 @@
  * address, a token, a hello and an opening.
  *
  * The input is lines. The first byte of each says who sends it and how it is framed. */
-/* Covers: transport/link/cache.c transport/link/forecast.c transport/link/relay.c transport/request.c transport/link/s[it]*.c */
+/* Covers: transport/link/cache.c transport/link/forecast.c transport/link/relay.c */
+/* Covers: transport/request.c transport/link/s[it]*.c */
 /* Covers: transport/address.c transport/link_protocol.c transport/opening.c transport/refusal.c */
 #include <stdlib.h>
 

@@ -66,6 +66,8 @@ struct client {
     /* For the packet in hand, as its table row asks. */
     struct process *process;
     struct thread *thread;
+    struct program *program; /* the same two, for a packet that only reads */
+    uint64_t tid;
 
     const struct packet *const *topics; /* the tables of handlers, and then null */
     struct attachments attachments;     /* what handlers keep for the length of the conversation */

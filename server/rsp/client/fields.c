@@ -135,5 +135,7 @@ bool client_select(struct client *client, unsigned needs, struct thread_id id, s
     client->process = needs & NEEDS_PROCESS ? client_find_process(client, id.pid, err) : NULL;
     if (client->thread)
         client->process = client->thread->process;
+    client->program = client->process ? &client->process->program : NULL;
+    client->tid = client->thread ? client->thread->tid : 0;
     return !(needs & (NEEDS_PROCESS | NEEDS_THREAD)) || client->process;
 }

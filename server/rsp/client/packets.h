@@ -5,8 +5,8 @@
 
 enum packet_needs {
     NEEDS_NOTHING = 0,
-    NEEDS_PROCESS = 1 << 0, /* sets client->process */
-    NEEDS_THREAD = 1 << 1,  /* and client->thread, from a `;thread:ID;` suffix (which it removes) or the selected one */
+    NEEDS_PROCESS = 1 << 0, /* sets client->process and program */
+    NEEDS_THREAD = 1 << 1,  /* and thread and tid, from a `;thread:ID;` suffix (which it removes) or the selected one */
 
     /* Otherwise the packet is not supported. */
     ON_LINUX = 1 << 2,
@@ -75,5 +75,5 @@ bool thread_id_matches(struct thread_id id, const struct thread *thread);
 struct process *client_find_process(const struct client *client, int pid, struct error *err);
 struct thread *client_find_thread(const struct client *client, struct thread_id id, struct error *err);
 
-/* Sets client->process and client->thread as `needs` asks. */
+/* Sets the process and thread of the packet in hand, as `needs` asks. */
 bool client_select(struct client *client, unsigned needs, struct thread_id id, struct error *err);

@@ -45,17 +45,12 @@ static void release_libraries(void *data)
     struct libraries *libraries = data;
     map_free(&libraries->wanted);
     map_free(&libraries->withheld);
-    free(libraries);
 }
 
 static struct libraries *libraries_of(struct process *process)
 {
-    struct libraries *libraries = process_kept(process, release_libraries);
-    if (!libraries) {
-        libraries = xcalloc(1, sizeof *libraries);
-        process_keep(process, release_libraries, libraries);
-    }
-    return libraries;
+    static const struct attachment_kind kind = {sizeof(struct libraries), release_libraries};
+    return attachments_get(&process->program.attachments, &kind);
 }
 
 static bool can_wait(struct process *process, const struct loaded_image *image)

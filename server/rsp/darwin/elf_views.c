@@ -18,7 +18,7 @@ enum {
 /* Shared by the process and by the client's open files. */
 struct served_view {
     unsigned references;
-    struct process *process; /* null once it has gone */
+    struct program *program; /* null once it has gone */
     char *path;
     uint64_t address;
     struct image *image, *dsym;
@@ -58,7 +58,7 @@ void served_view_close(struct served_view *view)
 
 static void forget(struct served_view *view)
 {
-    view->process = NULL;
+    view->program = NULL;
     served_view_close(view);
 }
 
@@ -68,28 +68,23 @@ static void release_views(void *data)
     VEC_EACH (view, &views->made)
         forget(*view);
     VEC_FREE(&views->made);
-    free(views);
 }
 
-static struct process_views *views_of(struct process *process)
+static struct process_views *views_of(struct program *program)
 {
-    struct process_views *views = process_kept(process, release_views);
-    if (!views) {
-        views = xcalloc(1, sizeof *views);
-        process_keep(process, release_views, views);
-    }
-    return views;
+    static const struct attachment_kind kind = {sizeof(struct process_views), release_views};
+    return attachments_get(&program->attachments, &kind);
 }
 
-void elf_views_note_exec(struct process *process)
+void elf_views_note_exec(struct program *program)
 {
-    views_of(process)->follows_exec = true;
+    views_of(program)->follows_exec = true;
 }
 
 static size_t read_process(void *context, uint64_t address, void *out, size_t len)
 {
     const struct served_view *view = context;
-    return view->process ? process_read(view->process, address, out, len) : 0;
+    return view->program ? program_read(view->program, address, out, len) : 0;
 }
 
 /* The file is quicker to read than memory, but it may be missing, or from another build than the one that runs. */
@@ -97,7 +92,7 @@ static struct image *open_image(struct served_view *view, struct error *err)
 {
     struct image *loaded = image_open_memory(&(struct memory){read_process, view}, view->address, err);
     struct image *file =
-        loaded && loaded->id_size ? program_open_file(&view->process->program, loaded, view->path) : NULL;
+        loaded && loaded->id_size ? program_open_file(view->program, loaded, view->path) : NULL;
     if (!file)
         return loaded;
     image_close(loaded);
@@ -135,20 +130,20 @@ static bool make_view(struct served_view *view, struct error *err)
     return view->view != NULL;
 }
 
-static struct served_view *new_view(struct process *process, const struct loaded_image *loaded)
+static struct served_view *new_view(struct program *program, const struct loaded_image *loaded)
 {
     struct served_view *view = xcalloc(1, sizeof *view);
     view->references = 1;
-    view->process = process;
+    view->program = program;
     view->path = xstrdup(loaded->path);
     view->address = loaded->address;
     return view;
 }
 
 /* Returns a new reference. */
-static struct served_view *open_view(struct process *process, const struct loaded_image *loaded, struct error *err)
+static struct served_view *open_view(struct program *program, const struct loaded_image *loaded, struct error *err)
 {
-    struct process_views *views = views_of(process);
+    struct process_views *views = views_of(program);
     for (size_t i = 0; i < views->made.count;) {
         struct served_view *view = views->made.items[i];
         bool in_use = view->references > 1;
@@ -164,7 +159,7 @@ static struct served_view *open_view(struct process *process, const struct loade
             forget(view);
         }
     }
-    struct served_view *view = new_view(process, loaded);
+    struct served_view *view = new_view(program, loaded);
     if (!make_view(view, err)) {
         error_set(err, err->kind, "cannot present %s as ELF: %s", loaded->path, err->text);
         log_notice("%s", err->text);
@@ -194,11 +189,11 @@ static struct served_view *open_shell(struct served_view *view, struct error *er
 }
 
 /* What follows the path of `image` in `path`, or null if that is not how `path` starts. */
-static const char *after_path(const struct process *process, const struct loaded_images *images, size_t index,
+static const char *after_path(const struct program *program, const struct loaded_images *images, size_t index,
                               const char *path)
 {
     /* dyld knows the program by the path that it was started with, and the kernel by the one that this leads to. */
-    const char *names[] = {images->list.items[index].path, index == 0 ? process->info.path : ""};
+    const char *names[] = {images->list.items[index].path, index == 0 ? program->info->path : ""};
     for (size_t i = 0; i < COUNT(names); i++) {
         const char *rest = names[i][0] && starts_with(path, names[i]) ? path + strlen(names[i]) : NULL;
         if (rest && (rest[0] == '\0' || strcmp(rest, VIEW_SUFFIX) == 0))
@@ -211,19 +206,19 @@ bool elf_views_open(struct client *client, int pid, const char *path, struct ser
 {
     *view = NULL;
     struct loaded_images images = {0};
-    struct process *process = client_is_offered(client, WITH_ELF_VIEWS) ? client_find_process(client, pid, NULL) : NULL;
-    if (!process || !program_ask_loader(&process->program, &images, NULL))
+    if (!client_is_offered(client, WITH_ELF_VIEWS) || !client_select(client, NEEDS_PROCESS, (struct thread_id){.pid = pid}, NULL) || !program_ask_loader(client->program, &images, NULL))
         return true;
 
     /* gdb names the process when it wants symbols, and none for `remote get`, which must give the real file. */
     bool wants_symbols = pid != 0 || !client->dialect.multiprocess;
-    bool asks_for_slide = !views_of(process)->follows_exec && !client->control->policy.non_stop;
+    struct program *program = client->program;
+    bool asks_for_slide = !views_of(program)->follows_exec && !client->control->policy.non_stop;
     bool is_image = false;
     for (size_t i = 0; i < images.list.count && !is_image; i++) {
-        const char *suffix = after_path(process, &images, i, path);
+        const char *suffix = after_path(program, &images, i, path);
         is_image = suffix && (suffix[0] || wants_symbols);
         if (is_image)
-            *view = open_view(process, &images.list.items[i], err);
+            *view = open_view(program, &images.list.items[i], err);
         if (*view && i == 0 && !suffix[0] && !asks_for_slide)
             *view = open_shell(*view, err);
     }
@@ -235,8 +230,7 @@ bool elf_views_open(struct client *client, int pid, const char *path, struct ser
 static bool report_offsets(struct client *client, struct cursor *args UNUSED, struct error *err UNUSED)
 {
     struct loaded_images images = {0};
-    struct process *process = client_find_process(client, 0, NULL);
-    if (process && program_ask_loader(&process->program, &images, NULL) && images.list.count > 0)
+    if (client_select(client, NEEDS_PROCESS, (struct thread_id){0}, NULL) && program_ask_loader(client->program, &images, NULL) && images.list.count > 0)
         buf_printf(&client->reply, "TextSeg=%" PRIx64, images.list.items[0].address);
     loaded_images_free(&images);
     return true;

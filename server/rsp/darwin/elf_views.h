@@ -17,7 +17,7 @@ size_t served_view_read(const struct served_view *view, uint64_t offset, void *o
 void served_view_close(struct served_view *view);
 
 /* The process has become another program, whose slide the client will not ask for. */
-void elf_views_note_exec(struct process *process);
+void elf_views_note_exec(struct program *program);
 
 /* Call before reporting a stop. True if the client needs libraries to make sense of it that it has not been told of. */
 bool elf_libraries_precede(struct client *client, const struct stop *stop);

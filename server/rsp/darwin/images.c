@@ -30,11 +30,11 @@ bool darwin_answer_json(struct client *client, struct cursor *args, darwin_json_
 {
     if (answers_probe(client, args))
         return true;
-    struct process *process = client_find_process(client, 0, err);
     struct buf text = {0};
     struct buf json = {0};
     struct json request;
-    bool ok = process && parse_json_args(args, &text, &request, err) && write(process, request, &json, err) &&
+    bool ok = client_select(client, NEEDS_PROCESS, (struct thread_id){0}, err) &&
+              parse_json_args(args, &text, &request, err) && write(client->program, request, &json, err) &&
               reply_json(client, &json);
     buf_free(&text);
     buf_free(&json);
@@ -93,11 +93,11 @@ static void put_load_commands(struct buf *json, const struct macho_header *heade
 }
 
 /* lldb drops the whole list if one image lacks a member, so one without a header is left out. */
-static void put_image(struct process *process, uint64_t address, const char *path, enum detail detail, struct buf *json)
+static void put_image(struct program *program, uint64_t address, const char *path, enum detail detail, struct buf *json)
 {
     if (json->len > IMAGES_REPLY_MAX)
         return;
-    struct image *image = detail >= DETAIL_UUID ? image_open_memory(&process->program.memory, address, NULL) : NULL;
+    struct image *image = detail >= DETAIL_UUID ? image_open_memory(&program->memory, address, NULL) : NULL;
     if (detail >= DETAIL_UUID && (!image || image->format != IMAGE_MACHO)) {
         image_close(image);
         return;
@@ -132,23 +132,23 @@ static enum detail detail_wanted(struct json request)
     return detail;
 }
 
-static bool put_all_images(struct process *process, enum detail detail, struct buf *json, struct error *err)
+static bool put_all_images(struct program *program, enum detail detail, struct buf *json, struct error *err)
 {
     struct loaded_images images;
-    bool is_listed = program_ask_loader(&process->program, &images, err);
+    bool is_listed = program_ask_loader(program, &images, err);
     for (size_t i = 0; is_listed && i < images.list.count; i++)
-        put_image(process, images.list.items[i].address, images.list.items[i].path, detail, json);
+        put_image(program, images.list.items[i].address, images.list.items[i].path, detail, json);
     loaded_images_free(&images);
     return is_listed;
 }
 
 /* An image that dyld does not list goes by its install name. */
-static bool put_images_at(struct process *process, struct json addresses, enum detail detail, struct buf *json,
+static bool put_images_at(struct program *program, struct json addresses, enum detail detail, struct buf *json,
                           struct error *err)
 {
     struct loaded_images images;
     struct map paths = {0};
-    program_ask_loader(&process->program, &images, NULL);
+    program_ask_loader(program, &images, NULL);
     VEC_EACH (image, &images.list)
         map_put(&paths, image->address, image->path);
 
@@ -161,14 +161,14 @@ static bool put_images_at(struct process *process, struct json addresses, enum d
         else if (!json_get_number(element, &address))
             ok = fail(err, ERROR_MALFORMED, "solib_addresses must hold numbers");
         else
-            put_image(process, address, map_get(&paths, address), detail, json);
+            put_image(program, address, map_get(&paths, address), detail, json);
     }
     map_free(&paths);
     loaded_images_free(&images);
     return ok;
 }
 
-static bool put_image_array(struct process *process, struct json request, enum detail detail, struct buf *json,
+static bool put_image_array(struct program *program, struct json request, enum detail detail, struct buf *json,
                             struct error *err)
 {
     uint64_t array;
@@ -178,31 +178,31 @@ static bool put_image_array(struct process *process, struct json request, enum d
         return fail(err, ERROR_MALFORMED,
                     "expected fetch_all_solibs, solib_addresses, or image_list_address and image_count");
 
-    struct dyld_process dyld = program_dyld(&process->program);
+    struct dyld_process dyld = program_dyld(program);
     struct loaded_images images = {0};
     bool is_listed = dyld_read_entries(&dyld, array, count, &images, err);
     VEC_EACH (image, &images.list)
-        put_image(process, image->address, image->path, detail, json);
+        put_image(program, image->address, image->path, detail, json);
     loaded_images_free(&images);
     return is_listed;
 }
 
-static bool put_images(struct process *process, struct json request, struct buf *json, struct error *err)
+static bool put_images(struct program *program, struct json request, struct buf *json, struct error *err)
 {
     enum detail detail = detail_wanted(request);
     struct json addresses = json_member(request, "solib_addresses");
     if (json_is_true(json_member(request, "fetch_all_solibs")))
-        return put_all_images(process, detail, json, err);
+        return put_all_images(program, detail, json, err);
     if (addresses.type == JSON_ARRAY)
-        return put_images_at(process, addresses, detail, json, err);
-    return put_image_array(process, request, detail, json, err);
+        return put_images_at(program, addresses, detail, json, err);
+    return put_image_array(program, request, detail, json, err);
 }
 
-static bool put_image_list(struct process *process, struct json request, struct buf *json, struct error *err)
+static bool put_image_list(struct program *program, struct json request, struct buf *json, struct error *err)
 {
     json_open_object(json, NULL);
     json_open_array(json, "images");
-    if (!put_images(process, request, json, err))
+    if (!put_images(program, request, json, err))
         return false;
     if (json->len > IMAGES_REPLY_MAX)
         return fail(err, ERROR_LIMIT, "the description of the images is longer than %d bytes", IMAGES_REPLY_MAX);
@@ -216,12 +216,11 @@ static bool describe_images(struct client *client, struct cursor *args, struct e
     return darwin_answer_json(client, args, put_image_list, err);
 }
 
-static bool summarize(const struct client *client, struct dyld_summary *summary, struct error *err)
+static bool summarize(struct client *client, struct dyld_summary *summary, struct error *err)
 {
-    struct process *process = client_find_process(client, 0, err);
-    if (!process)
+    if (!client_select(client, NEEDS_PROCESS, (struct thread_id){0}, err))
         return false;
-    struct dyld_process dyld = program_dyld(&process->program);
+    struct dyld_process dyld = program_dyld(client->program);
     return dyld_summarize(&dyld, summary, err);
 }
 
@@ -267,10 +266,9 @@ static bool describe_dyld_state(struct client *client, UNUSED struct cursor *arg
 
 static bool locate_image_list(struct client *client, UNUSED struct cursor *args, struct error *err)
 {
-    struct process *process = client->process;
-    uint64_t address = target_image_list_address(process->pid);
+    uint64_t address = program_dyld(client->program).infos_address;
     if (!address)
-        return fail(err, ERROR_NOT_FOUND, "process %d has no dyld", process->pid);
+        return fail(err, ERROR_NOT_FOUND, "process %d has no dyld", client->program->pid);
     buf_printf(&client->reply, "%" PRIx64, address);
     return true;
 }

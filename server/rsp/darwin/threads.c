@@ -8,6 +8,7 @@
 
 /* Where the fields of a queue lie, as libdispatch tells debuggers in dispatch_queue_offsets. */
 struct queue_layout {
+    bool is_read;
     uint16_t version; /* 0 if the process does not say */
     uint16_t label, serial_number, serial_number_size, width, width_size;
 };
@@ -22,22 +23,22 @@ enum {
     LABEL_IS_POINTER_VERSION = 4
 };
 
-static bool read_pointer(struct process *process, uint64_t address, uint64_t *value)
+static bool read_pointer(struct program *program, uint64_t address, uint64_t *value)
 {
-    if (!memory_read_le(&process->memory, address, process->arch->pointer_size, value))
+    if (!memory_read_le(&program->memory, address, program->arch->pointer_size, value))
         return false;
-    *value &= process->info.address_mask;
+    *value &= program->info->address_mask;
     return true;
 }
 
-static void read_layout_from(struct process *process, uint64_t header, struct queue_layout *layout)
+static void read_layout_from(struct program *program, uint64_t header, struct queue_layout *layout)
 {
-    struct image *image = image_open_memory(&process->memory, header, NULL);
+    struct image *image = image_open_memory(&program->memory, header, NULL);
     if (!image)
         return;
     const struct image_symbol *symbol = image_symbol_named(image, "dispatch_queue_offsets");
     uint8_t bytes[18];
-    if (symbol && memory_read(&process->memory, symbol->address - image->base + header, bytes, sizeof bytes)) {
+    if (symbol && memory_read(&program->memory, symbol->address - image->base + header, bytes, sizeof bytes)) {
         struct cursor in = cursor_over(bytes, sizeof bytes);
         layout->version = cursor_u16(&in);
         layout->label = cursor_u16(&in);
@@ -50,52 +51,47 @@ static void read_layout_from(struct process *process, uint64_t header, struct qu
     image_close(image);
 }
 
-static void release_layout(void *layout)
-{
-    free(layout);
-}
-
 /* It is looked for once, when a thread is first seen on a queue. libdispatch began as a part of libSystem. */
-static const struct queue_layout *layout_of(struct process *process)
+static const struct queue_layout *layout_of(struct program *program)
 {
     static const char *const homes[] = {"libdispatch.dylib", "libSystem.B.dylib"};
-    struct queue_layout *layout = process_kept(process, release_layout);
+    static const struct attachment_kind kind = {.size = sizeof(struct queue_layout)};
+    struct queue_layout *layout = attachments_get(&program->attachments, &kind);
     struct loaded_images images = {0};
-    if (!layout && program_ask_loader(&process->program, &images, NULL)) {
-        layout = xcalloc(1, sizeof *layout);
-        process_keep(process, release_layout, layout);
+    if (!layout->is_read && program_ask_loader(program, &images, NULL)) {
+        layout->is_read = true;
         for (size_t i = 0; i < COUNT(homes); i++) {
             VEC_EACH (image, &images.list) {
                 if (!layout->version && strcmp(path_basename(image->path), homes[i]) == 0)
-                    read_layout_from(process, image->address, layout);
+                    read_layout_from(program, image->address, layout);
             }
         }
     }
     loaded_images_free(&images);
-    return layout && layout->version ? layout : NULL;
+    return layout->version ? layout : NULL;
 }
 
-static uint64_t read_field(struct process *process, uint64_t address, size_t size)
+static uint64_t read_field(struct program *program, uint64_t address, size_t size)
 {
     uint64_t value;
-    return size >= 1 && size <= 8 && memory_read_le(&process->memory, address, size, &value) ? value : 0;
+    return size >= 1 && size <= 8 && memory_read_le(&program->memory, address, size, &value) ? value : 0;
 }
 
-static bool read_queue(struct process *process, const struct thread_info *info, struct queue *queue)
+static bool read_queue(struct program *program, const struct thread_info *info, struct queue *queue)
 {
     *queue = (struct queue){0};
-    if (!info->dispatch_queue_slot || !read_pointer(process, info->dispatch_queue_slot, &queue->address) ||
+    if (!info->dispatch_queue_slot || !read_pointer(program, info->dispatch_queue_slot, &queue->address) ||
         !queue->address)
         return false;
-    const struct queue_layout *layout = layout_of(process);
+    const struct queue_layout *layout = layout_of(program);
     if (!layout)
         return true;
 
     uint64_t label = queue->address + layout->label;
-    if (layout->version < LABEL_IS_POINTER_VERSION || read_pointer(process, label, &label))
-        memory_read_string(&process->memory, label, queue->label, sizeof queue->label);
-    queue->serial_number = read_field(process, queue->address + layout->serial_number, layout->serial_number_size);
-    queue->width = read_field(process, queue->address + layout->width, layout->width_size);
+    if (layout->version < LABEL_IS_POINTER_VERSION || read_pointer(program, label, &label))
+        memory_read_string(&program->memory, label, queue->label, sizeof queue->label);
+    queue->serial_number = read_field(program, queue->address + layout->serial_number, layout->serial_number_size);
+    queue->width = read_field(program, queue->address + layout->width, layout->width_size);
     return true;
 }
 
@@ -104,10 +100,10 @@ static const char *kind_of(const struct queue *queue)
     return queue->width == 1 ? "serial" : "concurrent";
 }
 
-void darwin_put_queue_keys(struct process *process, const struct thread_info *info, struct buf *out)
+void darwin_put_queue_keys(struct program *program, const struct thread_info *info, struct buf *out)
 {
     struct queue queue;
-    if (!read_queue(process, info, &queue))
+    if (!read_queue(program, info, &queue))
         return;
     buf_printf(out, "qaddr:%" PRIx64 ";dispatch_queue_t:%" PRIx64 ";", info->dispatch_queue_slot, queue.address);
     put_hex_field(out, "qname", queue.label);
@@ -117,12 +113,12 @@ void darwin_put_queue_keys(struct process *process, const struct thread_info *in
         buf_printf(out, "qserialnum:%" PRIu64 ";", queue.serial_number);
 }
 
-void darwin_put_queue_json(struct process *process, const struct thread_info *info, struct buf *json)
+void darwin_put_queue_json(struct program *program, const struct thread_info *info, struct buf *json)
 {
     struct queue queue;
-    if (target_host()->os != OS_DARWIN)
+    if (program->os != OS_DARWIN)
         return;
-    bool is_on_queue = read_queue(process, info, &queue);
+    bool is_on_queue = read_queue(program, info, &queue);
     json_put_bool(json, "associated_with_dispatch_queue", is_on_queue);
     if (!is_on_queue)
         return;
@@ -168,14 +164,14 @@ static bool get_member(struct json request, const char *key, uint64_t *value)
 }
 
 /* lldb sends the offsets that it has read from libpthread and libdispatch. */
-static void put_thread_data(struct process *process, uint64_t pthread, struct json request, struct buf *json)
+static void put_thread_data(struct program *program, uint64_t pthread, struct json request, struct buf *json)
 {
     uint64_t offset = 0;
     uint64_t data;
     if (get_member(request, "plo_pthread_tsd_base_offset", &offset) && offset != 0)
         data = pthread + offset;
     else if (!get_member(request, "plo_pthread_tsd_base_address_offset", &offset) ||
-             !read_pointer(process, pthread + offset, &data))
+             !read_pointer(program, pthread + offset, &data))
         return;
     json_put_number(json, "tsd_address", data);
 
@@ -183,26 +179,26 @@ static void put_thread_data(struct process *process, uint64_t pthread, struct js
     uint64_t index;
     if (get_member(request, "plo_pthread_tsd_entry_size", &size) && size <= 8 &&
         get_member(request, "dti_qos_class_index", &index))
-        put_quality_of_service(json, read_field(process, data + index * size, (size_t)size));
+        put_quality_of_service(json, read_field(program, data + index * size, (size_t)size));
 }
 
-static bool put_thread_details(struct process *process, struct json request, struct buf *json, struct error *err)
+static bool put_thread_details(struct program *program, struct json request, struct buf *json, struct error *err)
 {
     uint64_t tid;
     struct thread_info info;
     if (!get_member(request, "thread", &tid))
         return fail(err, ERROR_MALFORMED, "expected the member \"thread\"");
-    if (!target_describe_thread(process->pid, tid, &info))
-        return fail(err, ERROR_NOT_FOUND, "process %d has no thread 0x%" PRIx64, process->pid, tid);
+    if (!program_describe_thread(program, tid, &info))
+        return fail(err, ERROR_NOT_FOUND, "process %d has no thread 0x%" PRIx64, program->pid, tid);
 
     /* The first slot of a thread's storage points to its pthread. */
     uint64_t pointer;
     json_open_object(json, NULL);
-    if (info.thread_handle && read_pointer(process, info.thread_handle, &pointer) && pointer) {
+    if (info.thread_handle && read_pointer(program, info.thread_handle, &pointer) && pointer) {
         json_put_number(json, "pthread_t", pointer);
-        put_thread_data(process, pointer, request, json);
+        put_thread_data(program, pointer, request, json);
     }
-    if (info.dispatch_queue_slot && read_pointer(process, info.dispatch_queue_slot, &pointer) && pointer)
+    if (info.dispatch_queue_slot && read_pointer(program, info.dispatch_queue_slot, &pointer) && pointer)
         json_put_number(json, "dispatch_queue_t", pointer);
     json_close_object(json);
     return true;

@@ -112,11 +112,12 @@ static bool is_frozen(const struct control *control)
 static void add_item(struct fetch *fetch, const struct item *item)
 {
     if (item->kind == FETCH_QUERY)
-        fetch_add_reply(fetch, NULL, item->packet);
+        fetch_add_reply(fetch, 0, item->packet);
     /* Any packet may have found the process gone. */
-    fetch->process = control_first_process(fetch->client->control);
-    if (!fetch->process)
+    if (!client_select(fetch->client, NEEDS_THREAD, (struct thread_id){0}, NULL))
         return;
+    fetch->program = fetch->client->program;
+    fetch->tid = fetch->client->tid;
     switch (item->kind) {
     case FETCH_MEMORY:
         fetch_add_asked_memory(fetch, item->numbers[0], item->numbers[1]);

@@ -6,15 +6,16 @@
 /* Shared by the files that answer one fetch. */
 struct fetch {
     struct client *client;
-    struct process *process; /* null if there is none */
+    struct program *program; /* null if there is none */
+    uint64_t tid; /* of the selected thread */
     struct buf records;      /* not yet sent */
     size_t budget;           /* the bytes that may still be added */
     struct map sent;         /* blocks of memory */
     struct region region;    /* the last one looked up */
 };
 
-/* Runs a packet and adds its reply. `thread` is selected meanwhile, unless it is null. */
-void fetch_add_reply(struct fetch *fetch, const struct thread *thread, struct cursor request);
+/* Runs a packet and adds its reply. Thread `tid` is selected meanwhile, unless that is 0. */
+void fetch_add_reply(struct fetch *fetch, uint64_t tid, struct cursor request);
 
 /* Adds the blocks that cover a range, up to the first that is unreadable or shared. */
 void fetch_add_memory(struct fetch *fetch, uint64_t address, uint64_t len);

@@ -12,7 +12,7 @@ enum {
 /* False if no image starts there. */
 static bool add_image(struct fetch *fetch, uint64_t header)
 {
-    struct image *image = image_open_memory(&fetch->process->program.memory, header, NULL);
+    struct image *image = image_open_memory(&fetch->program->memory, header, NULL);
     bool is_image = image && image->format == IMAGE_MACHO;
     if (is_image && image->macho.size <= COMMANDS_MAX) {
         fetch_add_memory(fetch, header, image->macho.size);
@@ -30,11 +30,11 @@ static bool add_image(struct fetch *fetch, uint64_t header)
 void fetch_add_images(struct fetch *fetch, uint64_t header, uint64_t count)
 {
     struct loaded_images images = {0};
-    if (target_host()->os != OS_DARWIN || !add_image(fetch, header))
+    if (fetch->program->os != OS_DARWIN || !add_image(fetch, header))
         return;
     buf_put_byte(&fetch->records, RECORD_IMAGES);
     bool follows = false;
-    if (program_ask_loader(&fetch->process->program, &images, NULL)) {
+    if (program_ask_loader(fetch->program, &images, NULL)) {
         for (size_t i = 0; i < images.list.count && count && fetch->budget; i++) {
             if (follows) {
                 add_image(fetch, images.list.items[i].address);

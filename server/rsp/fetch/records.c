@@ -50,14 +50,14 @@ static const struct buf *run(struct fetch *fetch, struct cursor request)
     return &fetch->client->reply;
 }
 
-void fetch_add_reply(struct fetch *fetch, const struct thread *thread, struct cursor request)
+void fetch_add_reply(struct fetch *fetch, uint64_t tid, struct cursor request)
 {
     struct client *client = fetch->client;
     struct thread_id selected = client->selected;
     struct buf id = {0};
-    if (thread) {
-        client->selected = (struct thread_id){thread->process->pid, (int64_t)thread->tid};
-        put_thread_id(client, thread->process->pid, thread->tid, &id);
+    if (tid) {
+        client->selected = (struct thread_id){fetch->program->pid, (int64_t)tid};
+        put_thread_id(client, fetch->program->pid, tid, &id);
     }
     const struct buf *reply = run(fetch, request);
     client->selected = selected;
@@ -73,7 +73,7 @@ void fetch_add_reply(struct fetch *fetch, const struct thread *thread, struct cu
 static bool is_mapped(struct fetch *fetch, uint64_t address)
 {
     struct region *region = &fetch->region;
-    if ((address < region->start || address >= region->end) && !target_region(fetch->process->pid, address, region))
+    if ((address < region->start || address >= region->end) && !program_region(fetch->program, address, region))
         region->start = region->end = 0;
     return address >= region->start && address < region->end;
 }
@@ -87,7 +87,7 @@ static size_t add_run(struct fetch *fetch, uint64_t address, size_t len)
     buf_put_le(records, 8, address);
     buf_put_le(records, 4, 0);
     size_t data = records->len;
-    size_t got = align_down(process_read(fetch->process, address, buf_extend(records, len), len), FETCH_BLOCK);
+    size_t got = align_down(program_read(fetch->program, address, buf_extend(records, len), len), FETCH_BLOCK);
     store_le(records->data + data - 4, 4, got);
     records->len = got ? data + got : start;
     for (size_t offset = 0; offset < got; offset += FETCH_BLOCK)
@@ -160,7 +160,7 @@ void fetch_add_asked_memory(struct fetch *fetch, uint64_t address, uint64_t len)
 static uint64_t add_region(struct fetch *fetch, uint64_t address)
 {
     struct region region;
-    if (!target_region(fetch->process->pid, address, &region))
+    if (!program_region(fetch->program, address, &region))
         return 0;
     char request[64];
     snprintf(request, sizeof request, "qMemoryRegionInfo:%" PRIx64, region.start);
@@ -175,8 +175,7 @@ void fetch_add_regions(struct fetch *fetch, uint64_t address)
 {
     for (int i = 0; i < REGIONS_AHEAD && (address = add_region(fetch, address)); i++)
         continue;
-    struct thread *thread = client_find_thread(fetch->client, fetch->client->selected, NULL);
-    const union general_regs *regs = thread ? thread_general(thread, NULL) : NULL;
+    const union general_regs *regs = program_general(fetch->program, fetch->tid, NULL);
     if (regs)
-        add_region(fetch, arch_sp(fetch->process->arch, regs));
+        add_region(fetch, arch_sp(fetch->program->arch, regs));
 }

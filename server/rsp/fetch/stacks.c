@@ -17,6 +17,8 @@ enum {
     STACK_REACH = 0x10000,
 };
 
+#define EACH_THREAD(tid, fetch) for (uint64_t index_ = 0, tid; (fetch)->budget && (tid = program_thread_at((fetch)->program, index_)); index_++)
+
 /* The part before `address` may lie in a hole, which would end the whole. */
 static void add_around(struct fetch *fetch, uint64_t address, uint64_t before, uint64_t after)
 {
@@ -27,32 +29,30 @@ static void add_around(struct fetch *fetch, uint64_t address, uint64_t before, u
 
 void fetch_add_top(struct fetch *fetch)
 {
-    struct thread *thread = client_find_thread(fetch->client, fetch->client->selected, NULL);
-    const union general_regs *regs = thread ? thread_general(thread, NULL) : NULL;
+    const union general_regs *regs = program_general(fetch->program, fetch->tid, NULL);
     if (!regs)
         return;
-    add_around(fetch, arch_sp(fetch->process->arch, regs), RED_ZONE, TOP_STACK_BYTES);
-    add_around(fetch, arch_pc(fetch->process->arch, regs), CODE_BEFORE, CODE_BEFORE);
+    add_around(fetch, arch_sp(fetch->program->arch, regs), RED_ZONE, TOP_STACK_BYTES);
+    add_around(fetch, arch_pc(fetch->program->arch, regs), CODE_BEFORE, CODE_BEFORE);
 }
 
-static void add_thread_reply(struct fetch *fetch, const struct thread *thread, const char *prefix)
+static void add_thread_reply(struct fetch *fetch, uint64_t tid, const char *prefix)
 {
     struct buf request = {0};
     buf_put_text(&request, prefix);
-    put_thread_id(fetch->client, thread->process->pid, thread->tid, &request);
-    fetch_add_reply(fetch, thread, cursor_over(request.data, request.len));
+    put_thread_id(fetch->client, fetch->program->pid, tid, &request);
+    fetch_add_reply(fetch, tid, cursor_over(request.data, request.len));
     buf_free(&request);
 }
 
 void fetch_add_threads(struct fetch *fetch)
 {
-    for (size_t i = 0; i < fetch->process->threads.count && fetch->budget; i++) {
-        const struct thread *thread = fetch->process->threads.items[i];
-        add_thread_reply(fetch, thread, "T");
+    EACH_THREAD(tid, fetch) {
+        add_thread_reply(fetch, tid, "T");
         if (fetch->client->dialect.reads_all_registers)
-            fetch_add_reply(fetch, thread, cursor_over_text("g"));
+            fetch_add_reply(fetch, tid, cursor_over_text("g"));
         if (fetch->client->dialect.asks_thread_names)
-            add_thread_reply(fetch, thread, "qThreadExtraInfo,");
+            add_thread_reply(fetch, tid, "qThreadExtraInfo,");
     }
 }
 
@@ -68,21 +68,21 @@ void fetch_add_for_each_thread(struct fetch *fetch, struct cursor query)
     cursor_decimal(&rest);
 
     struct buf request = {0};
-    for (size_t i = 0; i < fetch->process->threads.count && fetch->budget; i++) {
+    EACH_THREAD(tid, fetch) {
         request.len = 0;
         buf_put(&request, query.at, head_len);
-        buf_printf(&request, "%" PRIu64, fetch->process->threads.items[i]->tid);
+        buf_printf(&request, "%" PRIu64, tid);
         buf_put(&request, rest.at, cursor_left(&rest));
-        fetch_add_reply(fetch, NULL, cursor_over(request.data, request.len));
+        fetch_add_reply(fetch, 0, cursor_over(request.data, request.len));
     }
     buf_free(&request);
 }
 
-static void add_stack(struct fetch *fetch, struct thread *thread)
+static void add_stack(struct fetch *fetch, uint64_t tid)
 {
     struct walk walk;
     struct error err;
-    if (!program_begin_another_walk(&fetch->process->program, thread->tid, &walk, &err))
+    if (!program_begin_another_walk(fetch->program, tid, &walk, &err))
         return;
     const uint64_t *sp = &walk.frame.values[walk.abi->sp];
     add_around(fetch, *sp, RED_ZONE, ARGUMENT_BYTES);
@@ -101,18 +101,17 @@ static void add_stack(struct fetch *fetch, struct thread *thread)
 
 void fetch_add_stacks(struct fetch *fetch)
 {
-    program_modules(&fetch->process->program);
-    for (size_t i = 0; i < fetch->process->threads.count && fetch->budget; i++)
-        add_stack(fetch, fetch->process->threads.items[i]);
+    program_modules(fetch->program);
+    EACH_THREAD(tid, fetch)
+        add_stack(fetch, tid);
     buf_put_byte(&fetch->records, RECORD_STACKS);
 }
 
 bool fetch_is_in_other_stack(struct fetch *fetch, uint64_t address)
 {
-    struct thread *selected = client_find_thread(fetch->client, fetch->client->selected, NULL);
-    VEC_EACH (thread, &fetch->process->threads) {
-        const union general_regs *regs = *thread == selected ? NULL : thread_general(*thread, NULL);
-        if (regs && address + FETCH_BLOCK - arch_sp(fetch->process->arch, regs) < STACK_REACH)
+    EACH_THREAD(tid, fetch) {
+        const union general_regs *regs = tid == fetch->tid ? NULL : program_general(fetch->program, tid, NULL);
+        if (regs && address + FETCH_BLOCK - arch_sp(fetch->program->arch, regs) < STACK_REACH)
             return true;
     }
     return false;

@@ -108,7 +108,7 @@ static void put_register(const struct client *client, const struct register_info
         if (info->role)
             buf_printf(out, " generic=\"%s\"", info->role);
         /* lldb has no number of its own for it, and cannot apply compact unwind without one. */
-        if (client->process->arch->cpu == CPU_ARM64 && strcmp(info->name, "pc") == 0)
+        if (client->program->arch->cpu == CPU_ARM64 && strcmp(info->name, "pc") == 0)
             buf_put_text(out, " ehframe_regnum=\"32\" dwarf_regnum=\"32\"");
         const char *other_name = info->role && strcmp(info->role, "ra") == 0 ? "lr" : info->role;
         if (other_name && strcmp(other_name, info->name) != 0)
@@ -126,12 +126,12 @@ static bool read_description(struct client *client, struct cursor *annex, struct
     struct buf *out = &client->reply;
     if (!cursor_is(annex, "target.xml"))
         return fail(err, ERROR_NOT_FOUND, "the only description is target.xml");
-    const struct register_table *table = client_registers(client, client->process);
+    const struct register_table *table = client_registers(client);
     buf_printf(out, "<?xml version=\"1.0\"?>\n<target version=\"1.0\">\n<architecture>%s</architecture>\n",
                table->gdb_architecture);
     /* gdb has no Darwin ABI, and under its default one it would look for a Linux loader. */
-    if (target_host()->os == OS_LINUX || client->dialect.needs_elf)
-        buf_printf(out, "<osabi>%s</osabi>\n", target_host()->os == OS_LINUX ? "GNU/Linux" : "none");
+    if (client->program->os == OS_LINUX || client->dialect.needs_elf)
+        buf_printf(out, "<osabi>%s</osabi>\n", client->program->os == OS_LINUX ? "GNU/Linux" : "none");
     for (size_t i = 0; i < table->count; i++) {
         const struct register_info *info = &table->registers[i];
         if (i == 0 || strcmp(info->feature, info[-1].feature) != 0) {
@@ -141,7 +141,7 @@ static bool read_description(struct client *client, struct cursor *annex, struct
         put_register(client, info, i, out);
     }
     buf_put_text(out, "</feature>\n");
-    if (client->process->arch->cpu == CPU_ARMV7)
+    if (client->program->arch->cpu == CPU_ARMV7)
         buf_put_text(out, "<feature name=\"org.gnu.gdb.arm.neon\"/>\n");
     buf_put_text(out, "</target>\n");
     return true;

@@ -18,7 +18,7 @@ static bool read_range(struct client *client, struct range range, size_t max, st
     size_t len = min_u64(min_u64(range.len, max), range.address ? -range.address : max);
     client->memory_reads++;
     uint8_t *room = buf_extend(bytes, len);
-    bytes->len = len ? process_read(client->process, range.address, room, len) : 0;
+    bytes->len = len ? program_read(client->program, range.address, room, len) : 0;
     return bytes->len || !len || fail(err, ERROR_MEMORY, "the memory is not mapped, or not readable");
 }
 
@@ -97,7 +97,7 @@ static bool describe_region(struct client *client, struct cursor *args, struct e
     if (!cursor_finish(args, err) || !client_select(client, NEEDS_PROCESS, (struct thread_id){0}, err))
         return false;
     struct region region;
-    bool found = target_region(client->process->pid, address, &region);
+    bool found = program_region(client->program, address, &region);
     bool mapped = found && region.start <= address;
     uint64_t start = mapped ? region.start : address;
     uint64_t end = found ? region.start : UINT64_MAX;
@@ -121,7 +121,7 @@ static bool find_pattern(struct client *client, struct range range, const struct
             return fail_for_length(err);
         size_t wanted = min_u64(range.len - done, SCAN_CHUNK + pattern->len - 1);
         window->len = 0;
-        size_t got = process_read(client->process, range.address + done, buf_extend(window, wanted), wanted);
+        size_t got = program_read(client->program, range.address + done, buf_extend(window, wanted), wanted);
         const uint8_t *match = memmem(window->data, got, pattern->data, pattern->len);
         if (match) {
             buf_printf(&client->reply, "1,%llx", (unsigned long long)range.address + done + (match - window->data));
@@ -176,7 +176,7 @@ static bool checksum(struct client *client, struct cursor *args, struct error *e
     uint32_t crc = UINT32_MAX;
     uint64_t done = 0;
     for (size_t got = 1; done < range.len && got; done += got) {
-        got = process_read(client->process, range.address + done, chunk, min_u64(range.len - done, SCAN_CHUNK));
+        got = program_read(client->program, range.address + done, chunk, min_u64(range.len - done, SCAN_CHUNK));
         crc = extend_crc(crc, chunk, got);
     }
     free(chunk);

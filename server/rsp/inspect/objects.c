@@ -4,24 +4,29 @@
 
 static bool read_auxv(struct client *client, struct cursor *annex UNUSED, struct error *err)
 {
-    return target_read_auxv(client->process->pid, &client->reply) ||
+    return program_auxv(client->program, &client->reply) ||
            fail(err, ERROR_SYSTEM, "cannot read the auxiliary vector");
 }
 
 static bool read_executable_path(struct client *client, struct cursor *annex, struct error *err)
 {
     int pid = cursor_left(annex) ? parse_pid(annex) : 0;
-    const struct process *process = cursor_finish(annex, err) ? client_find_process(client, pid, err) : NULL;
-    if (process)
-        buf_put_text(&client->reply, process->info.path);
-    return process != NULL;
+    if (!cursor_finish(annex, err) || !client_select(client, NEEDS_PROCESS, (struct thread_id){.pid = pid}, err))
+        return false;
+    buf_put_text(&client->reply, client->program->info->path);
+    return true;
+}
+
+static bool read_siginfo(struct client *client, struct cursor *annex UNUSED, struct error *err)
+{
+    return program_siginfo(client->program, client->tid, &client->reply, err);
 }
 
 static bool read_link_map(struct client *client, struct cursor *annex UNUSED, struct error *err)
 {
     struct buf *out = &client->reply;
     struct loaded_images images;
-    bool listed = program_ask_loader(&client->process->program, &images, err);
+    bool listed = program_ask_loader(client->program, &images, err);
     buf_put_text(out, "<library-list-svr4 version=\"1.0\"");
     if (images.list.count && client->dialect.takes_main_link_map)
         buf_printf(out, " main-lm=\"0x%llx\"", (unsigned long long)images.list.items[0].link_map);
@@ -45,5 +50,6 @@ const struct packet object_packets[] = {
     {"qXfer:exec-file:read", OBJECT, read_executable_path},
     {"qXfer:auxv:read", OBJECT | ON_LINUX | NEEDS_PROCESS, read_auxv},
     {"qXfer:libraries-svr4:read", OBJECT | ON_LINUX | NEEDS_PROCESS, read_link_map},
+    {"qXfer:siginfo:read", OBJECT | ON_LINUX | NEEDS_THREAD, read_siginfo},
     {0},
 };

@@ -1,69 +1,68 @@
 /* qGetTLSAddr: thread-local variables under glibc, which publishes the layout of its structures in symbols. */
 #include "rsp/client/packets.h"
 
-static bool read_word(struct process *process, uint64_t address, uint64_t *value, struct error *err)
+static bool read_word(struct program *program, uint64_t address, uint64_t *value, struct error *err)
 {
-    return memory_read_le(&process->memory, address, process->arch->pointer_size, value) ||
+    return memory_read_le(&program->memory, address, program->arch->pointer_size, value) ||
            fail(err, ERROR_MEMORY, "cannot read the thread-local tables at %#llx", (unsigned long long)address);
 }
 
 /* `descriptor` names three 32-bit words: the field's size in bits, its count and its offset. */
-static bool read_field(struct process *process, uint64_t structure, const char *descriptor, uint64_t *value,
+static bool read_field(struct program *program, uint64_t structure, const char *descriptor, uint64_t *value,
                        struct error *err)
 {
     uint64_t address;
     uint64_t offset;
-    if (!program_find_symbol(&process->program, descriptor, &address, NULL, NULL) ||
-        !memory_read_le(&process->memory, address + 8, 4, &offset))
+    if (!program_find_symbol(program, descriptor, &address, NULL, NULL) ||
+        !memory_read_le(&program->memory, address + 8, 4, &offset))
         return fail(err, ERROR_UNSUPPORTED, "thread-local variables need a glibc that exports %s", descriptor);
-    return read_word(process, structure + offset, value, err);
+    return read_word(program, structure + offset, value, err);
 }
 
-static bool read_thread_pointer(struct thread *thread, uint64_t *pointer, struct error *err)
+static bool read_thread_pointer(struct program *program, uint64_t tid, uint64_t *pointer, struct error *err)
 {
     static const char *const names[CPU_COUNT] = {
         [CPU_ARM64] = "tpidr", [CPU_ARMV7] = "tpidruro", [CPU_X86_64] = "fs_base"};
-    const struct register_table *table = thread->process->registers;
-    int number = register_named(table, names[thread->process->arch->cpu]);
+    const struct register_table *table = program->registers;
+    int number = register_named(table, names[program->arch->cpu]);
     if (number < 0)
         return fail(err, ERROR_UNSUPPORTED, "this system does not show the thread pointer");
-    const uint8_t *bytes = thread_register(thread, &table->registers[number], err);
+    const uint8_t *bytes = program_register(program, tid, &table->registers[number], err);
     if (bytes)
         *pointer = load_le(bytes, table->registers[number].size);
     return bytes != NULL;
 }
 
 /* Each thread has a vector of two-word entries, one for each module. Its length lies in the entry before the first. */
-static bool find_dynamic_block(struct process *process, uint64_t thread_pointer, uint64_t module, uint64_t *block,
+static bool find_dynamic_block(struct program *program, uint64_t thread_pointer, uint64_t module, uint64_t *block,
                                struct error *err)
 {
-    uint64_t word = process->arch->pointer_size;
+    uint64_t word = program->arch->pointer_size;
     uint64_t vector;
     uint64_t length;
-    if (!read_word(process, thread_pointer + (process->arch->cpu == CPU_X86_64 ? word : 0), &vector, err) ||
-        !read_word(process, vector - 2 * word, &length, err))
+    if (!read_word(program, thread_pointer + (program->arch->cpu == CPU_X86_64 ? word : 0), &vector, err) ||
+        !read_word(program, vector - 2 * word, &length, err))
         return false;
     *block = 0;
-    if (module && module <= length && !read_word(process, vector + module * 2 * word, block, err))
+    if (module && module <= length && !read_word(program, vector + module * 2 * word, block, err))
         return false;
     return (*block && !(*block & 1)) || fail(err, ERROR_NOT_FOUND, "this thread has not used the variable yet");
 }
 
 /* `link_map` is 0 for a static program, which is the only module. */
-static bool find_block(struct thread *thread, uint64_t link_map, uint64_t *block, struct error *err)
+static bool find_block(struct program *program, uint64_t tid, uint64_t link_map, uint64_t *block, struct error *err)
 {
-    struct process *process = thread->process;
     uint64_t thread_pointer;
     uint64_t module = 1;
     uint64_t offset = 0;
-    if (!read_thread_pointer(thread, &thread_pointer, err))
+    if (!read_thread_pointer(program, tid, &thread_pointer, err))
         return false;
-    if (link_map && (!read_field(process, link_map, "_thread_db_link_map_l_tls_modid", &module, err) ||
-                     !read_field(process, link_map, "_thread_db_link_map_l_tls_offset", &offset, err)))
+    if (link_map && (!read_field(program, link_map, "_thread_db_link_map_l_tls_modid", &module, err) ||
+                     !read_field(program, link_map, "_thread_db_link_map_l_tls_offset", &offset, err)))
         return false;
-    if (sign_extend(offset, process->arch->pointer_size * 8U) <= 0)
-        return find_dynamic_block(process, thread_pointer, module, block, err);
-    *block = process->arch->cpu == CPU_X86_64 ? thread_pointer - offset : thread_pointer + offset;
+    if (sign_extend(offset, program->arch->pointer_size * 8U) <= 0)
+        return find_dynamic_block(program, thread_pointer, module, block, err);
+    *block = program->arch->cpu == CPU_X86_64 ? thread_pointer - offset : thread_pointer + offset;
     return true;
 }
 
@@ -75,9 +74,8 @@ static bool find_variable(struct client *client, struct cursor *args, struct err
     uint64_t offset = cursor_hex(args);
     cursor_expect(args, ',');
     uint64_t link_map = cursor_hex(args);
-    struct thread *thread = cursor_finish(args, err) ? client_find_thread(client, id, err) : NULL;
     uint64_t block;
-    if (!thread || !find_block(thread, link_map, &block, err))
+    if (!cursor_finish(args, err) || !client_select(client, NEEDS_THREAD, id, err) || !find_block(client->program, client->tid, link_map, &block, err))
         return false;
     buf_printf(&client->reply, "%llx", (unsigned long long)block + offset);
     return true;

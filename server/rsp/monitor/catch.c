@@ -60,7 +60,6 @@ static void release(void *data)
     VEC_FREE(&catcher->functions);
     VEC_FREE(&catcher->flights);
     VEC_FREE(&catcher->hooked);
-    free(catcher);
 }
 
 static void PRINTF_LIKE(2, 3) tell_user(struct catcher *catcher, const char *format, ...)
@@ -318,12 +317,9 @@ bool catch_set(struct process *process, bool enabled, struct buf *out, struct er
 {
     if (enabled && target_host()->os == OS_DARWIN && process->arch->cpu == CPU_ARMV7)
         return fail(err, ERROR_UNSUPPORTED, "32-bit iOS throws with setjmp and longjmp, which catch cannot follow");
-    struct catcher *catcher = process_kept(process, release);
-    if (!catcher) {
-        catcher = xcalloc(1, sizeof *catcher);
-        catcher->process = process;
-        process_keep(process, release, catcher);
-    }
+    static const struct attachment_kind kind = {sizeof(struct catcher), release};
+    struct catcher *catcher = attachments_get(&process->program.attachments, &kind);
+    catcher->process = process;
     if (enabled)
         find_runtime(catcher);
     else

@@ -23,7 +23,7 @@ struct stop stop_of_thread(const struct thread *thread)
 struct thread_info thread_put_name(const struct thread *thread, struct buf *out)
 {
     struct thread_info info;
-    if (!target_describe_thread(thread->process->pid, thread->tid, &info))
+    if (!program_describe_thread(&thread->process->program, thread->tid, &info))
         info = (struct thread_info){.core = -1};
     text_put_terminal(out, info.name);
     return info;
@@ -257,7 +257,7 @@ static void put_thread_stop(struct client *client, const struct stop *stop, stru
         struct thread_info info = thread_put_name(thread, &name);
         put_hex_field(out, "hexname", buf_text(&name));
         buf_free(&name);
-        darwin_put_queue_keys(process, &info, out);
+        darwin_put_queue_keys(&process->program, &info, out);
     }
     if (dialect->takes_thread_lists)
         put_thread_list(client, process, out);

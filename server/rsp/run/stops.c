@@ -150,7 +150,7 @@ void client_report(struct client *client, const struct stop *stop)
     show_note(client, stop);
     struct process *process = control_find_process(client->control, stop->pid);
     if (process && stop->kind == STOP_EXEC)
-        elf_views_note_exec(process);
+        elf_views_note_exec(&process->program);
     bool needs_libraries = elf_libraries_precede(client, stop);
     if (client->control->policy.non_stop) {
         notify(client, stop);

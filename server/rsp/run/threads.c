@@ -35,7 +35,7 @@ static void put_thread_element(const struct client *client, struct thread *threa
     struct thread_info info;
     buf_put_text(out, "<thread id=\"");
     put_thread_id(client, thread->process->pid, thread->tid, out);
-    if (target_describe_thread(thread->process->pid, thread->tid, &info)) {
+    if (program_describe_thread(&thread->process->program, thread->tid, &info)) {
         if (info.core >= 0)
             buf_printf(out, "\" core=\"%d", info.core);
         if (info.name[0])
@@ -94,7 +94,7 @@ static bool list_as_json(struct client *client, struct cursor *args UNUSED, stru
         struct thread_info info = thread_put_name(*thread, &name);
         if (name.len)
             json_put_string(&json, "name", buf_text(&name));
-        darwin_put_queue_json(process, &info, &json);
+        darwin_put_queue_json(&process->program, &info, &json);
         put_json_registers(*thread, budget > 0, &json);
         if (budget)
             stacks_put_json(*thread, budget, &json);

@@ -62,7 +62,7 @@ static bool deallocate(struct client *client, struct cursor *args, struct error 
 static bool write_all(struct client *client, struct cursor *args, struct error *err)
 {
     struct thread *thread = client->thread;
-    const struct register_table *table = client_registers(client, client->process);
+    const struct register_table *table = client_registers(client);
     const union general_regs *old_general = thread_general(thread, err);
     const union vector_regs *old_vector = old_general ? thread_vector(thread, err) : NULL;
     if (!old_vector)
@@ -103,11 +103,6 @@ static bool restore(struct client *client, struct cursor *args, struct error *er
     return cursor_finish(args, err) && thread_restore_registers(client->thread, number, err) && reply_ok(client);
 }
 
-static bool read_siginfo(struct client *client, struct cursor *annex UNUSED, struct error *err)
-{
-    return target_get_siginfo(client->process->pid, client->thread->tid, &client->reply, err);
-}
-
 static bool write_siginfo(struct client *client, struct cursor *args, struct error *err)
 {
     struct buf bytes = {0};
@@ -118,7 +113,7 @@ static bool write_siginfo(struct client *client, struct cursor *args, struct err
     cursor_expect(args, ':');
     cursor_unescape(args, &bytes);
     bool ok = cursor_finish(args, err) && client_select(client, NEEDS_THREAD, (struct thread_id){0}, err) &&
-              target_get_siginfo(client->process->pid, client->thread->tid, &siginfo, err);
+              program_siginfo(client->program, client->tid, &siginfo, err);
     if (ok && offset >= siginfo.len)
         ok = fail(err, ERROR_MALFORMED, "a siginfo has only %zu bytes", siginfo.len);
     if (ok) {
@@ -141,7 +136,6 @@ const struct packet write_packets[] = {
     {"P", NEEDS_THREAD, write_one},
     {"QSaveRegisterState", NEEDS_THREAD, save},
     {"QRestoreRegisterState", NEEDS_THREAD, restore},
-    {"qXfer:siginfo:read", OBJECT | ON_LINUX | NEEDS_THREAD, read_siginfo},
     {"qXfer:siginfo:write", ANNOUNCED | ON_LINUX, write_siginfo},
     {0},
 };
