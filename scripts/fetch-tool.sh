@@ -41,11 +41,14 @@ private_apt() {
         -o APT::Architecture="$architecture" -o APT::Architectures="$architecture" "$@"
 }
 
-# Unpacks the upstream tarball of a source package.
+# Usage: from_debian_source PACKAGE [MEMBER...]
+# Unpacks the upstream tarball of a source package, or those folders of it.
 from_debian_source() (
     prepare_apt deb-src all
     quietly private_apt source --download-only "$1"
-    tar -xf "$1"_*.orig.tar.?z* -C "$destination" --strip-components=1
+    package=$1
+    shift
+    tar -xf "$package"_*.orig.tar.?z* -C "$destination" --strip-components=1 --wildcards --no-wildcards-match-slash "$@"
     rm -rf "$apt"
 )
 
@@ -82,6 +85,7 @@ fetch() {
     gdb18) from_conda_forge gdb=18.1 ;;
     libraries-arm64 | libraries-armhf) from_debian_port "${tool#*-}" libuv1-dev libcapstone-dev zlib1g-dev ;;
     libuv-source) from_debian_source libuv1 ;;
+    lldb-suite) from_debian_source llvm-toolchain-19 '*/lldb' ;;
     lldb21) from_conda_forge lldb=21.1 ;;
     osx-arm64 | osx-64) from_conda_forge --platform "$tool" --no-deps libzlib=1.3.1 libsqlite=3.45.3 zstd=1.5.5 ;;
     rollup-*) from_npm "@rollup/$tool@4.67.4" ;;

@@ -1,4 +1,5 @@
-"""`make conformance`: in each file of GDB's suite, rspd must have gdbserver's passes and no more failures."""
+"""`make conformance`: in each file of GDB's and LLDB's suites, rspd must have the passes of that debugger's own server,
+and no more failures."""
 
 import argparse
 import os
@@ -6,55 +7,66 @@ import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import suite
+import gdb_suite
+import lldb_suite
 from harness import RSPD
+
+SUITES = {"gdb": gdb_suite, "lldb": lldb_suite}
 
 
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="*", help="such as gdb.base/break.exp or 'gdb.server/*'; default: the recorded")
+    parser.add_argument("files", nargs="*", help="such as gdb.base/break.exp or 'commands/process/**/*'")
+    parser.add_argument("--only", choices=SUITES, help="leave the other suite out")
     parser.add_argument("--server", default=RSPD, help="the program under test")
-    parser.add_argument("--compare", action="store_true", help="run gdbserver even where its score is recorded")
+    parser.add_argument("--compare", action="store_true", help="run the peer even where its score is recorded")
+    parser.add_argument("--platform", action="store_true", help="run LLDB's suite alone, through `platform connect`")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     return parser.parse_args()
 
 
-def expand(patterns):
-    for pattern in patterns:
-        matches = sorted(path for path in suite.TESTSUITE.glob(pattern) if path.suffix == ".exp")
-        if not matches:
-            sys.exit(f"no file of the suite matches {pattern}; see {suite.TESTSUITE}")
-        yield from (str(path.relative_to(suite.TESTSUITE)) for path in matches)
+def files_of(suite, patterns):
+    paths = (path for pattern in patterns or suite.recorded_scores() for path in sorted(suite.TESTSUITE.glob(pattern)))
+    tests = (path for path in paths if path.suffix == suite.SUFFIX and (suite is gdb_suite or path.name[:4] == "Test"))
+    return [(suite, str(path.relative_to(suite.TESTSUITE))) for path in tests]
+
+
+def judge(suite, name, arguments):
+    server = os.path.abspath(arguments.server)
+    options = {"through_platform": True} if arguments.platform else {}
+    score = suite.run(name, server, **options)
+    reference = None if arguments.compare else suite.recorded_scores().get(name)
+    # The recorded scores are of local runs, and a remote platform skips or fails some tests whatever the server.
+    if not reference or (arguments.platform and not score.matches(reference)):
+        reference = suite.run(name, shutil.which(suite.PEER), **options)
+    verdict = "ok" if score.matches(reference) else "WORSE"
+    lines = [
+        f"{score.passes:5} {score.failures:4} {reference.passes:7} {reference.failures:4} {score.seconds:5.0f} s"
+        f"  {verdict:5} {name}"
+    ]
+    if verdict != "ok":
+        lines += [f"    {line}" for line in score.failed if line not in reference.failed][:8]
+        lines.append(f"    see {suite.log_of(name, server)}")
+    print("\n".join(lines), flush=True)
+    return score.matches(reference)
 
 
 def main():
     arguments = parse_arguments()
-    if problem := suite.missing_prerequisite():
-        sys.exit(problem)
-    suite.unpack()
-    recorded = suite.recorded_scores()
-    names = list(expand(arguments.files or recorded))
-    server = os.path.abspath(arguments.server)
+    only = "lldb" if arguments.platform else arguments.only
+    suites = [SUITES[only]] if only else SUITES.values()
+    for suite in suites:
+        if problem := suite.missing_prerequisite():
+            sys.exit(problem)
+    for pattern in arguments.files:
+        if not any(files_of(suite, [pattern]) for suite in suites):
+            sys.exit(f"no test file matches {pattern}; see {' and '.join(str(suite.TESTSUITE) for suite in suites)}")
+    files = [file for suite in suites for file in files_of(suite, arguments.files)]
 
-    def judge(name):
-        reference = None if arguments.compare else recorded.get(name)
-        reference = reference or suite.run(name, shutil.which("gdbserver"))
-        score = suite.run(name, server)
-        verdict = "ok" if score.matches(reference) else "WORSE"
-        lines = [
-            f"{name:58} {score.passes:5} {score.failures:4} {reference.passes:9} {reference.failures:4}"
-            f" {score.seconds:5.0f} s  {verdict}"
-        ]
-        if verdict != "ok":
-            lines += [f"    {line}" for line in score.failed if line not in reference.failed][:8]
-            lines.append(f"    see {suite.results_folder(name, server)}/gdb.log")
-        print("\n".join(lines), flush=True)
-        return score.matches(reference)
-
-    print(f"{'passes and failures of':58} {os.path.basename(server):>10} {'gdbserver':>14}", flush=True)
+    print(f"{os.path.basename(arguments.server):>10} {'its peer':>12}  (passes and failures)", flush=True)
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        verdicts = list(pool.map(judge, names))
-    print(f"{sum(verdicts)} of {len(names)} files are at least as good as with gdbserver")
+        verdicts = list(pool.map(lambda file: judge(*file, arguments), files))
+    print(f"{sum(verdicts)} of {len(files)} files are at least as good as with the debugger's own server")
     return 0 if all(verdicts) else 1
 
 

@@ -2,8 +2,9 @@
 
 import platform
 
+import gdb_suite
+import lldb_suite
 import pytest
-import suite
 from harness import RSPD
 
 FILES = [
@@ -24,10 +25,10 @@ FILES = [
 if (platform.system(), platform.machine()) == ("Linux", "x86_64"):
 
     @pytest.mark.parametrize("name", FILES)
-    def test_rspd_scores_as_well_as_gdbserver(name):
+    def test_rspd_scores_as_well_as_the_debuggers_own_server(name):
+        suite = gdb_suite if name.endswith(gdb_suite.SUFFIX) else lldb_suite
         if problem := suite.missing_prerequisite():
             pytest.skip(problem)
-        suite.unpack()
 
         score = suite.run(name, RSPD)
 

@@ -91,8 +91,7 @@ static size_t read_process(void *context, uint64_t address, void *out, size_t le
 static struct image *open_image(struct served_view *view, struct error *err)
 {
     struct image *loaded = image_open_memory(&(struct memory){read_process, view}, view->address, err);
-    struct image *file =
-        loaded && loaded->id_size ? program_open_file(view->program, loaded, view->path) : NULL;
+    struct image *file = loaded && loaded->id_size ? program_open_file(view->program, loaded, view->path) : NULL;
     if (!file)
         return loaded;
     image_close(loaded);
@@ -206,7 +205,9 @@ bool elf_views_open(struct client *client, int pid, const char *path, struct ser
 {
     *view = NULL;
     struct loaded_images images = {0};
-    if (!client_is_offered(client, WITH_ELF_VIEWS) || !client_select(client, NEEDS_PROCESS, (struct thread_id){.pid = pid}, NULL) || !program_ask_loader(client->program, &images, NULL))
+    if (!client_is_offered(client, WITH_ELF_VIEWS) ||
+        !client_select(client, NEEDS_PROCESS, (struct thread_id){.pid = pid}, NULL) ||
+        !program_ask_loader(client->program, &images, NULL))
         return true;
 
     /* gdb names the process when it wants symbols, and none for `remote get`, which must give the real file. */
@@ -230,7 +231,8 @@ bool elf_views_open(struct client *client, int pid, const char *path, struct ser
 static bool report_offsets(struct client *client, struct cursor *args UNUSED, struct error *err UNUSED)
 {
     struct loaded_images images = {0};
-    if (client_select(client, NEEDS_PROCESS, (struct thread_id){0}, NULL) && program_ask_loader(client->program, &images, NULL) && images.list.count > 0)
+    if (client_select(client, NEEDS_PROCESS, (struct thread_id){0}, NULL) &&
+        program_ask_loader(client->program, &images, NULL) && images.list.count > 0)
         buf_printf(&client->reply, "TextSeg=%" PRIx64, images.list.items[0].address);
     loaded_images_free(&images);
     return true;

@@ -7,7 +7,7 @@
 struct fetch {
     struct client *client;
     struct program *program; /* null if there is none */
-    uint64_t tid; /* of the selected thread */
+    uint64_t tid;            /* of the selected thread */
     struct buf records;      /* not yet sent */
     size_t budget;           /* the bytes that may still be added */
     struct map sent;         /* blocks of memory */

@@ -17,7 +17,8 @@ enum {
     STACK_REACH = 0x10000,
 };
 
-#define EACH_THREAD(tid, fetch) for (uint64_t index_ = 0, tid; (fetch)->budget && (tid = program_thread_at((fetch)->program, index_)); index_++)
+#define EACH_THREAD(tid, fetch)                                                                                        \
+    for (uint64_t index_ = 0, tid; (fetch)->budget && (tid = program_thread_at((fetch)->program, index_)); index_++)
 
 /* The part before `address` may lie in a hole, which would end the whole. */
 static void add_around(struct fetch *fetch, uint64_t address, uint64_t before, uint64_t after)
@@ -47,7 +48,7 @@ static void add_thread_reply(struct fetch *fetch, uint64_t tid, const char *pref
 
 void fetch_add_threads(struct fetch *fetch)
 {
-    EACH_THREAD(tid, fetch) {
+    EACH_THREAD (tid, fetch) {
         add_thread_reply(fetch, tid, "T");
         if (fetch->client->dialect.reads_all_registers)
             fetch_add_reply(fetch, tid, cursor_over_text("g"));
@@ -68,7 +69,7 @@ void fetch_add_for_each_thread(struct fetch *fetch, struct cursor query)
     cursor_decimal(&rest);
 
     struct buf request = {0};
-    EACH_THREAD(tid, fetch) {
+    EACH_THREAD (tid, fetch) {
         request.len = 0;
         buf_put(&request, query.at, head_len);
         buf_printf(&request, "%" PRIu64, tid);
@@ -102,14 +103,14 @@ static void add_stack(struct fetch *fetch, uint64_t tid)
 void fetch_add_stacks(struct fetch *fetch)
 {
     program_modules(fetch->program);
-    EACH_THREAD(tid, fetch)
+    EACH_THREAD (tid, fetch)
         add_stack(fetch, tid);
     buf_put_byte(&fetch->records, RECORD_STACKS);
 }
 
 bool fetch_is_in_other_stack(struct fetch *fetch, uint64_t address)
 {
-    EACH_THREAD(tid, fetch) {
+    EACH_THREAD (tid, fetch) {
         const union general_regs *regs = tid == fetch->tid ? NULL : program_general(fetch->program, tid, NULL);
         if (regs && address + FETCH_BLOCK - arch_sp(fetch->program->arch, regs) < STACK_REACH)
             return true;

@@ -4,8 +4,7 @@
 
 static bool read_auxv(struct client *client, struct cursor *annex UNUSED, struct error *err)
 {
-    return program_auxv(client->program, &client->reply) ||
-           fail(err, ERROR_SYSTEM, "cannot read the auxiliary vector");
+    return program_auxv(client->program, &client->reply) || fail(err, ERROR_SYSTEM, "cannot read the auxiliary vector");
 }
 
 static bool read_executable_path(struct client *client, struct cursor *annex, struct error *err)

@@ -75,7 +75,8 @@ static bool find_variable(struct client *client, struct cursor *args, struct err
     cursor_expect(args, ',');
     uint64_t link_map = cursor_hex(args);
     uint64_t block;
-    if (!cursor_finish(args, err) || !client_select(client, NEEDS_THREAD, id, err) || !find_block(client->program, client->tid, link_map, &block, err))
+    if (!cursor_finish(args, err) || !client_select(client, NEEDS_THREAD, id, err) ||
+        !find_block(client->program, client->tid, link_map, &block, err))
         return false;
     buf_printf(&client->reply, "%llx", (unsigned long long)block + offset);
     return true;
