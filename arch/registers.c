@@ -31,7 +31,7 @@ static const struct register_run arm64_runs[] = {
     {"fpcr", "aarch64.fpu", "uint32", "float", VECTOR(arm64.fpcr)},
     {"pauth_dmask", "aarch64.pauth", "uint64", "system", VECTOR(arm64.pauth_dmask), .needs = FEATURE_PAUTH},
     {"pauth_cmask", "aarch64.pauth", "uint64", "system", VECTOR(arm64.pauth_cmask), .needs = FEATURE_PAUTH},
-    {"tpidr", "aarch64.tls", "data_ptr", "system", VECTOR(arm64.tpidr), .needs = FEATURE_TPIDR},
+    {"tpidr", "aarch64.tls", "data_ptr", "system", "tp", VECTOR(arm64.tpidr), .needs = FEATURE_TPIDR},
     {0},
 };
 
@@ -45,7 +45,7 @@ static const struct register_run armv7_runs[] = {
     {"cpsr", "arm.core", "uint32", "general", "flags", GENERAL(armv7.cpsr)},
     {"d", "arm.vfp", "ieee_double", "float", VECTOR(armv7.d[0]), .count = 32},
     {"fpscr", "arm.vfp", "uint32", "float", VECTOR(armv7.fpscr)},
-    {"tpidruro", "arm.tls", "data_ptr", "system", VECTOR(armv7.tpidruro), .needs = FEATURE_TPIDR},
+    {"tpidruro", "arm.tls", "data_ptr", "system", "tp", VECTOR(armv7.tpidruro), .needs = FEATURE_TPIDR},
     {0},
 };
 
@@ -79,7 +79,7 @@ static const struct register_run x86_64_runs[] = {
     {"xmm", "i386.sse", "vec128", "vector", VECTOR(x86_64.xmm[0]), .count = 16},
     {"mxcsr", "i386.sse", "i386_mxcsr", "vector", VECTOR(x86_64.mxcsr)},
     {"orig_rax", "i386.linux", "int64", "system", GENERAL(x86_64.orig_rax), .needs = FEATURE_LINUX_X86},
-    {"fs_base", "i386.segments", "int64", "system", GENERAL(x86_64.fs_base), .needs = FEATURE_LINUX_X86},
+    {"fs_base", "i386.segments", "int64", "system", "tp", GENERAL(x86_64.fs_base), .needs = FEATURE_LINUX_X86},
     {"gs_base", "i386.segments", "int64", "system", GENERAL(x86_64.gs_base), .needs = FEATURE_LINUX_X86},
     {"ymm", "i386.avx", "uint128", "vector", VECTOR(x86_64.ymmh[0]), .count = 16, .suffix = "h", .needs = FEATURE_AVX},
     {"xmm", "i386.avx512", "vec128", "vector", VECTOR(x86_64.xmm[16]), .first = 16, .count = 16,

@@ -14,7 +14,7 @@ struct register_info {
     const char *feature; /* gdb's name for the group that it is described in */
     const char *type;    /* in the words of gdb's target descriptions */
     const char *group;   /* "general", "float", "vector" or "system" */
-    const char *role;    /* "pc", "sp", "fp", "ra", "flags" or null */
+    const char *role;    /* "pc", "sp", "fp", "ra", "flags", "tp" (the thread pointer) or null */
     enum register_set set;
     uint16_t offset, size; /* bytes */
 };
