@@ -46,15 +46,6 @@ bool target_set_vector(int pid UNUSED, uint64_t tid UNUSED, const union vector_r
     return refuse(err);
 }
 
-bool target_set_debug(int pid UNUSED, uint64_t tid UNUSED, const struct debug_slots *slots UNUSED, struct error *err)
-{
-    return refuse(err);
-}
-
-void target_set_default_debug(int pid UNUSED, const struct debug_slots *slots UNUSED)
-{
-}
-
 void target_leave_syscall(int pid UNUSED, uint64_t tid UNUSED)
 {
 }

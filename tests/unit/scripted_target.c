@@ -12,27 +12,43 @@ enum {
 };
 
 struct scripted_thread {
+    int pid;
     union general_regs regs;
     union general_regs interrupted[NESTING_MAX];
     size_t nesting;
     bool announced, running, stepping, halt_asked;
-    bool trap_in_flight;
+    bool trap_in_flight, watches;
     int signal; /* with the kernel, and not yet reported */
+};
+
+struct scripted_process {
+    uint8_t code[AREA_SIZE], scratch[AREA_SIZE];
+    bool held, detached, newcomers_watch;
+    bool exec_is_queued; /* control still means the old program */
 };
 
 static struct {
     struct scripted_setup setup;
     const struct arch *arch;
     struct host_info host;
-    uint8_t code[AREA_SIZE], scratch[AREA_SIZE], original[AREA_SIZE];
+    uint8_t original[AREA_SIZE];
     struct scripted_thread threads[SCRIPTED_THREADS_MAX];
+    struct scripted_process processes[SCRIPTED_THREADS_MAX];
     size_t thread_count;
-    bool held, detached;
     int signals_owed;
     const char *harm;
     struct target_event events[64];
     size_t event_count;
 } kernel;
+
+#define EACH_THREAD(tid, of_pid)                                                                                       \
+    for (uint64_t tid = 1; tid <= kernel.thread_count; tid++)                                                          \
+        if (thread_of(tid)->pid == (of_pid))
+
+static struct scripted_process *process_of(int pid)
+{
+    return &kernel.processes[pid - 1];
+}
 
 static struct scripted_thread *thread_of(uint64_t tid)
 {
@@ -45,30 +61,29 @@ static void harm(const char *what)
         kernel.harm = what;
 }
 
-static void queue(enum event_kind kind, uint64_t tid, int signal)
+static struct target_event *queue(enum event_kind kind, uint64_t tid)
 {
-    kernel.events[kernel.event_count++] =
-        (struct target_event){.kind = kind, .pid = SCRIPTED_PID, .tid = tid, .signal = signal};
+    kernel.events[kernel.event_count] = (struct target_event){.kind = kind, .pid = thread_of(tid)->pid, .tid = tid};
+    return &kernel.events[kernel.event_count++];
 }
 
-static void stop_with(uint64_t tid, enum event_kind kind, int signal)
+/* Returns the event, for its details to be filled in. */
+static struct target_event *stop_with(uint64_t tid, enum event_kind kind)
 {
     struct scripted_thread *thread = thread_of(tid);
-    if (!thread->announced)
-        queue(EVENT_THREAD_BORN, tid, 0);
-    if (thread->announced || kind != EVENT_HALTED)
-        queue(kind, tid, signal);
+    struct target_event *birth = thread->announced ? NULL : queue(EVENT_THREAD_BORN, tid);
     thread->announced = true;
     thread->running = thread->halt_asked = false;
+    return birth && kind == EVENT_HALTED ? birth : queue(kind, tid);
 }
 
-static uint8_t *memory_at(uint64_t address, size_t *len)
+static uint8_t *memory_at(int pid, uint64_t address, size_t *len)
 {
     uint64_t base = address - CODE < AREA_SIZE ? CODE : kernel.setup.scratch;
     if (!base || address - base >= AREA_SIZE)
         return NULL;
     *len = min_u64(*len, AREA_SIZE - (address - base));
-    return (base == CODE ? kernel.code : kernel.scratch) + (address - base);
+    return (base == CODE ? process_of(pid)->code : process_of(pid)->scratch) + (address - base);
 }
 
 uint64_t *scripted_counter(union general_regs *regs, int index)
@@ -114,17 +129,35 @@ static struct instruction decode_x86(const uint8_t *bytes, uint64_t pc)
     return (struct instruction){bytes[0] == 0xcc ? TRAP : ILLEGAL, -1, pc + 1};
 }
 
+static void stop_at_watch(uint64_t tid, bool stepped)
+{
+    struct target_event *event = stop_with(tid, EVENT_WATCH);
+    event->address = SCRIPTED_WATCHED;
+    event->stepped = stepped;
+}
+
+static struct instruction fetch(const struct scripted_thread *thread)
+{
+    uint64_t pc = arch_pc(kernel.arch, &thread->regs);
+    size_t len = 1;
+    const uint8_t *bytes = memory_at(thread->pid, pc, &len);
+    if (!bytes)
+        return (struct instruction){ILLEGAL, -1, pc};
+    return kernel.setup.cpu == CPU_ARM64 ? decode_arm64(bytes, pc) : decode_x86(bytes, pc);
+}
+
 static void execute(uint64_t tid)
 {
     struct scripted_thread *thread = thread_of(tid);
-    uint64_t pc = arch_pc(kernel.arch, &thread->regs);
-    size_t len = 1;
-    const uint8_t *bytes = memory_at(pc, &len);
-    struct instruction instruction = {ILLEGAL, -1, pc};
-    if (bytes)
-        instruction = kernel.setup.cpu == CPU_ARM64 ? decode_arm64(bytes, pc) : decode_x86(bytes, pc);
-    if (instruction.action == ILLEGAL || (instruction.action == TRAP && kernel.detached)) {
+    bool detached = process_of(thread->pid)->detached;
+    struct instruction instruction = fetch(thread);
+    if (instruction.action == ILLEGAL || (instruction.action == TRAP && detached)) {
         harm("a thread ran into something that is not its program");
+        return;
+    }
+    bool is_watched = thread->watches && instruction.counter == 2;
+    if (is_watched && kernel.arch->watch_fires_before) {
+        stop_at_watch(tid, false);
         return;
     }
     arch_set_pc(kernel.arch, &thread->regs, instruction.next);
@@ -132,14 +165,16 @@ static void execute(uint64_t tid)
         thread->trap_in_flight = true;
         return;
     }
-    if (thread->announced && !kernel.detached)
+    if (thread->announced && !detached)
         kernel.setup.before_instruction(tid, instruction.counter);
     if (instruction.action == INCREMENT)
         ++*scripted_counter(&thread->regs, instruction.counter);
     if (instruction.action == RETURN_FROM_SIGNAL)
         thread->regs = thread->interrupted[--thread->nesting];
-    if (thread->stepping)
-        stop_with(tid, EVENT_STEPPED, 0);
+    if (is_watched)
+        stop_at_watch(tid, thread->stepping);
+    else if (thread->stepping)
+        stop_with(tid, EVENT_STEPPED);
 }
 
 static void enter_handler(struct scripted_thread *thread)
@@ -158,32 +193,103 @@ void scripted_turn(uint64_t tid)
     struct scripted_thread *thread = thread_of(tid);
     if (thread->trap_in_flight) {
         thread->trap_in_flight = false;
-        stop_with(tid, EVENT_TRAP, 0);
+        stop_with(tid, EVENT_TRAP);
     } else if (!scripted_is_running(tid)) {
         return;
-    } else if (thread->signal && !kernel.detached) {
-        stop_with(tid, EVENT_SIGNAL, thread->signal);
+    } else if (thread->signal && !process_of(thread->pid)->detached) {
+        stop_with(tid, EVENT_SIGNAL)->signal = thread->signal;
         thread->signal = 0;
     } else if (thread->halt_asked) {
-        stop_with(tid, EVENT_HALTED, 0);
+        stop_with(tid, EVENT_HALTED);
     } else {
         execute(tid);
     }
 }
 
-void scripted_add_thread(void)
+static void start_at_top(struct scripted_thread *thread, int pid)
+{
+    *thread = (struct scripted_thread){.pid = pid, .running = true, .watches = process_of(pid)->newcomers_watch};
+    arch_set_pc(kernel.arch, &thread->regs, CODE);
+}
+
+static void load_program(int pid)
+{
+    *process_of(pid) = (struct scripted_process){0};
+    memcpy(process_of(pid)->code, kernel.original, AREA_SIZE);
+}
+
+void scripted_add_thread(int pid)
 {
     if (kernel.thread_count == SCRIPTED_THREADS_MAX)
         return;
-    struct scripted_thread *thread = thread_of(++kernel.thread_count);
-    arch_set_pc(kernel.arch, &thread->regs, CODE);
-    thread->running = true;
+    start_at_top(thread_of(++kernel.thread_count), pid);
     if (!kernel.setup.like_mach)
-        stop_with(kernel.thread_count, EVENT_HALTED, 0);
+        stop_with(kernel.thread_count, EVENT_HALTED);
+}
+
+int scripted_add_process(size_t threads)
+{
+    int pid = (int)kernel.thread_count + 1;
+    load_program(pid);
+    while (threads--)
+        start_at_top(thread_of(++kernel.thread_count), pid);
+    return pid;
+}
+
+/* The third instruction, which has no breakpoint, stands in for the system call. */
+static bool can_make_call(uint64_t tid)
+{
+    const struct scripted_thread *thread = thread_of(tid);
+    return scripted_is_running(tid) && !process_of(thread->pid)->detached && !kernel.setup.like_mach &&
+           !thread->nesting && !thread->trap_in_flight && fetch(thread).counter == 2;
+}
+
+void scripted_fork(uint64_t tid)
+{
+    if (!can_make_call(tid) || kernel.thread_count == SCRIPTED_THREADS_MAX)
+        return;
+    int child = (int)++kernel.thread_count;
+    *process_of(child) = *process_of(thread_of(tid)->pid);
+    *thread_of((uint64_t)child) = (struct scripted_thread){child, thread_of(tid)->regs, .announced = true};
+    stop_with(tid, EVENT_FORKED)->child = child;
+}
+
+/* As a backend does, this drops the stops of threads that are dead, but not their births and children. */
+static void drop_stops(int pid)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < kernel.event_count; i++) {
+        const struct target_event *event = &kernel.events[i];
+        if (event->pid != pid || event->kind == EVENT_THREAD_BORN || event->kind == EVENT_FORKED)
+            kernel.events[kept++] = *event;
+    }
+    kernel.event_count = kept;
+}
+
+void scripted_exec(uint64_t tid)
+{
+    int pid = thread_of(tid)->pid;
+    if (!can_make_call(tid))
+        return;
+    drop_stops(pid);
+    EACH_THREAD (other, pid)
+        *thread_of(other) = (struct scripted_thread){0};
+    load_program(pid);
+    process_of(pid)->exec_is_queued = true;
+    start_at_top(thread_of((uint64_t)pid), pid);
+    thread_of((uint64_t)pid)->announced = true;
+    stop_with((uint64_t)pid, EVENT_EXECED)->former_tid = tid;
+}
+
+int scripted_pid_of(uint64_t tid)
+{
+    return thread_of(tid)->pid;
 }
 
 void scripted_send_signal(uint64_t tid, int signal)
 {
+    if (!thread_of(tid)->pid)
+        return;
     kernel.signals_owed += !thread_of(tid)->signal;
     thread_of(tid)->signal = signal;
 }
@@ -197,9 +303,8 @@ struct scripted_places scripted_begin(struct scripted_setup setup)
     kernel.setup = setup;
     kernel.arch = arch_of(setup.cpu);
     kernel.host = (struct host_info){.os = OS_LINUX, .cpu = setup.cpu, .announces_threads = !setup.like_mach};
-    memcpy(kernel.code, is_arm ? arm64 : x86, is_arm ? sizeof arm64 : sizeof x86);
-    store_le(kernel.code + HANDLER - CODE, 4, is_arm ? 0xd4000001 : 0x050f);
-    memcpy(kernel.original, kernel.code, AREA_SIZE);
+    memcpy(kernel.original, is_arm ? arm64 : x86, is_arm ? sizeof arm64 : sizeof x86);
+    store_le(kernel.original + HANDLER - CODE, 4, is_arm ? 0xd4000001 : 0x050f);
     return (struct scripted_places){CODE, CODE + (is_arm ? 4 : 3), CODE + (is_arm ? 12 : 9)};
 }
 
@@ -210,7 +315,7 @@ size_t scripted_thread_count(void)
 
 bool scripted_is_running(uint64_t tid)
 {
-    return thread_of(tid)->running && !kernel.held;
+    return thread_of(tid)->running && !process_of(thread_of(tid)->pid)->held;
 }
 
 uint64_t scripted_count(uint64_t tid, int index)
@@ -242,35 +347,36 @@ bool target_next_event(struct target_event *event)
         return false;
     *event = kernel.events[0];
     memmove(kernel.events, kernel.events + 1, --kernel.event_count * sizeof *event);
+    if (event->kind == EVENT_EXECED)
+        process_of(event->pid)->exec_is_queued = false;
     return true;
 }
 
 bool target_attach(int pid, struct error *err UNUSED)
 {
-    while (kernel.thread_count < kernel.setup.threads)
-        scripted_add_thread();
     target_scan_threads(pid);
-    queue(EVENT_STARTED, 0, 0);
+    queue(EVENT_STARTED, (uint64_t)pid);
     return true;
 }
 
-void target_detach(int pid UNUSED, const struct parting_signal *signals, size_t count)
+void target_detach(int pid, const struct parting_signal *signals, size_t count)
 {
     static const uint8_t zeros[AREA_SIZE];
-    if (memcmp(kernel.code, kernel.original, AREA_SIZE) != 0 || memcmp(kernel.scratch, zeros, AREA_SIZE) != 0)
+    struct scripted_process *process = process_of(pid);
+    if (memcmp(process->code, kernel.original, AREA_SIZE) != 0 || memcmp(process->scratch, zeros, AREA_SIZE) != 0)
         harm("memory was left changed");
     for (size_t i = 0; i < count; i++)
         enter_handler(thread_of(signals[i].tid));
-    for (uint64_t tid = 1; tid <= kernel.thread_count; tid++) {
+    EACH_THREAD (tid, pid) {
         struct scripted_thread *thread = thread_of(tid);
         if (scripted_is_running(tid) && thread->announced)
             harm("a running thread was detached");
         thread->running = true;
-        thread->stepping = thread->halt_asked = thread->trap_in_flight = false;
+        thread->stepping = thread->halt_asked = thread->trap_in_flight = thread->watches = false;
     }
-    kernel.held = false;
-    kernel.detached = true;
-    queue(EVENT_DETACHED, 0, 0);
+    process->held = false;
+    process->detached = true;
+    queue(EVENT_DETACHED, (uint64_t)pid);
 }
 
 void target_resume(int pid UNUSED, uint64_t tid, struct resume how)
@@ -286,56 +392,69 @@ void target_resume(int pid UNUSED, uint64_t tid, struct resume how)
     } else if (how.signal) {
         enter_handler(thread);
         if (how.step)
-            stop_with(tid, EVENT_STEPPED, 0);
+            stop_with(tid, EVENT_STEPPED);
     }
 }
 
-void target_scan_threads(int pid UNUSED)
+void target_scan_threads(int pid)
 {
-    for (uint64_t tid = 1; tid <= kernel.thread_count; tid++) {
+    EACH_THREAD (tid, pid) {
         if (!thread_of(tid)->announced)
-            stop_with(tid, EVENT_HALTED, 0);
+            stop_with(tid, EVENT_HALTED);
     }
 }
 
 void target_commit(int pid)
 {
-    if (kernel.held)
+    if (process_of(pid)->held)
         target_scan_threads(pid);
-    kernel.held = false;
+    process_of(pid)->held = false;
 }
 
 void target_halt_thread(int pid UNUSED, uint64_t tid)
 {
     if (thread_of(tid)->running && kernel.setup.like_mach)
-        stop_with(tid, EVENT_HALTED, 0);
+        stop_with(tid, EVENT_HALTED);
     thread_of(tid)->halt_asked = thread_of(tid)->running;
 }
 
 void target_halt_process(int pid)
 {
-    for (uint64_t tid = 1; tid <= kernel.thread_count; tid++)
+    EACH_THREAD (tid, pid)
         target_halt_thread(pid, tid);
-    kernel.held = kernel.setup.like_mach;
+    process_of(pid)->held = kernel.setup.like_mach;
 }
 
-size_t target_read(int pid UNUSED, uint64_t address, void *out, size_t len)
+size_t target_read(int pid, uint64_t address, void *out, size_t len)
 {
-    const uint8_t *bytes = memory_at(address, &len);
+    const uint8_t *bytes = memory_at(pid, address, &len);
     if (!bytes)
         return 0;
     memcpy(out, bytes, len);
     return len;
 }
 
-bool target_write(int pid UNUSED, uint64_t address, const void *bytes, size_t len, struct error *err)
+bool target_write(int pid, uint64_t address, const void *bytes, size_t len, struct error *err)
 {
     size_t room = len;
-    uint8_t *place = memory_at(address, &room);
+    uint8_t *place = memory_at(pid, address, &room);
     if (!place || room < len)
         return fail(err, ERROR_MEMORY, "unmapped");
     memcpy(place, bytes, len);
     return true;
+}
+
+bool target_set_debug(int pid UNUSED, uint64_t tid, const struct debug_slots *slots, struct error *err UNUSED)
+{
+    if (thread_of(tid)->running)
+        harm("the debug registers of a running thread were written");
+    thread_of(tid)->watches = slots->count > 0;
+    return true;
+}
+
+void target_set_default_debug(int pid, const struct debug_slots *slots)
+{
+    process_of(pid)->newcomers_watch = kernel.setup.like_mach && slots->count > 0;
 }
 
 bool target_scratch(int pid UNUSED, uint64_t *address, size_t *size)
@@ -345,8 +464,10 @@ bool target_scratch(int pid UNUSED, uint64_t *address, size_t *size)
     return *address != 0;
 }
 
-bool target_get_general(int pid UNUSED, uint64_t tid, union general_regs *regs, struct error *err UNUSED)
+bool target_get_general(int pid, uint64_t tid, union general_regs *regs, struct error *err)
 {
+    if (!thread_of(tid)->pid || process_of(pid)->exec_is_queued)
+        return fail(err, ERROR_NOT_FOUND, "the thread has exited");
     if (thread_of(tid)->running)
         harm("the registers of a running thread were read");
     *regs = thread_of(tid)->regs;
@@ -363,6 +484,6 @@ bool target_set_general(int pid UNUSED, uint64_t tid, const union general_regs *
 
 bool target_describe_process(int pid UNUSED, struct process_info *info, struct error *err UNUSED)
 {
-    *info = (struct process_info){.cpu = kernel.setup.cpu, .has_hardware_step = true};
+    *info = (struct process_info){.cpu = kernel.setup.cpu, .has_hardware_step = true, .debug = {4, 4}};
     return true;
 }

@@ -1,5 +1,6 @@
 /* Run control under random orders of events and requests. The program's own counters are the truth: each thread must
- * be reported at `first` for every third count and no other, and each hook must run once for each lap. */
+ * be reported at `first` for every third count and no other, and each hook and watchpoint must fire once a lap,
+ * in every process, across forks and execs. */
 #include <stdio.h>
 
 #include "check.h"
@@ -17,22 +18,38 @@ enum {
 
 /* What the client knows of a thread. */
 struct view {
-    bool held;   /* it believes that the thread is stopped */
-    bool at_hit; /* reported at the breakpoint, and not yet past it */
-    uint64_t next_hit;
+    bool is_followed; /* its process has all the breakpoints, as far as the client knows */
+    bool held;        /* it believes that the thread is stopped */
+    bool at_hit;      /* reported at the breakpoint, and not yet past it */
+    uint64_t next_hit, next_write;
     uint64_t laps[2]; /* that the two hooks saw */
     int owed_signals; /* reported, and not yet handed back */
 };
 
 static struct {
     struct control control;
-    struct process *process;
     struct scripted_places places;
     struct view views[SCRIPTED_THREADS_MAX + 1];
     uint64_t random;
-    bool waiting, attended, breakpoint_is_out;
+    bool waiting, attended, watches, has_family, has_execed;
+    int breakpoint_is_out_of; /* a pid */
     const char *fault;
 } world;
+
+static struct {
+    uint64_t hits, writes, forks, execs;
+} reported;
+
+/* Declares `thread`: each that the client can see. */
+#define EACH_THREAD(thread)                                                                                            \
+    for (uint64_t tid_ = 1; tid_ <= scripted_thread_count(); tid_++)                                                   \
+        for (struct thread *thread = seen_thread(tid_); thread; thread = NULL)
+
+static struct thread *seen_thread(uint64_t tid)
+{
+    const struct process *process = control_find_process(&world.control, scripted_pid_of(tid));
+    return process ? process_find_thread(process, tid) : NULL;
+}
 
 static void expect(bool holds, const char *otherwise)
 {
@@ -54,12 +71,13 @@ static uint64_t counter_of(struct thread *thread, int index)
 static void before_instruction(uint64_t tid, int counter)
 {
     const struct view *view = &world.views[tid];
-    if (!world.attended)
+    if (!world.attended || !world.views[scripted_pid_of(tid)].is_followed)
         return;
     expect(!view->held, "a thread ran against the client's wish");
     expect(counter != 0 || scripted_count(tid, 0) < view->next_hit || scripted_count(tid, 0) % STOP_EVERY,
            "a hit was lost");
     expect(counter != 1 || scripted_count(tid, 1) < view->laps[0], "a hook was missed");
+    expect(counter != 2 || !world.watches || scripted_count(tid, 2) == view->next_write, "a write was lost");
 }
 
 static bool count_lap(void *context, struct thread *thread, struct stop *stop UNUSED)
@@ -70,10 +88,76 @@ static bool count_lap(void *context, struct thread *thread, struct stop *stop UN
     return false;
 }
 
+/* The condition is: counter[0] % STOP_EVERY == 0 */
+static void set_breakpoint(struct process *process)
+{
+    static const uint8_t code[] = {OP_REG, 0, 0, OP_CONST8, STOP_EVERY, OP_REM_UNSIGNED, OP_LOG_NOT, OP_END};
+    struct breakpoint breakpoint = {.address = world.places.first};
+    VEC_PUSH(&breakpoint.conditions.list, (struct bytecode){memcpy(xcalloc(sizeof code, 1), code, sizeof code), 8});
+    expect(breakpoint_set(process, &breakpoint, NULL), "the breakpoint was refused");
+}
+
+/* What a child does not inherit. */
+static void follow(struct process *process)
+{
+    static const uint8_t always[] = {OP_CONST8, 1, OP_END};
+    world.views[process->pid].is_followed = true;
+    hook_add(process, world.places.second, (struct hook){count_lap, NULL}, NULL);
+    hook_add(process, world.places.jump, (struct hook){count_lap, &world}, NULL);
+    if (world.control.policy.hears_all_threads)
+        filter_set(process, world.places.first, "1", (struct bytecode){memcpy(xcalloc(3, 1), always, 3), 3}, NULL);
+}
+
+static void follow_new_program(struct process *process)
+{
+    follow(process);
+    set_breakpoint(process);
+    if (world.watches)
+        expect(watchpoint_set(process, (struct debug_slot){SCRIPTED_WATCHED, 8, WATCH_WRITE}, NULL), "no watchpoint");
+}
+
+/* The child stands at the third instruction. */
+static void note_fork(int pid)
+{
+    struct process *child = control_find_process(&world.control, pid);
+    uint64_t lap = scripted_count((uint64_t)pid, 2);
+    reported.forks++;
+    if (choose(2)) {
+        control_detach(child);
+        return;
+    }
+    world.views[pid] = (struct view){
+        .held = true, .next_hit = (lap / STOP_EVERY + 1) * STOP_EVERY, .next_write = lap, .laps = {lap + 1, lap}};
+    follow(child);
+}
+
+/* What a client's own displaced step amounts to. */
+static void carry_past(struct thread *thread, int counter, uint64_t next)
+{
+    union general_regs regs = *thread_general(thread, NULL);
+    ++*scripted_counter(&regs, counter);
+    arch_set_pc(thread->process->arch, &regs, next);
+    thread_write_general(thread, &regs, NULL);
+    world.views[thread->tid].at_hit = false;
+}
+
+static void note_write(struct thread *thread)
+{
+    if (thread->process->arch->watch_fires_before)
+        carry_past(thread, 2, world.places.jump);
+    expect(counter_of(thread, 2) == ++world.views[thread->tid].next_write, "a write was false or doubled");
+    reported.writes++;
+}
+
 static void note_stop(struct thread *thread)
 {
     struct view *view = &world.views[thread->tid];
     const struct stop *stop = &thread->last_stop;
+    if (stop->kind == STOP_EXEC) {
+        *view = (struct view){0};
+        follow_new_program(thread->process);
+        reported.execs++;
+    }
     view->held = true;
     view->owed_signals += stop->kind == STOP_SIGNAL;
     expect(stop->kind != STOP_SIGNAL || stop->signal != SIGNAL_TRAP, "our own trap was taken for the program's");
@@ -84,23 +168,25 @@ static void note_stop(struct thread *thread)
         expect(pc == world.places.first && counter_of(thread, 0) == view->next_hit, "a hit was false or doubled");
         view->next_hit += STOP_EVERY;
         view->at_hit = true;
+        reported.hits++;
     }
     view->at_hit = view->at_hit && pc == world.places.first;
+    if (stop->kind == STOP_WATCHPOINT)
+        note_write(thread);
+    if (stop->kind == STOP_FORK)
+        note_fork(stop->child);
 }
 
 static void on_report(void *context UNUSED, const struct stop *stop)
 {
-    if (stop->kind == STOP_DETACHED) {
-        world.process = NULL;
+    if (stop->kind == STOP_DETACHED)
         return;
-    }
-    world.process = control_find_process(&world.control, stop->pid);
     expect(stop->answers_request || world.control.policy.non_stop || world.waiting, "a report came unasked");
     world.waiting = false;
-    VEC_EACH (thread, &world.process->threads) {
-        bool is_news = !world.views[(*thread)->tid].held || (*thread)->tid == stop->tid;
-        if (is_news && (!world.control.policy.non_stop || stop->answers_request || (*thread)->tid == stop->tid))
-            note_stop(*thread);
+    EACH_THREAD (thread) {
+        bool is_news = !world.views[thread->tid].held || thread->tid == stop->tid;
+        if (is_news && (!world.control.policy.non_stop || stop->answers_request || thread->tid == stop->tid))
+            note_stop(thread);
     }
 }
 
@@ -108,16 +194,6 @@ static void pump(void)
 {
     for (int i = 0; control_pump(&world.control); i++)
         expect(i < 8, "control spins with nothing happening");
-}
-
-/* The condition is: counter[0] % STOP_EVERY == 0 */
-static void set_breakpoint(void)
-{
-    static const uint8_t code[] = {OP_REG, 0, 0, OP_CONST8, STOP_EVERY, OP_REM_UNSIGNED, OP_LOG_NOT, OP_END};
-    struct breakpoint breakpoint = {.address = world.places.first};
-    VEC_PUSH(&breakpoint.conditions.list, (struct bytecode){memcpy(xcalloc(sizeof code, 1), code, sizeof code), 8});
-    expect(breakpoint_set(world.process, &breakpoint, NULL), "the breakpoint was refused");
-    world.breakpoint_is_out = false;
 }
 
 static void resume(struct thread *thread, enum want want)
@@ -135,43 +211,44 @@ static void resume(struct thread *thread, enum want want)
     control_run(thread, request);
 }
 
-/* What a client's own displaced step amounts to. */
-static void carry_past_hit(struct thread *thread)
-{
-    union general_regs regs = *thread_general(thread, NULL);
-    ++*scripted_counter(&regs, 0);
-    arch_set_pc(thread->process->arch, &regs, world.places.second);
-    thread_write_general(thread, &regs, NULL);
-    world.views[thread->tid].at_hit = false;
-}
-
 static void await(void)
 {
     world.waiting = true;
     control_await(&world.control);
 }
 
+static struct thread *any_thread(void)
+{
+    for (;;) {
+        struct thread *thread = seen_thread(1 + choose(scripted_thread_count()));
+        if (thread)
+            return thread;
+    }
+}
+
 static void resume_all_stop(bool all)
 {
-    if (world.breakpoint_is_out)
-        set_breakpoint();
-    VEC_EACH (thread, &world.process->threads) {
-        if (!world.views[(*thread)->tid].at_hit)
+    if (world.breakpoint_is_out_of)
+        set_breakpoint(control_find_process(&world.control, world.breakpoint_is_out_of));
+    world.breakpoint_is_out_of = 0;
+    EACH_THREAD (thread) {
+        if (!world.views[thread->tid].at_hit)
             continue;
         if (choose(2)) {
-            carry_past_hit(*thread);
+            carry_past(thread, 0, world.places.second);
             continue;
         }
-        world.breakpoint_is_out = breakpoint_clear(world.process, world.places.first, false, NULL);
-        resume(*thread, WANT_STEP);
+        breakpoint_clear(thread->process, world.places.first, false, NULL);
+        world.breakpoint_is_out_of = thread->process->pid;
+        resume(thread, WANT_STEP);
         await();
         return;
     }
-    uint64_t stepper = all || choose(2) ? 0 : 1 + choose(world.process->threads.count);
+    const struct thread *stepper = all || choose(2) ? NULL : any_thread();
     bool alone = stepper && choose(2);
-    VEC_EACH (thread, &world.process->threads) {
-        if ((*thread)->tid == stepper || !alone)
-            resume(*thread, (*thread)->tid == stepper ? WANT_STEP : WANT_CONTINUE);
+    EACH_THREAD (thread) {
+        if (thread == stepper || !alone)
+            resume(thread, thread == stepper ? WANT_STEP : WANT_CONTINUE);
     }
     await();
 }
@@ -184,7 +261,7 @@ static void resume_non_stop(struct thread *thread, bool all)
         return;
     }
     if (world.views[thread->tid].at_hit)
-        carry_past_hit(thread);
+        carry_past(thread, 0, world.places.second);
     resume(thread, all || choose(2) ? WANT_CONTINUE : WANT_STEP);
 }
 
@@ -193,7 +270,7 @@ static void client_move(bool all)
 {
     pump();
     if (world.control.policy.non_stop)
-        resume_non_stop(world.process->threads.items[choose(world.process->threads.count)], all);
+        resume_non_stop(any_thread(), all);
     else if (!world.waiting)
         resume_all_stop(all);
     else if (!all && !choose(4))
@@ -201,44 +278,49 @@ static void client_move(bool all)
     pump();
 }
 
-static bool any_thread_runs(void)
-{
-    for (uint64_t tid = 1; tid <= scripted_thread_count(); tid++) {
-        if (scripted_is_running(tid))
-            return true;
-    }
-    return false;
-}
-
 /* On Mach a new thread runs at once, so one that appears while a trap is out can miss it under any debugger. */
-static bool breakpoints_are_in(void)
+static bool breakpoints_are_in(struct process *process)
 {
     const uint64_t places[] = {world.places.first, world.places.second, world.places.jump};
     for (size_t i = 0; i < COUNT(places); i++) {
         uint32_t shown;
         uint32_t actual;
-        process_read(world.process, places[i], &shown, sizeof shown);
-        target_read(SCRIPTED_PID, places[i], &actual, sizeof actual);
-        if ((uint8_t)(shown ^ actual) == 0 && (world.process->arch->cpu == CPU_X86_64 || shown == actual))
+        process_read(process, places[i], &shown, sizeof shown);
+        target_read(process->pid, places[i], &actual, sizeof actual);
+        if ((uint8_t)(shown ^ actual) == 0 && (process->arch->cpu == CPU_X86_64 || shown == actual))
             return false;
     }
     return true;
+}
+
+static void exec_unannounced(uint64_t tid)
+{
+    int pid = scripted_pid_of(tid);
+    uint64_t laps = scripted_count(tid, 0);
+    scripted_exec(tid);
+    if (scripted_count(tid, 0) == laps)
+        return;
+    world.views[pid] = (struct view){0};
+    world.has_execed = true;
 }
 
 static void random_move(void)
 {
     uint64_t tid = 1 + choose(scripted_thread_count());
     uint64_t move = choose(100);
-    if (move < 60)
+    struct thread *thread = seen_thread(tid);
+    if (world.has_family && !choose(8))
+        (choose(4) ? scripted_fork : exec_unannounced)(tid);
+    else if (move < 60)
         scripted_turn(tid);
     else if (move < 80)
         pump();
     else if (move < 95)
         client_move(false);
-    else if (move < 99)
+    else if (move < 99 && thread)
         scripted_send_signal(tid, choose(2) ? SIGNAL_PASSED : SIGNAL_REPORTED);
-    else if (any_thread_runs() && breakpoints_are_in())
-        scripted_add_thread();
+    else if (thread && scripted_is_running(tid) && breakpoints_are_in(thread->process))
+        scripted_add_thread(thread->process->pid);
 }
 
 static void run_fairly(int rounds)
@@ -259,6 +341,8 @@ static void expect_progress(int rounds)
     for (uint64_t tid = 1; tid <= scripted_thread_count(); tid++)
         before[tid] = scripted_count(tid, 2);
     for (uint64_t tid = 1; tid <= scripted_thread_count(); tid++) {
+        if (!scripted_pid_of(tid))
+            continue;
         for (int round = 0; round < rounds && scripted_count(tid, 2) == before[tid]; round++)
             run_fairly(1);
         expect(scripted_count(tid, 2) > before[tid], "a thread was left stopped");
@@ -273,7 +357,8 @@ static void begin(uint64_t seed)
     struct scripted_setup setup = {.cpu = choose(2) ? CPU_ARM64 : CPU_X86_64, .before_instruction = before_instruction};
     setup.like_mach = setup.cpu == CPU_ARM64 && choose(2);
     setup.scratch = scratch_places[choose(COUNT(scratch_places))];
-    setup.threads = 1 + choose(4);
+    world.watches = !choose(3);
+    world.has_family = choose(2);
     world.places = scripted_begin(setup);
 
     control_open(&world.control, (struct control_listener){.report = on_report});
@@ -282,25 +367,23 @@ static void begin(uint64_t seed)
     policy->hears_all_threads = !policy->non_stop && choose(2);
     policy->keeps_late_interrupt = !policy->hears_all_threads;
     policy->passed[SIGNAL_PASSED] = true;
-    control_attach(&world.control, SCRIPTED_PID, NULL);
-    pump();
-    world.attended = true;
-    set_breakpoint();
-    hook_add(world.process, world.places.second, (struct hook){count_lap, NULL}, NULL);
-    hook_add(world.process, world.places.jump, (struct hook){count_lap, &world}, NULL);
-    if (policy->hears_all_threads) {
-        static const uint8_t always[] = {OP_CONST8, 1, OP_END};
-        filter_set(world.process, world.places.first, "1", (struct bytecode){memcpy(xcalloc(3, 1), always, 3), 3},
-                   NULL);
+    policy->hears_forks = choose(4);
+    policy->hears_execs = true;
+    for (uint64_t count = 1 + !choose(3); count > 0; count--) {
+        int pid = scripted_add_process(1 + choose(4 / count));
+        control_attach(&world.control, pid, NULL);
+        pump();
+        follow_new_program(control_find_process(&world.control, pid));
     }
+    world.attended = true;
 }
 
 /* Signals that the client heard of are its own to hand back, except the one that each thread is still stopped at. */
 static int signals_kept_by_client(void)
 {
     int kept = 0;
-    VEC_EACH (thread, &world.process->threads)
-        kept += world.views[(*thread)->tid].owed_signals - ((*thread)->last_stop.kind == STOP_SIGNAL);
+    EACH_THREAD (thread)
+        kept += world.views[thread->tid].owed_signals - (thread->last_stop.kind == STOP_SIGNAL);
     return kept;
 }
 
@@ -309,23 +392,25 @@ static void end(void)
     int kept = signals_kept_by_client();
     world.attended = false;
     if (choose(2)) {
-        control_detach(world.process);
+        for (struct process *process; (process = control_first_process(&world.control));)
+            control_detach(process);
     } else {
         control_client_lost(&world.control);
         run_fairly((int)choose(8));
         control_release_all(&world.control);
     }
     run_fairly(8);
-    expect(!world.process && !world.control.processes.count, "the process was not released");
+    expect(!world.control.processes.count, "a process was not released");
     expect_progress(100);
-    expect(scripted_signals_missing() == kept, "a signal was lost or doubled");
+    /* An exec takes with it the signals of the threads that it ends. */
+    expect(scripted_signals_missing() == kept || (world.has_execed && scripted_signals_missing() > kept),
+           "a signal was lost or doubled");
     control_close(&world.control);
 }
 
 TEST(no_order_of_events_loses_a_hit_a_signal_or_a_thread)
 {
     uint64_t seeds = getenv("RSPD_FULL") ? 100 * QUICK_SEEDS : QUICK_SEEDS;
-    uint64_t hits = 0;
     for (uint64_t seed = 0; seed < seeds; seed++) {
         begin(seed);
         for (int move = 0; move < MOVES && !world.fault; move++)
@@ -333,12 +418,12 @@ TEST(no_order_of_events_loses_a_hit_a_signal_or_a_thread)
         if (choose(2))
             expect_progress(2000);
         pump();
-        hits += world.views[1].next_hit / STOP_EVERY;
         end();
         char name[32];
         snprintf(name, sizeof name, "seed %llu", (unsigned long long)seed);
         const char *fault = world.fault ? world.fault : scripted_harm();
         REQUIRE(CHECK_TEXT(name, fault ? fault : "", ""));
     }
-    CHECK(hits > seeds);
+    CHECK(reported.hits > seeds && reported.writes > seeds);
+    CHECK(reported.forks > seeds / 20 && reported.execs > seeds / 20);
 }
