@@ -180,6 +180,15 @@ static _Noreturn void move_into_cache(const uintptr_t *cache)
     restart(arguments, cache[CACHE_START]);
 }
 
+/* mach_init and _pthread_set_self_dyld: until libpthread starts, the main thread has a block of dyld's. */
+static void set_thread_pointer(void)
+{
+    static void *block[8];
+    void raw_register_thread(void *start, void *worker_start, uintptr_t queue_slot, void *self);
+    block[0] = block;
+    raw_register_thread(NULL, NULL, 0, block);
+}
+
 __attribute__((noinline)) static void begin_on_disk(void)
 {
     uintptr_t cache[CACHE_WORDS];
@@ -197,6 +206,7 @@ _Noreturn void start(struct kernel_arguments *from_kernel)
     static const struct dyld_interface interface = {dyld_open, dyld_symbol, dyld_close, dyld_error};
     bool in_cache = *(void *volatile *)&infos->self == infos; /* The copy on disk has yet to be rebased. */
     arguments = from_kernel;
+    set_thread_pointer();
     if (in_cache)
         loader(LOADER_UNMAP_OLD_DYLD, 0, 0);
     else

@@ -40,5 +40,6 @@ PLAIN_CALL _raw_exit, 1
 PLAIN_CALL _raw_write, 4
 PLAIN_CALL _raw_getpid, 20
 PLAIN_CALL _raw_kill, 37
+PLAIN_CALL _raw_register_thread, 366
 
     .subsections_via_symbols

@@ -7,8 +7,9 @@
 #define SYS_GETCWD 0x7002
 #define SYS_SET_EXCEPTION_PORTS 0x7003
 #define SYS_PORT_ALLOCATE 0x7004
-#define SYS_RECEIVE 0x7005
+#define SYS_SEND 0x7005
 #define SYS_REPLY 0x7006
+#define SYS_HANG 0x7007 /* (descriptor): sleeps uninterruptibly, as on a dead file server, until it is readable */
 
 #ifndef __ASSEMBLER__
 enum loader_request {

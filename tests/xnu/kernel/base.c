@@ -65,7 +65,10 @@ void settings_read(void)
     settings.lacks = setting_bits("XNU_WITHHOLD", lack_names);
     settings.arm64e_debugger = setting_is("XNU_DEBUGGER", "arm64", "arm64e");
     settings.ios = setting_is("XNU_OS", "macos", "ios");
-    settings.dyld_stays = setting_is("XNU_DYLD", "move", "stay");
+    settings.kernel = (enum kernel)atoi(setting("XNU_KERNEL", "11417"));
+    if (settings.kernel != XNU_7195 && settings.kernel != XNU_8019 && settings.kernel != XNU_11417)
+        panic("XNU_KERNEL must be 7195, 8019 or 11417");
+    settings.dyld_stays = setting_is("XNU_DYLD", "move", "stay") || settings.kernel < XNU_11417;
     settings.trace = setting_is("XNU_TRACE", "0", "1");
     for (size_t i = 0; i < COUNT(machines); i++)
         if (!strcmp(machines[i]->name, setting("XNU_CPU", "arm64")))

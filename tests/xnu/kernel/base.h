@@ -50,7 +50,15 @@ enum lack {
     LACKS_ROOT = 16,
 };
 
+/* The releases at which something that the model knows of changed. */
+enum kernel {
+    XNU_7195 = 7195,   /* macOS 11, iOS 14 */
+    XNU_8019 = 8019,   /* macOS 12, iOS 15 */
+    XNU_11417 = 11417, /* macOS 15, iOS 18 */
+};
+
 struct settings {
+    enum kernel kernel;
     uint64_t seed, drain, head_start;
     const struct machine *machine; /* follows the program last loaded */
     unsigned traits, exec_traits, lacks;

@@ -21,7 +21,7 @@ struct registers {
 struct debug_state {
     uint64_t bvr[16], bcr[16], wvr[16], wcr[16], mdscr; /* ARM */
     uint64_t dr[8];                                     /* x86 */
-    bool allocated;
+    uint64_t block; /* stands for the address of the kernel's copy, or is 0 if there is none */
 };
 
 enum {
@@ -126,6 +126,8 @@ enum {
     BOOT_CODE = 0x1000,
     BOOT_DATA = 0x1800
 };
+
+uint64_t debug_block_allocate(void);
 
 /* What arm64 and armv7 share. */
 void arm_triggers(const struct debug_state *debug, struct triggers *triggers);

@@ -14,7 +14,7 @@ enum {
     CPSR_IT = 0x0600fc00,
 };
 
-/* machine_thread_set_state, for the debug flavors. */
+/* machine_thread_set_state, for the debug flavors. It edits the thread's block in place, or frees it. */
 kern_return_t arm_set_debug_state(struct debug_state *debug, const struct debug_state *wanted, unsigned word)
 {
     bool enabled = wanted->mdscr & 1;
@@ -23,7 +23,8 @@ kern_return_t arm_set_debug_state(struct debug_state *debug, const struct debug_
             return KERN_PROTECTION_FAILURE;
         enabled |= (wanted->bcr[i] | wanted->wcr[i]) & ENABLE;
     }
-    *debug = (struct debug_state){.mdscr = wanted->mdscr & 1};
+    uint64_t block = !enabled ? 0 : debug->block ? debug->block : debug_block_allocate();
+    *debug = (struct debug_state){.mdscr = wanted->mdscr & 1, .block = block};
     for (size_t i = 0; enabled && i < COUNT(wanted->bcr); i++) {
         debug->bcr[i] =
             (wanted->bcr[i] & (BREAK_BYTES | ENABLE | (word == 4 ? MISMATCH | ADDRESS_MASK : 0))) | USER_MODE;
@@ -32,6 +33,19 @@ kern_return_t arm_set_debug_state(struct debug_state *debug, const struct debug_
         debug->wvr[i] = ROUND_DOWN(wanted->wvr[i], 4);
     }
     return KERN_SUCCESS;
+}
+
+/* locore.s loads the registers only if the thread's block is not the one that the core loaded last. cpu_idle made the
+ * core forget that until xnu-8019. Under a seed, a thread that has blocked sometimes comes back to the same core. */
+const struct debug_state *arm_debug_load(struct thread *thread)
+{
+    static struct debug_state core;
+    bool is_same_core = !thread->has_blocked || (settings.kernel >= XNU_8019 && seeded_chance(3));
+    if (!is_same_core || core.block != thread->debug.block) {
+        core = thread->debug;
+        thread->just_stepped = false;
+    }
+    return &core;
 }
 
 static void arm_breakpoint(uint64_t address, uint64_t control, unsigned slot, struct triggers *triggers)

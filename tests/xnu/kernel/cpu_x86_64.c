@@ -35,6 +35,7 @@ enum {
 };
 enum {
     USER64_CS = 0x2b,
+    SYSCALL_CS = 7,
     DR6_STEP = 0x4000,
     CLASS_MACH = 1,
     CLASS_UNIX = 2
@@ -156,7 +157,7 @@ static void trap(struct thread *thread, const struct stop *stop, struct exceptio
     complete_pushf(thread, stop);
     thread->fault_syndrome = 0;
     if (stop->kind == STOP_STEP || stop->kind == STOP_BREAK || stop->kind == STOP_WATCH) {
-        if (thread->debug.allocated)
+        if (thread->debug.block)
             thread->debug.dr[6] = 0xffff0ff0u | stop->slots | (stop->kind == STOP_STEP ? DR6_STEP : 0);
         thread->trap_number = T_DEBUG;
         *exception = (struct exception){EXC_BREAKPOINT, EXC_I386_SGL, 0};
@@ -237,7 +238,7 @@ static void get_state(const struct thread *thread, thread_state_flavor_t flavor,
         x86_thread_state64_t *general = memcpy(state, registers->r, 16 * sizeof *registers->r);
         general->__rip = registers->pc;
         general->__rflags = registers->flags;
-        general->__cs = USER64_CS;
+        general->__cs = thread->phase == THREAD_ASLEEP ? SYSCALL_CS : USER64_CS;
     } else if (flavor == x86_EXCEPTION_STATE64) {
         *(x86_exception_state64_t *)state =
             (x86_exception_state64_t){(uint16_t)thread->trap_number, 0, thread->fault_syndrome, thread->fault_address};
@@ -259,7 +260,7 @@ static kern_return_t set_debug_state(struct debug_state *debug, const uint64_t *
     }
     memcpy(debug->dr, dr, sizeof debug->dr);
     debug->dr[7] = (dr[7] & 0xffff03ffu) | 0x400;
-    debug->allocated = true;
+    debug->block = debug_block_allocate();
     return KERN_SUCCESS;
 }
 

@@ -25,8 +25,9 @@ void exception_raise(struct thread *thread, struct exception exception)
     thread->phase = THREAD_TRAPPED;
     thread->raised.exception = exception;
     thread->raised.level = is_signal(&exception) ? LEVEL_TASK : LEVEL_THREAD; /* bsd_exception */
-    thread->raised.delay = seeded_chance(3) ? (unsigned)seeded(0, 0, 12) : 0;
-    if (!thread->raised.delay)
+    thread->has_blocked = true;
+    thread->delay = seeded_chance(3) ? (unsigned)seeded(0, 0, 12) : 0;
+    if (!thread->delay)
         exception_send(thread);
 }
 
@@ -67,6 +68,8 @@ static void deliver(struct thread *thread, const struct exception_action *action
     port_enqueue(action->port, message);
     if (action->port->kind == PORT_GUEST)
         wakeup(action->port->object, MESSAGE_CHANNEL, true);
+    if (thread->aborted)
+        thread_interrupt(thread, false);
 }
 
 /* exception_triage_thread, from the level that the thread has reached. */
@@ -140,7 +143,7 @@ static kern_return_t exception_ports_set(const struct task *task, struct excepti
         return MACH_SEND_INVALID_RIGHT;
     TRY(exception_actions_set(task, actions, mask, (struct exception_action){port, behavior, flavor}));
     if (port && task->proc->traits & TRAIT_HARDENED && kind < EXCEPTION_IDENTITY_PROTECTED &&
-        settings.lacks & LACKS_SET_EXCEPTION_PORT)
+        settings.kernel >= XNU_11417 && settings.lacks & LACKS_SET_EXCEPTION_PORT)
         kill_debugger("it set an exception port of a hardened process without com.apple.private.set-exception-port");
     return KERN_SUCCESS;
 }

@@ -105,6 +105,7 @@ static void switch_task(struct proc *proc, struct task *task, const struct threa
     }
     proc->task = task;
     proc->exec_count++;
+    proc->awaits_debugger = false;
     proc->may_change_code = proc->traced;
     settings.machine = task->machine;
     for (int signal = 1; signal < D_NSIG; signal++)

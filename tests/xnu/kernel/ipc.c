@@ -3,6 +3,7 @@
 
 enum {
     FIRST_INDEX = 2,
+    GENERATIONS = 64,
     MAX_REFERENCES = 0xffff
 };
 
@@ -15,13 +16,13 @@ static uint64_t sequence;
 
 static mach_port_name_t name_of(const struct right *right)
 {
-    return (mach_port_name_t)(right - rights + FIRST_INDEX) << 8 | 3;
+    return (mach_port_name_t)(right - rights + FIRST_INDEX) << 8 | right->generation << 2 | 3;
 }
 
 struct right *right_find(mach_port_name_t name)
 {
     size_t index = (size_t)(name >> 8) - FIRST_INDEX;
-    return (name & 0xff) == 3 && index < right_count && rights[index].type ? &rights[index] : NULL;
+    return index < right_count && rights[index].type && name_of(&rights[index]) == name ? &rights[index] : NULL;
 }
 
 static void count_rights(int change)
@@ -30,18 +31,19 @@ static void count_rights(int change)
     statistics.peak_rights = MAX(statistics.peak_rights, statistics.rights);
 }
 
-/* The name last freed comes back first, so that a stale name soon means something else. */
+/* The entry last freed comes back first, under its next generation: ipc_entry_claim. */
 static struct right *right_create(mach_port_type_t type, struct port *port)
 {
     struct right *right = NULL;
     for (size_t i = 0; i < right_count; i++)
         if (!rights[i].type && (!right || rights[i].freed > right->freed))
             right = &rights[i];
+    unsigned generation = right ? (right->generation + 1) % GENERATIONS : 0;
     if (!right) {
         rights = reallocate(rights, ++right_count * sizeof *rights);
         right = &rights[right_count - 1];
     }
-    *right = (struct right){.type = type, .port = port};
+    *right = (struct right){.type = type, .port = port, .generation = generation};
     return right;
 }
 

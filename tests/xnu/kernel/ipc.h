@@ -39,6 +39,7 @@ struct port {
 
 /* An entry of the name space. */
 struct right {
+    unsigned generation;
     mach_port_type_t type; /* 0 if the name is free */
     struct port *port;
     unsigned references; /* of a send right or dead name */

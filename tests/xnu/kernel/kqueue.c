@@ -86,10 +86,19 @@ static bool has_event(void *context)
     return false;
 }
 
+/* Before xnu-8019, filt_machportpeek makes such a queue readable to another even when it has no event. */
+static bool watches_port_set(const struct queue *queue)
+{
+    for (const struct knote *note = queue->notes; note; note = note->next)
+        if (note->port && note->port->kind == PORT_SET)
+            return true;
+    return false;
+}
+
 void kqueues_update(bool runnable)
 {
     for (struct queue *queue = queues; queue; queue = queue->next) {
-        bool ring = runnable || has_event(queue);
+        bool ring = runnable || has_event(queue) || (settings.kernel < XNU_8019 && watches_port_set(queue));
         eventfd_t count;
         if (ring && !queue->ringing)
             eventfd_write(queue->bell, 1);

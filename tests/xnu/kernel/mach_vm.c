@@ -148,7 +148,9 @@ kern_return_t mach_vm_write(vm_map_t name, mach_vm_address_t address, vm_offset_
     MACH_CALL();
     struct task *task;
     TRY(task_named(name, true, &task));
-    TRY(vm_check(&task->map, address, count, VM_PROT_WRITE));
+    kern_return_t refusal = vm_check(&task->map, address, count, VM_PROT_WRITE);
+    if (refusal) /* A small copy goes through copyout, which has one error: vm_map_copyout_kernel_buffer. */
+        return count <= 2 * task->map.page ? KERN_INVALID_ADDRESS : refusal;
     if (!count)
         return KERN_SUCCESS;
     if (!task->machine->coherent_caches)
@@ -169,11 +171,11 @@ kern_return_t mach_vm_machine_attribute(vm_map_t name, mach_vm_address_t address
     TRY(task_named(name, true, &task));
     if (attribute != MATTR_CACHE)
         return KERN_INVALID_ADDRESS;
-    if (vm_check(&task->map, address, size, VM_PROT_NONE) != KERN_SUCCESS)
+    if (task->machine->coherent_caches || vm_check(&task->map, address, size, VM_PROT_NONE) != KERN_SUCCESS)
         return KERN_FAILURE;
     struct range pages;
     TRY(pages_of(task, address, size, &pages));
-    if (!task->machine->coherent_caches && *value != MATTR_VAL_DCACHE_FLUSH) /* whole pages are synchronised */
+    if (*value != MATTR_VAL_DCACHE_FLUSH) /* whole pages are synchronised */
         vm_flush_code(&task->map, pages.start, pages.end - pages.start);
     return KERN_SUCCESS;
 }

@@ -44,6 +44,12 @@ static struct port *read_port_create(enum port_kind kind, void *object)
     return port;
 }
 
+uint64_t debug_block_allocate(void)
+{
+    static uint64_t last;
+    return ++last;
+}
+
 struct thread *thread_create(struct task *task)
 {
     static uint64_t last_id = 0x1000;
@@ -54,6 +60,7 @@ struct thread *thread_create(struct task *task)
     thread->read_port = read_port_create(PORT_THREAD, thread);
     thread->registers = task->machine->initial;
     thread->debug = task->debug; /* machine_thread_inherit_taskwide */
+    thread->debug.block = task->debug.block ? debug_block_allocate() : 0;
     while (*last)
         last = &(*last)->next;
     return *last = thread;
@@ -66,8 +73,6 @@ void thread_terminate(struct thread *thread)
         link = &(*link)->next;
     *link = thread->next;
     thread->phase = THREAD_DEAD;
-    if (thread->task->proc->signal_waiter == thread)
-        thread->task->proc->signal_waiter = NULL;
     port_destroy(thread->port);
     port_destroy(thread->read_port);
     port_destroy(thread->reply_port);

@@ -82,6 +82,13 @@ enum thread_phase {
     THREAD_DEAD,
 };
 
+/* A held thread on its way to user mode: thread_apc_ast. */
+enum parking {
+    NOT_PARKED,
+    ABOUT_TO_PARK, /* it has looked at its signals, and is about to forget any abort */
+    PARKED,
+};
+
 enum exception_level {
     LEVEL_THREAD,
     LEVEL_TASK,
@@ -93,9 +100,11 @@ struct call {
     int number;
     uint64_t argument[6], second_result;
     uint64_t progress; /* bytes written so far, which an interrupted call returns */
-    bool slept;
-    bool loops; /* sleeps again if woken for no reason, as callers of msleep do */
-    bool restartable;
+    bool slept, interrupted;
+    int64_t interrupted_result; /* if not that of _sleep */
+    bool loops;                 /* sleeps again if woken for no reason, as callers of msleep do */
+    bool restartable, is_uninterruptible;
+    uint32_t awaited_signals; /* uu_sigwait */
     uint64_t deadline, channel;
     unsigned fd_count;
     struct {
@@ -115,16 +124,20 @@ struct thread {
 
     enum thread_phase phase;
     unsigned suspend_count;
-    bool signal_ast; /* must look at its signals before user mode */
-    bool unparked;   /* will do so even though it is held */
-    bool step_due;   /* was stepped over a system call */
-    bool just_stepped, yielded;
+    enum parking parking;
+    unsigned delay;         /* rounds of the scheduler for which it waits for a CPU or a lock */
+    bool aborted;           /* by thread_abort, until it next reaches user mode or parks */
+    bool signal_ast;        /* must look at its signals before user mode */
+    bool wants_signal_lock; /* has passed sig_try_locked, and is in proc_signalstart */
+    bool step_due;          /* was stepped over a system call */
+    bool just_stepped;      /* PSTATE.SS is clear */
+    bool has_blocked;       /* since it last ran user code */
+    bool yielded;
     struct call call;
     struct {
         struct exception exception;
         enum exception_level level;
         mach_msg_id_t message_id;
-        unsigned delay;
         kern_return_t result;
     } raised;
 
@@ -195,11 +208,11 @@ struct proc {
     int state;  /* p_stat */
     int status; /* p_xstat */
     bool traced, died_traced, stop_reported;
-    bool debugged;                /* was traced at some time */
-    bool was_stopped;             /* by job control, when it was last attached to */
-    bool may_change_code;         /* CS_DEBUGGED, without CS_KILL */
-    bool of_interest;             /* the drain waits for it, and for its children */
-    struct thread *signal_waiter; /* sigwait_thread */
+    bool debugged;        /* was traced at some time */
+    bool was_stopped;     /* by job control, when it was last attached to */
+    bool may_change_code; /* CS_DEBUGGED, without CS_KILL */
+    bool of_interest;     /* the drain waits for it, and for its children */
+    bool awaits_debugger; /* sigwait: set by each signal's exception, and cleared by the end of any */
     enum exit_phase exit_phase;
     unsigned exit_delay, exec_delay; /* in rounds of the scheduler */
 
@@ -240,6 +253,7 @@ bool run_until(bool (*done)(void *), void *context, uint64_t timeout, const char
 void run_awhile(bool (*done)(void *), void *context);
 bool anything_runnable(void);
 bool thread_is_held(const struct thread *thread);
+int thread_run_state(const struct thread *thread);
 void thread_return_to_user(struct thread *thread);
 void wakeup(const struct task *task, uint64_t channel, bool all);
 
@@ -281,6 +295,9 @@ struct thread *thread_create(struct task *task);
 void thread_terminate(struct thread *thread);
 void bury_the_dead(void);
 
+/* cpu_arm.c: the debug registers of the core on which an arm64 thread returns to user mode. */
+const struct debug_state *arm_debug_load(struct thread *thread);
+
 /* task.c, thread_act.c: from a port name to its object, or else to what a MIG call on it would return. */
 kern_return_t task_named(mach_port_name_t name, bool to_change, struct task **task);
 kern_return_t thread_named(mach_port_name_t name, bool to_change, struct thread **thread);
@@ -319,7 +336,8 @@ void signal_from_exception(struct thread *thread, const struct exception *except
 bool signal_is_ignored(const struct proc *proc, int signal);
 /* CURSIG: the signal that ends a sleep, or 0. */
 int signal_to_take(const struct thread *thread);
-void signals_take(struct thread *thread);
+/* False if an abort ended its wait for another thread's signal. */
+bool signals_take(struct thread *thread);
 void signal_answered(struct thread *thread);
 
 /* sendsig.c */
@@ -329,7 +347,6 @@ bool sigreturn_to(struct thread *thread, uint64_t context);
 /* syscall.c */
 void syscall_enter(struct thread *thread);
 void syscall_continue(struct thread *thread);
-void syscall_interrupt(struct thread *thread, bool safely);
 void workqueue_advance(struct task *task);
 
 /* library.c */

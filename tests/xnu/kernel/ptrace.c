@@ -59,7 +59,7 @@ static int control(struct proc *proc, int request, uintptr_t address, int data)
                                                                                                  : LAUNCHD_PID;
         proc->original_parent = 0;
         proc->traced = false;
-        if (proc->signal_waiter)
+        if (proc->awaits_debugger)
             task_release_hold(proc->task);
         break;
     case PT_KILL:

@@ -13,24 +13,32 @@ bool thread_is_held(const struct thread *thread)
     return thread->suspend_count || thread->task->suspend_count;
 }
 
-/* ast_taken_user looks at signals before it parks a held thread. */
 void thread_return_to_user(struct thread *thread)
 {
     thread->phase = THREAD_USER;
-    thread->unparked = true;
+    thread->parking = NOT_PARKED;
 }
 
-/* sig_try_locked: one thread at a time may report a signal. */
+/* sig_try_locked: a thread waits here while another's signal is with the debugger. */
 static bool queues_for_signal(const struct thread *thread)
 {
-    return thread->signal_ast && thread->pending & ~thread->mask && thread->task->proc->signal_waiter;
+    return thread->signal_ast && thread->pending & ~thread->mask && thread->task->proc->awaits_debugger &&
+           !thread->wants_signal_lock && !thread->aborted && thread->parking == NOT_PARKED;
 }
 
 static bool can_advance(const struct thread *thread)
 {
     if (thread->phase != THREAD_USER)
         return thread->phase == THREAD_WOKEN || thread->phase == THREAD_TRAPPED || thread->phase == THREAD_ANSWERED;
-    return !queues_for_signal(thread) && (!thread_is_held(thread) || (thread->signal_ast && thread->unparked));
+    return !queues_for_signal(thread) && !(thread->parking == PARKED && thread_is_held(thread));
+}
+
+/* retrieve_thread_basic_info */
+int thread_run_state(const struct thread *thread)
+{
+    if (thread->wants_signal_lock || (thread->phase == THREAD_ASLEEP && thread->call.is_uninterruptible))
+        return TH_STATE_UNINTERRUPTIBLE;
+    return can_advance(thread) ? TH_STATE_RUNNING : TH_STATE_WAITING;
 }
 
 static bool is_exiting(const struct proc *proc)
@@ -62,22 +70,26 @@ void wakeup(const struct task *task, uint64_t channel, bool all)
     }
 }
 
-/* A step over a system call ends when the call returns. With a debug register armed, an arm64 thread that is
- * continued after a step sometimes reports one more (see lldb's StopInfoMachException::WasContinueInterrupted). */
+/* A step over a system call ends when the call returns. On arm64 a step also ends at once if the core still has the
+ * step bit of the last one, since only loading the debug registers sets PSTATE.SS. */
 static bool steps_without_running(struct thread *thread, const struct triggers *triggers)
 {
-    bool due = thread->step_due, just_stepped = thread->just_stepped;
+    bool due = thread->step_due || thread->just_stepped;
     thread->step_due = thread->just_stepped = false;
-    if (triggers->step)
-        return due;
-    return just_stepped && triggers->break_count + triggers->watch_count && seeded_chance(8);
+    return triggers->step && due;
 }
 
 static uint64_t run_user_code(struct thread *thread, uint64_t budget)
 {
     struct task *task = thread->task;
     struct triggers triggers = {0};
-    task->machine->set_triggers(thread, &triggers);
+    if (task->machine == &machine_arm64)
+        arm_triggers(arm_debug_load(thread), &triggers);
+    else
+        task->machine->set_triggers(thread, &triggers);
+    if (task->machine == &machine_arm64 && triggers.step && settings.kernel < XNU_11417)
+        triggers.break_count = triggers.watch_count = 0; /* arm_debug_set64 clears MDE, until xnu-10063 */
+    thread->has_blocked = false;
     if (!task->proc->may_change_code)
         triggers.invalid_page = task->invalid_page;
 
@@ -93,11 +105,33 @@ static uint64_t run_user_code(struct thread *thread, uint64_t budget)
         proc_exit(task->proc, D_SIGKILL);
     } else if (stop.kind != STOP_BUDGET) {
         struct exception exception;
-        thread->just_stepped = stop.kind == STOP_STEP && stop.executed && task->machine == &machine_arm64;
+        thread->just_stepped = stop.kind == STOP_STEP && task->machine == &machine_arm64;
         task->machine->trap(thread, &stop, &exception);
         exception_raise(thread, exception);
     }
     return stop.executed;
+}
+
+/* ast_taken_user looks at signals before it parks a held thread. Returns the number of instructions run. */
+static uint64_t leave_kernel(struct thread *thread, uint64_t budget)
+{
+    bool was_about_to_park = thread->parking == ABOUT_TO_PARK;
+    thread->parking = NOT_PARKED;
+    if (was_about_to_park) {
+        thread->aborted = false;
+        thread->parking = thread_is_held(thread) ? PARKED : NOT_PARKED;
+        thread->has_blocked = true;
+    } else if (thread->signal_ast && !queues_for_signal(thread)) {
+        if (signals_take(thread))
+            return 0;
+        thread->parking = ABOUT_TO_PARK;
+    } else if (thread_is_held(thread) || thread->aborted) {
+        thread->parking = ABOUT_TO_PARK;
+        thread->delay = seeded_chance(3) ? (unsigned)seeded(0, 1, 3) : 0;
+    } else if (!thread->signal_ast) {
+        return run_user_code(thread, budget);
+    }
+    return 0;
 }
 
 /* One turn. Returns its cost, in instructions. */
@@ -105,22 +139,22 @@ static uint64_t advance(struct thread *thread, uint64_t budget)
 {
     uint64_t cost = 0;
     thread->yielded = false;
-    for (; cost < budget && !thread->yielded && can_advance(thread); cost += SYSCALL_COST) {
-        if (thread->phase == THREAD_TRAPPED) {
-            if (!thread->raised.delay--)
-                exception_send(thread);
-            return cost + SYSCALL_COST;
-        }
-        if (thread->phase == THREAD_ANSWERED) {
+    if (thread->delay) {
+        thread->delay--;
+        return SYSCALL_COST;
+    }
+    /* The way through the kernel is short, whatever the budget. */
+    for (; !thread->yielded && !thread->delay && can_advance(thread); cost += SYSCALL_COST) {
+        if (thread->phase == THREAD_TRAPPED)
+            exception_send(thread);
+        else if (thread->phase == THREAD_ANSWERED)
             exception_resume(thread);
-        } else if (thread->phase == THREAD_WOKEN) {
+        else if (thread->phase == THREAD_WOKEN)
             syscall_continue(thread);
-        } else if (thread->signal_ast) {
-            signals_take(thread);
-        } else {
-            thread->unparked = false;
-            cost += run_user_code(thread, budget - cost);
-        }
+        else if (cost < budget || thread_is_held(thread))
+            cost += leave_kernel(thread, budget - MIN(cost, budget));
+        else
+            break;
     }
     return cost;
 }

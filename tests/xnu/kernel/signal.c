@@ -14,21 +14,15 @@ bool signal_is_ignored(const struct proc *proc, int signal)
            (handler == D_SIG_IGN || (handler == D_SIG_DFL && SIGNAL_BIT(signal) & QUIET_SIGNALS));
 }
 
-/* get_signalthread: the first that does not block it, workqueue threads last. */
+/* get_signalthread: the first that does not block it, workqueue threads last. An aborted thread gets no signal. */
 static struct thread *choose_thread(const struct task *task, int signal)
 {
-    for (int workers = 0; workers < 2; workers++)
+    for (int pass = 0; pass < 3; pass++)
         for (struct thread *thread = task->threads; thread; thread = thread->next)
-            if (!(thread->mask & SIGNAL_BIT(signal)) && (workers || !thread->workqueue_stack.end))
+            if (!thread->aborted && (pass == 2 || !(thread->mask & SIGNAL_BIT(signal))) &&
+                (pass || !thread->workqueue_stack.end))
                 return thread;
-    return task->threads;
-}
-
-/* act_set_astbsd. A thread that is parked stays so. */
-static void set_ast(struct thread *thread)
-{
-    thread->signal_ast = true;
-    thread->unparked |= !thread_is_held(thread);
+    return NULL;
 }
 
 static void stop_process(struct proc *proc, int signal)
@@ -47,7 +41,11 @@ static void post_untraced(struct proc *proc, struct thread *thread, int signal)
 {
     uint32_t bit = SIGNAL_BIT(signal);
     bool caught = proc->actions[signal].handler > D_SIG_IGN;
-    if (signal == D_SIGCONT) {
+    if (thread->phase == THREAD_ASLEEP && thread->call.awaited_signals & bit) {
+        thread->pending &= ~bit;
+        thread->call.awaited_signals = bit;
+        thread->phase = THREAD_WOKEN;
+    } else if (signal == D_SIGCONT) {
         task_release_hold(proc->task);
         proc->state = SRUN;
         if (!caught && !(thread->mask & bit))
@@ -72,14 +70,14 @@ void signal_post(struct proc *proc, struct thread *thread, int signal)
     uint32_t bit = SIGNAL_BIT(signal);
     if (!proc->task || (!proc->traced && signal_is_ignored(proc, signal)))
         return;
-    if (!thread && !(thread = choose_thread(proc->task, signal)))
+    if (thread ? thread->aborted : !(thread = choose_thread(proc->task, signal)))
         return;
     if (signal == D_SIGCONT)
         thread->pending &= ~STOP_SIGNALS;
     if (bit & STOP_SIGNALS)
         thread->pending &= ~SIGNAL_BIT(D_SIGCONT);
     thread->pending |= bit;
-    set_ast(thread);
+    thread->signal_ast = true;
 
     if (proc->traced) {
         if (proc->state != SSTOP)
@@ -146,7 +144,7 @@ void signal_from_exception(struct thread *thread, const struct exception *except
     if (!proc->traced && signal_is_ignored(proc, signal))
         return;
     thread->pending |= SIGNAL_BIT(signal);
-    set_ast(thread);
+    thread->signal_ast = true;
 }
 
 int signal_to_take(const struct thread *thread)
@@ -183,33 +181,43 @@ static void act_on(struct thread *thread, int signal)
     sendsig(thread, signal, &action, old_mask);
 }
 
-/* bsd_ast and issignal_locked: one signal, or the end of the AST. */
-void signals_take(struct thread *thread)
+/* bsd_ast and issignal_locked: one signal, or the end of the AST. The wait for the signal lock comes after the test
+ * that no other signal is with the debugger, so under a seed several threads get past that. */
+bool signals_take(struct thread *thread)
 {
     struct proc *proc = thread->task->proc;
     int signal = __builtin_ffs((int)(thread->pending & ~thread->mask));
-    if (!signal) {
-        thread->signal_ast = thread->unparked = false;
+    if (signal && proc->awaits_debugger && !thread->wants_signal_lock)
+        return false;
+    thread->wants_signal_lock = signal && proc->traced && !thread->wants_signal_lock && seeded_chance(2);
+    if (thread->wants_signal_lock) {
+        thread->delay = (unsigned)seeded(0, 1, 16);
+    } else if (!signal) {
+        thread->signal_ast = false;
     } else if (!proc->traced) {
         act_on(thread, signal);
     } else {
         thread->pending &= ~SIGNAL_BIT(signal);
         proc->status = signal;
-        proc->signal_waiter = thread;
+        proc->awaits_debugger = true;
         proc->state = SSTOP;
         proc->stop_reported = false;
         exception_raise(thread, (struct exception){EXC_SOFTWARE, EXC_SOFT_SIGNAL, signal});
     }
+    return true;
 }
 
-/* issignal_locked, after do_bsdexception: the signal to deliver is whatever p_xstat now holds. */
+/* issignal_locked, after do_bsdexception: the signal to deliver is whatever p_xstat now holds, which all threads
+ * share. An aborted thread takes none, and looks for no more. */
 void signal_answered(struct thread *thread)
 {
     struct proc *proc = thread->task->proc;
     int signal = proc->status;
-    proc->signal_waiter = NULL;
+    proc->awaits_debugger = false;
     if (thread->raised.exception.subcode == D_SIGKILL || thread->pending & SIGNAL_BIT(D_SIGKILL))
         signal = D_SIGKILL;
+    else if (thread->aborted)
+        signal = thread->signal_ast = false;
     if (signal <= 0 || signal >= D_NSIG)
         return;
     thread->pending |= SIGNAL_BIT(signal);

@@ -4,6 +4,8 @@
 #include "../guest/loader_calls.h"
 
 #include <poll.h>
+#include <sys/epoll.h>
+#include <sys/event.h>
 
 enum {
     CHUNK = 4096,
@@ -132,6 +134,48 @@ static int64_t install(struct proc *proc, int host, int lowest, bool close_on_ex
     }
     close(host);
     return -EMFILE;
+}
+
+static int64_t sys_kqueue(struct thread *thread, const uint64_t *argument)
+{
+    (void)argument;
+    return install(thread->task->proc, host_fd_adopt(epoll_create1(0)), 0, true);
+}
+
+static int change_watch(const struct thread *thread, int queue, uint64_t address)
+{
+    uint64_t change[2]; /* the descriptor; then the filter, with the flags above it */
+    if (!copyin_words(thread, address, change, 2))
+        return EFAULT;
+    struct epoll_event event = {.events = EPOLLIN, .data.u64 = change[0]};
+    int operation = change[1] >> 16 & EV_DELETE ? EPOLL_CTL_DEL : EPOLL_CTL_ADD;
+    return epoll_ctl(queue, operation, host_fd(thread, change[0]), &event) && errno != EEXIST ? errno : 0;
+}
+
+/* The changes are made before the sleep, which any wake-up ends with EINTR: kqueue_scan_continue. */
+static int64_t sys_kevent(struct thread *thread, const uint64_t *argument)
+{
+    int queue = host_fd(thread, argument[0]);
+    for (int i = 0; i < (int)argument[2] && !thread->call.slept; i++) {
+        int error = change_watch(thread, queue, argument[1] + (unsigned)i * (8 + 3 * thread->task->machine->word));
+        if (error)
+            return -error;
+    }
+    struct epoll_event event;
+    int count = (int)argument[4] ? epoll_wait(queue, &event, 1, 0) : 0;
+    if (count > 0)
+        return copyout_words(thread, argument[3], (uint64_t[]){event.data.u64, (uint16_t)EVFILT_READ}, 2) ? 1 : -EFAULT;
+    if (count < 0 || !(int)argument[4])
+        return or_errno(count);
+    watch(&thread->call, queue, POLLIN);
+    return CALL_SLEEPS;
+}
+
+static int64_t sys_hang(struct thread *thread, const uint64_t *argument)
+{
+    int fd = host_fd(thread, argument[0]);
+    thread->call.is_uninterruptible = true;
+    return readiness(fd, POLLIN) ? 0 : sleep_on(thread, fd, POLLIN);
 }
 
 static bool path_argument(const struct thread *thread, uint64_t address, char path[PATH_MAX])
@@ -320,27 +364,17 @@ static int64_t sys_mprotect(struct thread *thread, const uint64_t *argument)
 }
 
 const struct syscall file_syscalls[] = {
-    {3, sys_read},
-    {4, sys_write},
-    {5, sys_open},
-    {6, sys_close},
-    {10, sys_unlink},
-    {12, sys_chdir},
-    {33, sys_access},
-    {41, sys_dup},
-    {42, sys_pipe},
-    {54, sys_ioctl},
-    {73, sys_munmap},
-    {74, sys_mprotect},
-    {90, sys_dup2},
-    {92, sys_fcntl},
-    {197, sys_mmap},
-    {199, sys_lseek},
-    {230, sys_poll},
-    {396, sys_read},
-    {397, sys_write},
-    {398, sys_open},
-    {399, sys_close},
-    {SYS_GETCWD, sys_getcwd},
-    {0},
+    {3, sys_read},        {4, sys_write},
+    {5, sys_open},        {6, sys_close},
+    {10, sys_unlink},     {12, sys_chdir},
+    {33, sys_access},     {41, sys_dup},
+    {42, sys_pipe},       {54, sys_ioctl},
+    {73, sys_munmap},     {74, sys_mprotect},
+    {90, sys_dup2},       {92, sys_fcntl},
+    {197, sys_mmap},      {199, sys_lseek},
+    {230, sys_poll},      {362, sys_kqueue},
+    {363, sys_kevent},    {396, sys_read},
+    {397, sys_write},     {398, sys_open},
+    {399, sys_close},     {SYS_GETCWD, sys_getcwd},
+    {SYS_HANG, sys_hang}, {0},
 };

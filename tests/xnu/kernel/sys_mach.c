@@ -44,6 +44,7 @@ static int64_t sys_receive(struct thread *thread, const uint64_t *argument)
     struct message *message = port->queue;
     if (!message) {
         thread->call.channel = MESSAGE_CHANNEL;
+        thread->call.interrupted_result = MACH_RCV_INTERRUPTED;
         return CALL_SLEEPS;
     }
 
@@ -58,6 +59,20 @@ static int64_t sys_receive(struct thread *thread, const uint64_t *argument)
         return MACH_RCV_TOO_LARGE;
     }
     free(message);
+    return MACH_MSG_SUCCESS;
+}
+
+/* (port, id): a bare header, to a port of its own. */
+static int64_t sys_send(struct thread *thread, const uint64_t *argument)
+{
+    struct port *port = port_named(thread->task, argument[0]);
+    if (!port)
+        return MACH_SEND_INVALID_DEST;
+    struct message *message = allocate(sizeof *message + sizeof(mach_msg_header_t));
+    message->size = sizeof(mach_msg_header_t);
+    memcpy(message->bytes, &(mach_msg_header_t){.msgh_id = (mach_msg_id_t)argument[1]}, message->size);
+    port_enqueue(port, message);
+    wakeup(thread->task, MESSAGE_CHANNEL, true);
     return MACH_MSG_SUCCESS;
 }
 
@@ -78,7 +93,8 @@ static int64_t sys_reply(struct thread *thread, const uint64_t *argument)
 const struct syscall mach_syscalls[] = {
     {SYS_PORT_ALLOCATE, sys_port_allocate},
     {SYS_SET_EXCEPTION_PORTS, sys_set_exception_ports},
-    {SYS_RECEIVE, sys_receive},
+    {MACH_MSG_TRAP, sys_receive},
+    {SYS_SEND, sys_send},
     {SYS_REPLY, sys_reply},
     {0},
 };

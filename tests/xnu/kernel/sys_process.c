@@ -179,6 +179,39 @@ static int64_t sys_sigsuspend(struct thread *thread, const uint64_t *argument)
     return CALL_SLEEPS;
 }
 
+/* A traced process does not narrow the set down to the signal that came, so any wake-up that is no error passes for the
+ * lowest signal of the set: __sigwait_nocancel. */
+int64_t sigwait_end(struct thread *thread, bool is_success)
+{
+    int signal = __builtin_ffs((int)thread->call.awaited_signals);
+    thread->mask = thread->mask_to_restore;
+    if (!is_success)
+        return -EINTR;
+    thread->pending &= ~SIGNAL_BIT(signal);
+    return copyout(&thread->task->map, thread->call.argument[1], &signal, sizeof signal) ? 0 : -EFAULT;
+}
+
+static int64_t sys_sigwait(struct thread *thread, const uint64_t *argument)
+{
+    uint32_t set;
+    if (thread->call.slept)
+        return sigwait_end(thread, true);
+    if (!copyin(&thread->task->map, argument[0], &set, sizeof set))
+        return -EFAULT;
+    if (!(set &= ~UNBLOCKABLE))
+        return -EINVAL;
+    thread->mask_to_restore = thread->mask;
+    for (struct thread *other = thread->task->threads; other; other = other->next) {
+        if ((thread->call.awaited_signals = other->pending & set)) {
+            other->pending &= ~SIGNAL_BIT(__builtin_ffs((int)(other->pending & set)));
+            return sigwait_end(thread, true);
+        }
+    }
+    thread->mask = ~(set | UNBLOCKABLE);
+    thread->call.awaited_signals = set;
+    return CALL_SLEEPS;
+}
+
 static int64_t sys_sigaltstack(struct thread *thread, const uint64_t *argument)
 {
     enum {
@@ -252,10 +285,29 @@ static int64_t sys_loader(struct thread *thread, const uint64_t *argument)
 }
 
 const struct syscall process_syscalls[] = {
-    {1, sys_exit},         {2, sys_fork},           {7, sys_wait4},           {20, sys_getpid},
-    {24, sys_getuid},      {25, sys_getuid},        {26, sys_ptrace},         {37, sys_kill},
-    {39, sys_getppid},     {46, sys_sigaction},     {48, sys_sigprocmask},    {52, sys_sigpending},
-    {53, sys_sigaltstack}, {59, sys_execve},        {66, sys_fork},           {83, sys_setitimer},
-    {111, sys_sigsuspend}, {116, sys_gettimeofday}, {184, sys_sigreturn},     {329, sys_pthread_sigmask},
-    {400, sys_wait4},      {410, sys_sigsuspend},   {SYS_LOADER, sys_loader}, {0},
+    {1, sys_exit},
+    {2, sys_fork},
+    {7, sys_wait4},
+    {20, sys_getpid},
+    {24, sys_getuid},
+    {25, sys_getuid},
+    {26, sys_ptrace},
+    {37, sys_kill},
+    {39, sys_getppid},
+    {46, sys_sigaction},
+    {48, sys_sigprocmask},
+    {52, sys_sigpending},
+    {53, sys_sigaltstack},
+    {59, sys_execve},
+    {66, sys_fork},
+    {83, sys_setitimer},
+    {111, sys_sigsuspend},
+    {116, sys_gettimeofday},
+    {184, sys_sigreturn},
+    {329, sys_pthread_sigmask},
+    {400, sys_wait4},
+    {410, sys_sigsuspend},
+    {330, sys_sigwait},
+    {SYS_LOADER, sys_loader},
+    {0},
 };

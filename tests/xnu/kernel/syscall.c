@@ -42,7 +42,9 @@ static void finish(struct thread *thread, int64_t result)
 {
     if (thread->phase == THREAD_DEAD)
         return;
-    if (result != CALL_SET_REGISTERS)
+    if (thread->call.number == MACH_MSG_TRAP) /* which sets no second result, and no carry flag */
+        thread->registers.r[0] = (uint64_t)result;
+    else if (result != CALL_SET_REGISTERS)
         thread->task->machine->syscall_return(&thread->registers, result < 0,
                                               result < 0 ? darwin_errno((int)-result) : (uint64_t)result,
                                               thread->call.second_result);
@@ -71,6 +73,28 @@ void syscall_enter(struct thread *thread)
     syscall_continue(thread);
 }
 
+/* Woken safely with no signal, _sleep returns 0, and a caller that loops on its condition sleeps again. False then. */
+static bool end_interrupted(struct thread *thread)
+{
+    const struct call *call = &thread->call;
+    int signal = thread->aborted ? 0 : signal_to_take(thread);
+    bool restarts = signal && thread->task->proc->actions[signal].flags & D_SA_RESTART;
+    if (!thread->aborted && !signal && call->loops)
+        return false;
+    if (call->awaited_signals) {
+        finish(thread, sigwait_end(thread, !thread->aborted && (restarts || !signal)));
+    } else if (call->progress || call->interrupted_result) {
+        finish(thread, call->progress ? (int64_t)call->progress : call->interrupted_result);
+    } else if (restarts && call->restartable) {
+        thread->task->machine->syscall_restart(&thread->registers);
+        thread->step_due = false;
+        finish(thread, CALL_SET_REGISTERS);
+    } else {
+        finish(thread, -EINTR);
+    }
+    return true;
+}
+
 void syscall_continue(struct thread *thread)
 {
     struct call *call = &thread->call;
@@ -82,35 +106,19 @@ void syscall_continue(struct thread *thread)
     }
     if (!syscall) /* nosys */
         signal_post(thread->task->proc, thread, D_SIGSYS);
+    if (call->interrupted && end_interrupted(thread))
+        return;
 
     call->fd_count = 0;
+    call->interrupted = false;
     int64_t result = syscall ? syscall->run(thread, call->argument) : -ENOSYS;
     if (result != CALL_SLEEPS) {
         finish(thread, result);
         return;
     }
-    call->slept = true;
+    call->slept = thread->has_blocked = true;
     thread->phase = THREAD_ASLEEP;
     host_wait_changed();
-    if (signal_to_take(thread))
-        syscall_interrupt(thread, true);
-}
-
-/* Woken safely with no signal, _sleep returns 0, and a caller that loops on its condition sleeps again. */
-void syscall_interrupt(struct thread *thread, bool safely)
-{
-    const struct call *call = &thread->call;
-    int signal = safely ? signal_to_take(thread) : 0;
-    if (safely && !signal && call->loops)
-        return;
-    host_wait_changed();
-    if (call->progress) {
-        finish(thread, (int64_t)call->progress);
-    } else if (signal && call->restartable && thread->task->proc->actions[signal].flags & D_SA_RESTART) {
-        thread->task->machine->syscall_restart(&thread->registers);
-        thread->step_due = false;
-        finish(thread, CALL_SET_REGISTERS);
-    } else {
-        finish(thread, -EINTR);
-    }
+    if (thread->aborted || signal_to_take(thread))
+        thread_interrupt(thread, true);
 }

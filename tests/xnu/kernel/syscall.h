@@ -12,6 +12,10 @@ enum {
     CALL_SET_REGISTERS = -0x1001, /* EJUSTRETURN, or the thread is gone */
 };
 
+enum {
+    MACH_MSG_TRAP = -31
+};
+
 struct syscall {
     int number; /* of bsd/kern/syscalls.master, or negated, of osfmk/kern/syscall_sw.c */
     int64_t (*run)(struct thread *thread, const uint64_t *argument);
@@ -19,6 +23,9 @@ struct syscall {
 
 /* Each ends with a null entry. */
 extern const struct syscall file_syscalls[], mach_syscalls[], process_syscalls[], thread_syscalls[];
+
+/* What sigwait returns after its sleep. */
+int64_t sigwait_end(struct thread *thread, bool is_success);
 
 /* A signed argument as wide as the guest's long. */
 int64_t long_argument(const struct thread *thread, uint64_t argument);

@@ -28,6 +28,25 @@ static int give(const void *value, size_t size, void *old, size_t *old_size)
     return 0;
 }
 
+struct release {
+    enum kernel kernel;
+    const char *darwin, *macos, *macos_build, *ios, *ios_build;
+};
+
+static const struct release *release(void)
+{
+    static const struct release releases[] = {
+        {XNU_7195, "20.5.0", "11.4", "20F71", "14.6", "18F72"},
+        {XNU_8019, "21.1.0", "12.0.1", "21A559", "15.1", "19B74"},
+        {XNU_11417, "24.4.0", "15.4", "24E248", "18.4", "22E240"},
+    };
+    static const struct release last_for_armv7 = {.darwin = "16.7.0", .ios = "10.3.4", .ios_build = "14G61"};
+    const struct release *found = releases;
+    while (found->kernel != settings.kernel)
+        found++;
+    return settings.machine == &machine_armv7 ? &last_for_armv7 : found;
+}
+
 static const char *text_value(const char *name)
 {
     const struct machine *machine = settings.machine;
@@ -37,14 +56,10 @@ static const char *text_value(const char *name)
     } values[] = {
         {"kern.ostype", "Darwin"},
         {"kern.hostname", "xnu-model"},
-        {"kern.osproductversion", old   ? "10.3.4"
-                                  : ios ? "18.4"
-                                        : "15.4"},
-        {"kern.osversion", old   ? "14G61"
-                           : ios ? "22E240"
-                                 : "24E248"},
-        {"kern.osrelease", old ? "16.7.0" : "24.4.0"},
-        {"kern.version", "Darwin Kernel Version 24.4.0: a model of xnu-11417.101.15"},
+        {"kern.osproductversion", ios ? release()->ios : release()->macos},
+        {"kern.osversion", ios ? release()->ios_build : release()->macos_build},
+        {"kern.osrelease", release()->darwin},
+        {"kern.version", "Darwin Kernel: a model of XNU"},
         {"hw.machine", old   ? "iPhone5,1"
                        : ios ? "iPhone15,2"
                              : machine->name},

@@ -44,17 +44,23 @@ kern_return_t thread_resume(thread_act_t name)
     return KERN_SUCCESS;
 }
 
-/* Being parked and sleeping in a system call are safe points. The wait for an exception's reply is not. */
+/* Being parked and sleeping in a system call are safe points. The wait for an exception's reply is not. The thread is
+ * only woken: what comes of that shows once it has run. */
 void thread_interrupt(struct thread *thread, bool safely)
 {
-    if (thread->phase == THREAD_ASLEEP) {
-        syscall_interrupt(thread, safely);
-    } else if (thread->phase == THREAD_USER) {
-        thread->unparked = true;
+    thread->aborted |= !safely;
+    if (thread->phase == THREAD_ASLEEP && !thread->call.is_uninterruptible) {
+        thread->phase = THREAD_WOKEN;
+        thread->call.interrupted = true;
+        thread->delay = (unsigned)seeded(2, 0, 6);
+        host_wait_changed();
+    } else if (thread->phase == THREAD_USER && thread->parking == PARKED) {
+        thread->parking = NOT_PARKED;
     } else if (thread->phase == THREAD_WAITING && !safely) { /* kernel_mach_msg_rpc_common */
         exception_answer(thread, MACH_RCV_INTERRUPTED);
         port_destroy(thread->reply_port);
         thread->reply_port = NULL;
+        thread->delay = (unsigned)seeded(2, 0, 6);
     }
 }
 
@@ -76,14 +82,6 @@ kern_return_t thread_abort_safely(thread_act_t name)
     return KERN_SUCCESS;
 }
 
-/* retrieve_thread_basic_info. A parked thread is waiting like any other. */
-static int run_state(const struct thread *thread)
-{
-    bool parked = thread->phase == THREAD_USER && thread_is_held(thread);
-    return parked || thread->phase == THREAD_ASLEEP || thread->phase == THREAD_WAITING ? TH_STATE_WAITING
-                                                                                       : TH_STATE_RUNNING;
-}
-
 /* thread_info_internal */
 kern_return_t thread_info(thread_act_t name, thread_flavor_t flavor, thread_info_t info, mach_msg_type_number_t *count)
 {
@@ -91,18 +89,20 @@ kern_return_t thread_info(thread_act_t name, thread_flavor_t flavor, thread_info
     struct thread *thread;
     TRY(thread_named(name, false, &thread));
     if (flavor == THREAD_BASIC_INFO) {
-        thread_basic_info_data_t basic = {
-            .policy = 1, .run_state = run_state(thread), .suspend_count = (integer_t)thread->suspend_count};
+        thread_basic_info_data_t basic = {.system_time.microseconds = 1,
+                                          .policy = 1,
+                                          .run_state = thread_run_state(thread),
+                                          .suspend_count = (integer_t)thread->suspend_count};
         return give_info(&basic, THREAD_BASIC_INFO_COUNT, THREAD_BASIC_INFO_COUNT, info, count);
     }
     if (flavor == THREAD_IDENTIFIER_INFO) {
         uint64_t handle = thread->registers.tls, slot = thread->task->queue_slot;
-        thread_identifier_info_data_t identity = {thread->id, handle, handle && slot ? handle + slot : 0};
+        thread_identifier_info_data_t identity = {thread->id, handle, handle ? handle + slot : 0};
         return give_info(&identity, THREAD_IDENTIFIER_INFO_COUNT, THREAD_IDENTIFIER_INFO_COUNT, info, count);
     }
     if (flavor == THREAD_EXTENDED_INFO) {
         thread_extended_info_data_t extended = {.pth_policy = 1,
-                                                .pth_run_state = run_state(thread),
+                                                .pth_run_state = thread_run_state(thread),
                                                 .pth_curpri = 31,
                                                 .pth_priority = 31,
                                                 .pth_maxpriority = 63};
@@ -137,7 +137,7 @@ kern_return_t thread_get_state(thread_act_t name, thread_state_flavor_t flavor, 
 static bool needs_entitlement(const struct thread *thread, thread_state_flavor_t flavor)
 {
     const struct task *task = thread->task;
-    if (!(task->proc->traits & TRAIT_HARDENED))
+    if (!(task->proc->traits & TRAIT_HARDENED) || settings.kernel < XNU_11417)
         return false;
     if (flavor == task->machine->general_flavor)
         return thread->phase != THREAD_WAITING;

@@ -129,6 +129,7 @@ int await_exit(void)
 
 void finish(void)
 {
+    settle(); /* A thread that is just parking would sleep through it. */
     OK(kill(pid, KILL));
     EXPECT(await_exit(), KILL);
 }

@@ -17,7 +17,7 @@ static kern_return_t try_read(uint64_t address, size_t size)
 CASE(m19_code_needs_a_copy_and_never_write_with_execute)
 {
     attach();
-    EXPECT(mach_vm_write(task, puppet.tick, (uintptr_t)&(uint32_t){BRK}, 4), KERN_PROTECTION_FAILURE);
+    EXPECT(mach_vm_write(task, puppet.tick, (uintptr_t)&(uint32_t){BRK}, 4), KERN_INVALID_ADDRESS);
     EXPECT(mach_vm_protect(task, puppet.tick, 4, FALSE, RW), KERN_PROTECTION_FAILURE);
     EXPECT(mach_vm_protect(task, puppet.tick, 4, FALSE, VM_PROT_ALL | VM_PROT_COPY), KERN_PROTECTION_FAILURE);
     OK(mach_vm_protect(task, puppet.tick, 4, FALSE, RW | VM_PROT_COPY));
@@ -138,6 +138,7 @@ CASE(m22_the_list_is_null_while_dyld_edits_it)
     reply(&hit, KERN_SUCCESS);
     hit = next_exception(EXC_BREAKPOINT);
     EXPECT(peek(array_at, 8), 0);
+    OK(SET_STATE(thread, ARM_DEBUG_STATE64, &(arm_debug_state64_t){0}));
     reply(&hit, KERN_SUCCESS);
     EXPECT(answer(), 0);
     REQUIRE(peek(array_at, 8));

@@ -91,7 +91,8 @@ CASE(m8_a_name_released_twice_is_recycled)
     OK(mach_port_deallocate(mach_task_self(), thread));
     EXPECT(mach_port_deallocate(mach_task_self(), thread), KERN_INVALID_NAME);
     OK(mach_port_allocate(mach_task_self(), MACH_PORT_RIGHT_RECEIVE, &other));
-    EXPECT(other, thread);
+    EXPECT(other >> 8, thread >> 8);
+    REQUIRE(other != thread); /* by its generation */
     EXPECT(thread_suspend(thread), MACH_SEND_INVALID_DEST);
 }
 

@@ -23,6 +23,7 @@ static struct exception stop_at_tick(void)
 
 static void set_debug(thread_t thread, arm_debug_state64_t debug)
 {
+    OK(SET_STATE(thread, ARM_DEBUG_STATE64, &(arm_debug_state64_t){0}));
     OK(SET_STATE(thread, ARM_DEBUG_STATE64, &debug));
 }
 
@@ -37,7 +38,12 @@ static struct exception resume_to_trap(const struct exception *from, int64_t cod
 
 static void resume_to_the_end(const struct exception *from)
 {
+    struct exception false_step;
     reply(from, KERN_SUCCESS);
+    while (poll_exception(&false_step)) {
+        EXPECT(false_step.subcode, 0);
+        reply(&false_step, KERN_SUCCESS);
+    }
     EXPECT(answer(), 0);
     finish();
 }
@@ -175,7 +181,7 @@ CASE(m16_a_continue_after_a_step_can_give_a_false_step)
         step = resume_to_trap(&step, EXC_ARM_BREAKPOINT, 0);
         uint64_t pc = pc_of(thread);
         reply(&step, KERN_SUCCESS);
-        if ((seen = poll_exception(&step))) {
+        for (; poll_exception(&step); seen = true) {
             EXPECT(step.subcode, 0);
             EXPECT(pc_of(thread), pc);
             reply(&step, KERN_SUCCESS);

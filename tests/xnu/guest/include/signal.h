@@ -120,6 +120,7 @@ int sigprocmask(int how, const sigset_t *set, sigset_t *old);
 int pthread_sigmask(int how, const sigset_t *set, sigset_t *old);
 int sigpending(sigset_t *set);
 int sigsuspend(const sigset_t *mask);
+int sigwait(const sigset_t *set, int *number);
 int kill(pid_t pid, int number);
 int pthread_kill(pthread_t thread, int number);
 int raise(int number);

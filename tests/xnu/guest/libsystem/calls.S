@@ -104,10 +104,13 @@ CALL _lseek, 199
 CALL _poll, 230
 CALL ___pthread_kill, 328
 CALL ___pthread_sigmask, 329
+CALL ___sigwait, 330
 CALL ___semwait_signal, 334, 1
 CALL ___proc_info, 336, 1
 CALL ___bsdthread_create, 360
 CALL ___bsdthread_terminate, 361
+CALL _kqueue, 362
+CALL _kevent, 363, 1
 CALL ___bsdthread_register, 366
 CALL ___workq_kernreturn, 368
 PLAIN_CALL ___thread_selfid, 372
@@ -116,9 +119,11 @@ PLAIN_CALL ___ulock_wake, 516
 PLAIN_CALL _sched_yield, -59
 PLAIN_CALL _task_set_exception_ports, SYS_SET_EXCEPTION_PORTS
 PLAIN_CALL ___port_allocate, SYS_PORT_ALLOCATE
-CALL ___receive, SYS_RECEIVE
+PLAIN_CALL ___receive, -31
+PLAIN_CALL ___send, SYS_SEND
 PLAIN_CALL ___reply, SYS_REPLY
 CALL ___getcwd, SYS_GETCWD
+CALL _xnu_hang, SYS_HANG
 
 THREAD_ENTRY _thread_start, __pthread_start
 THREAD_ENTRY _start_wqthread, __pthread_wqthread

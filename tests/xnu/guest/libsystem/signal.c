@@ -17,6 +17,7 @@ struct kernel_action {
 
 int __sigaction(int number, const struct kernel_action *action, struct sigaction *old);
 int __sigsuspend(sigset_t mask);
+int __sigwait(const sigset_t *set, int *number);
 int __sigreturn(void *context, unsigned style);
 int __pthread_sigmask(int how, const sigset_t *set, sigset_t *old);
 _Noreturn void __longjmp_registers(long *buffer, int value);
@@ -66,6 +67,12 @@ int raise(int number)
 int sigsuspend(const sigset_t *mask)
 {
     return __sigsuspend(*mask);
+}
+
+/* As in libpthread, an interruption passes for success. */
+int sigwait(const sigset_t *set, int *number)
+{
+    return __sigwait(set, number) && errno != EINTR ? errno : 0;
 }
 
 int pause(void)

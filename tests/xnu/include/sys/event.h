@@ -18,6 +18,7 @@ struct kevent {
 
 #define EV_SET(event, a, b, c, d, e, f) (*(event) = (struct kevent){(a), (b), (c), (d), (e), (f)})
 
+#define EVFILT_READ (-1)
 #define EVFILT_PROC (-5)
 #define EVFILT_TIMER (-7)
 #define EVFILT_MACHPORT (-8)

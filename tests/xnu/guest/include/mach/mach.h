@@ -14,6 +14,7 @@ __BEGIN_DECLS
 #define MACH_MSG_TYPE_MAKE_SEND 20
 #define MACH_SEND_MSG 1
 #define MACH_RCV_MSG 2
+#define MACH_RCV_INTERRUPTED 0x10004005
 #define EXCEPTION_DEFAULT 1
 #define EXC_MASK_BAD_ACCESS 0x2
 #define EXC_MASK_SOFTWARE 0x20
@@ -39,7 +40,7 @@ int mach_port_allocate(mach_port_t task, unsigned right, mach_port_t *name);
 int mach_port_insert_right(mach_port_t task, mach_port_t name, mach_port_t port, unsigned disposition);
 int task_set_exception_ports(mach_port_t task, unsigned mask, mach_port_t port, int behavior, int flavor);
 
-/* Either receives an exception, with no timeout, or sends the reply to one. */
+/* Receives with no timeout, or sends either the reply to an exception or a bare header with MAKE_SEND. */
 int mach_msg(mach_msg_header_t *message, int option, unsigned send_size, unsigned receive_size, mach_port_t port,
              unsigned timeout, mach_port_t notify);
 __END_DECLS
