@@ -65,14 +65,19 @@ void pass_leave(struct thread *thread, bool comes_back)
     }
 }
 
+static bool hardware_steps(const struct process *process)
+{
+    return process->info.has_hardware_step && !(process->info.step_hides_watchpoints && process->state->slots.count);
+}
+
 /* Returns false if the hardware should step. */
 static bool plant_step_targets(struct thread *thread, const union general_regs *regs)
 {
     struct process *process = thread->process;
     struct detour *detour = &thread->state->detour;
     struct step_target targets[STEP_TARGETS_MAX];
-    size_t count = arch_step_targets(process->arch, target_host()->os, regs, &process->memory,
-                                     process->info.has_hardware_step, targets);
+    size_t count =
+        arch_step_targets(process->arch, target_host()->os, regs, &process->memory, hardware_steps(process), targets);
     for (size_t i = 0; i < count; i++) {
         /* Where no trap can go, the program cannot go either without a fault, which stops it too. */
         struct site *site = site_make(process, targets[i].address, targets[i].kind, NULL);
@@ -84,13 +89,13 @@ static bool plant_step_targets(struct thread *thread, const union general_regs *
         else
             site->step_users--;
     }
-    return count > 0 || !process->info.has_hardware_step;
+    return count > 0 || !hardware_steps(process);
 }
 
 void detour_plan_step(struct thread *thread, struct resume *how)
 {
     /* The handler's first instruction ends a hardware step, wherever the thread is now. */
-    if (how->signal && thread->process->info.has_hardware_step)
+    if (how->signal && hardware_steps(thread->process))
         return;
     const union general_regs *regs = thread_general(thread, NULL);
     if (regs && plant_step_targets(thread, regs)) {
@@ -201,7 +206,7 @@ enum detour_start detour_begin(struct thread *thread, struct site *site, bool al
     /* An IT block changes what the same Thumb bytes do, so there the instruction is looked at anew. */
     bool in_it_block = process->arch->cpu == CPU_ARMV7 && (regs->armv7.cpsr & 0x0600fc00);
     bool may_move = !process->info.general_is_read_only && !thread->state->shuns_copy;
-    bool may_displace = may_move && !in_it_block && (!how->step || process->info.has_hardware_step);
+    bool may_displace = may_move && !in_it_block && (!how->step || hardware_steps(process));
     struct scratch_slot *slot = may_displace ? find_slot(process->state->space, site->address, source) : NULL;
     union general_regs emulated = *regs;
     if (!slot && may_move && arch_emulate(process->arch, &emulated, &process->memory)) {

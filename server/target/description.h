@@ -29,7 +29,8 @@ struct process_info {
     uint64_t address_mask;                    /* the bits of a pointer that are its address */
     uint32_t page_size;
     bool has_hardware_step;
-    bool general_is_read_only; /* `warning` says why */
+    bool step_hides_watchpoints; /* an access that the hardware steps over goes unseen */
+    bool general_is_read_only;   /* `warning` says why */
     struct debug_capacity debug;
     char path[TARGET_PATH_MAX];
     char file_link[TARGET_NAME_MAX]; /* a path that reaches the executable even after it is deleted, or empty */

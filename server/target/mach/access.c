@@ -10,7 +10,6 @@
 #include <sys/sysctl.h>
 #include <unistd.h>
 
-#include "base/cursor.h"
 #include "target/permissions.h"
 
 #define DEBUGGER_ENTITLEMENT "com.apple.security.cs.debugger"
@@ -50,18 +49,6 @@ static uint32_t signing_status(int pid)
 {
     uint32_t status = 0;
     return csops(pid, CODESIGN_GET_STATUS, &status, sizeof status) == 0 ? status : 0;
-}
-
-static bool kernel_is_at_least(uint64_t major, uint64_t minor)
-{
-    char release[64] = "";
-    size_t size = sizeof release - 1;
-    if (sysctlbyname("kern.osrelease", release, &size, NULL, 0) != 0)
-        return true;
-    struct cursor text = cursor_over_text(release);
-    uint64_t actual = cursor_decimal(&text);
-    cursor_expect(&text, '.');
-    return actual > major || (actual == major && cursor_decimal(&text) >= minor);
 }
 
 /* The same test as the kernel's SIP_is_enabled. */

@@ -1,18 +1,30 @@
 /* Taking a process over: its task port, our exception handlers, and the ptrace attach. */
 #include "target/mach/backend.h"
 
-#include <signal.h>
 #include <sys/sysctl.h>
-#include <unistd.h>
 
 enum {
-    START_ATTEMPTS_MAX = 50,
-    START_PAUSE_MICROSECONDS = 500,
+    START_ATTEMPTS_MAX = 50
 };
 
-/* The handlers come before the attach, or its SIGSTOP is lost. The attach also lifts one suspension: the spawn's, or
- * that of job control. We add none until the stop arrives, as a thread that is parked by then would sleep through it.
- */
+/* The handlers come before the attach, or its SIGSTOP is lost. The attach also lifts one suspension of the task: the
+ * spawn's, or that of job control. The kernel gives the signal to the oldest thread. */
+static bool trace(struct mach_process *process, struct error *err)
+{
+    if (!watch_process(process->pid, err) || !handlers_install(process, process->task.name, err))
+        return false;
+    struct mach_thread *oldest = !process->launched && threads_scan(process) ? threads_oldest(process) : NULL;
+    if (oldest) {
+        state_probe_signing(process, oldest);
+        stop_expect(process, oldest);
+    }
+    if (access_trace(process->pid, err))
+        return true;
+    if (oldest)
+        thread_unhold(oldest);
+    return false;
+}
+
 bool process_seize(int pid, bool launched, struct error *err)
 {
     task_t task;
@@ -23,21 +35,17 @@ bool process_seize(int pid, bool launched, struct error *err)
     process->pid = pid;
     process->launched = launched;
     process->task = (struct right){task, 1};
-    process->info.cpu = target_host()->cpu;
+    process_glance(process);
     process_register(process);
 
     struct kinfo_proc record;
     process->stays_stopped = !launched && process_record(pid, &record) && record.kp_proc.p_stat == SSTOP;
-    if (!watch_process(pid, err) || !handlers_install(process, task, err) || !access_trace(pid, err)) {
+    if (!trace(process, err)) {
         handlers_restore(process, task);
         unwatch_process(pid);
         process_forget(process);
         return false;
     }
-
-    /* A signal to a process that is marked as stopped wakes no sleeping thread (psignal_internal). */
-    if (threads_scan(process) && process->stays_stopped)
-        thread_abort_safely(threads_oldest(process)->port.name);
     return true;
 }
 
@@ -70,30 +78,42 @@ static uint64_t announce_threads(struct mach_process *process)
     return first;
 }
 
-static void stop_a_moment_later(struct mach_process *process, struct mach_thread *thread)
+static void finish_start(struct mach_process *process, const struct mach_thread *stopped)
 {
-    hold_release(process, thread, 0);
-    task_unhold(process);
-    usleep(START_PAUSE_MICROSECONDS);
-    kill(process->pid, SIGNAL_STOP);
+    process_survey(process, stopped);
+    if (!task_hold(process) || !threads_scan(process))
+        return;
+    process->phase = PHASE_ACTIVE;
+    uint64_t first = announce_threads(process);
+    emit_stop(process, thread_named(process, first), (struct target_event){.kind = EVENT_STARTED});
 }
 
 void start_on_exception(struct mach_process *process, struct mach_thread *thread)
 {
     task_hold(process);
-    if (!hold_is_signal(&thread->hold) || thread->hold.signal != SIGNAL_STOP) {
-        stop_keep_waiting(process, thread);
+    if (!hold_is_signal(&thread->hold)) {
+        hold_release(process, thread, 0); /* a fault comes again when the thread runs */
         return;
     }
-    if (!process->stays_stopped && image_list_is_changing(process->task.name) &&
-        process->start_attempts++ < START_ATTEMPTS_MAX) {
-        stop_a_moment_later(process, thread);
+    if (!stop_has_come(process, thread))
+        return;
+    if (process->stays_stopped || !image_list_is_changing(process->task.name) ||
+        process->start_attempts++ >= START_ATTEMPTS_MAX) {
+        finish_start(process, thread);
         return;
     }
-    process_survey(process, thread->port.name);
-    if (!threads_scan(process))
-        return;
-    process->phase = PHASE_ACTIVE;
-    uint64_t first = announce_threads(process);
-    emit_stop(process, thread_named(process, first), (struct target_event){.kind = EVENT_STARTED});
+    /* It runs on until the next tick. */
+    hold_release(process, thread, 0);
+    EACH_THREAD (other, process)
+        thread_unhold(other);
+    task_unhold(process);
+    watch_timer(process);
+}
+
+/* If no thread can take a signal, none can run either, and the suspension will do. */
+void start_advance(struct mach_process *process)
+{
+    bool is_awaited = process->stop.taker || process->start_attempts > 0;
+    if (is_awaited && !stop_advance(process))
+        finish_start(process, threads_oldest(process));
 }

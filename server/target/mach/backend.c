@@ -28,18 +28,23 @@ static bool change_watch(uintptr_t ident, int16_t filter, uint16_t flags, uint32
     return kevent(backend.queue, &change, 1, NULL, 0, NULL) == 0;
 }
 
-/* Old kernels let a kqueue watch only a port set. */
 static kern_return_t create_port(void)
 {
     task_t self = mach_task_self();
     kern_return_t result = mach_port_allocate(self, MACH_PORT_RIGHT_RECEIVE, &backend.port);
     if (result == KERN_SUCCESS)
         result = mach_port_insert_right(self, backend.port, backend.port, MACH_MSG_TYPE_MAKE_SEND);
-    if (result == KERN_SUCCESS)
-        result = mach_port_allocate(self, MACH_PORT_RIGHT_PORT_SET, &backend.port_set);
-    if (result == KERN_SUCCESS)
-        result = mach_port_move_member(self, backend.port, backend.port_set);
     return result;
+}
+
+/* Before iOS 10 a kqueue can watch only a port set. But before macOS 12, one that does always seems readable. */
+static bool watch_port(void)
+{
+    task_t self = mach_task_self();
+    return change_watch(backend.port, EVFILT_MACHPORT, EV_ADD, 0, 0) ||
+           (mach_port_allocate(self, MACH_PORT_RIGHT_PORT_SET, &backend.port_set) == KERN_SUCCESS &&
+            mach_port_move_member(self, backend.port, backend.port_set) == KERN_SUCCESS &&
+            change_watch(backend.port_set, EVFILT_MACHPORT, EV_ADD, 0, 0));
 }
 
 bool target_open(struct error *err)
@@ -48,7 +53,7 @@ bool target_open(struct error *err)
     if (result != KERN_SUCCESS)
         return fail(err, ERROR_SYSTEM, "cannot make an exception port: %s", mach_error_string(result));
     backend.queue = kqueue();
-    if (backend.queue < 0 || !change_watch(backend.port_set, EVFILT_MACHPORT, EV_ADD, 0, 0))
+    if (backend.queue < 0 || !watch_port())
         return fail_errno(err, "cannot watch the exception port");
     fcntl(backend.queue, F_SETFD, FD_CLOEXEC);
     return true;
@@ -65,7 +70,8 @@ void target_close(void)
     children_close();
     close(backend.queue);
     backend.queue = -1;
-    mach_port_mod_refs(mach_task_self(), backend.port_set, MACH_PORT_RIGHT_PORT_SET, -1);
+    if (backend.port_set)
+        mach_port_mod_refs(mach_task_self(), backend.port_set, MACH_PORT_RIGHT_PORT_SET, -1);
     mach_port_deallocate(mach_task_self(), backend.port);
     mach_port_mod_refs(mach_task_self(), backend.port, MACH_PORT_RIGHT_RECEIVE, -1);
     VEC_FREE(&backend.processes);
@@ -133,27 +139,45 @@ void exception_answer(mach_port_t reply_port, kern_return_t result)
         port_release(reply_port);
 }
 
+static mach_msg_return_t receive(mach_msg_header_t *message, mach_msg_size_t size, mach_msg_option_t options)
+{
+    return mach_msg(message, MACH_RCV_MSG | MACH_RCV_TIMEOUT | options, 0, size,
+                    backend.port_set ? backend.port_set : backend.port, 0, MACH_PORT_NULL);
+}
+
+/* A message that is too large for the buffer can be left in the queue. */
+bool exceptions_are_waiting(void)
+{
+    mach_msg_header_t header;
+    return receive(&header, sizeof header, MACH_RCV_LARGE) == MACH_RCV_TOO_LARGE;
+}
+
+static bool take_exception(void)
+{
+    union {
+        mach_msg_header_t header;
+        uint8_t bytes[256];
+    } message;
+    mach_msg_return_t result = receive(&message.header, sizeof message, 0);
+    if (result != MACH_MSG_SUCCESS)
+        return result == MACH_RCV_TOO_LARGE; /* no exception of ours, and the kernel has destroyed it */
+
+    struct exception_request request;
+    if (message_decode_request(message.bytes, sizeof message, &request)) {
+        exception_dispatch(&request);
+    } else {
+        log_debug("dropped Mach message %d, which is no exception", message.header.msgh_id);
+        mach_msg_destroy(&message.header);
+    }
+    return true;
+}
+
 void exceptions_drain(void)
 {
-    for (int i = 0; i < DRAIN_MAX; i++) {
-        union {
-            mach_msg_header_t header;
-            uint8_t bytes[256];
-        } message;
-        mach_msg_return_t result = mach_msg(&message.header, MACH_RCV_MSG | MACH_RCV_TIMEOUT, 0, sizeof message,
-                                            backend.port_set, 0, MACH_PORT_NULL);
-        if (result == MACH_RCV_TOO_LARGE)
-            continue; /* no exception of ours, and the kernel has destroyed it */
-        if (result != MACH_MSG_SUCCESS)
-            return;
-
-        struct exception_request request;
-        if (message_decode_request(message.bytes, sizeof message, &request)) {
-            exception_dispatch(&request);
-        } else {
-            log_debug("dropped Mach message %d, which is no exception", message.header.msgh_id);
-            mach_msg_destroy(&message.header);
-        }
+    for (int i = 0; i < DRAIN_MAX && take_exception(); i++)
+        continue;
+    VEC_EACH (process, &backend.processes) {
+        signals_advance(*process);
     }
 }
 
@@ -171,23 +195,33 @@ void unwatch_process(int pid)
     change_watch((uintptr_t)pid, EVFILT_PROC, EV_DELETE, 0, 0);
 }
 
-void watch_timer(int pid)
+void watch_timer(struct mach_process *process)
 {
-    change_watch((uintptr_t)pid, EVFILT_TIMER, EV_ADD | EV_ONESHOT, 0, RETRY_MILLISECONDS);
+    if (!process->has_timer)
+        process->has_timer =
+            change_watch((uintptr_t)process->pid, EVFILT_TIMER, EV_ADD | EV_ONESHOT, 0, RETRY_MILLISECONDS);
 }
 
 /* What has arrived meanwhile may settle the wait. */
 static void on_timer(int pid)
 {
-    exceptions_drain();
     struct mach_process *process = process_named(pid);
+    if (process)
+        process->has_timer = false;
+    exceptions_drain();
     if (process && process->exec.is_awaited)
         exec_advance(process);
     process = process_named(pid);
-    if (process && process->phase == PHASE_DETACHING)
+    if (process && process->phase == PHASE_STARTING) {
+        start_advance(process);
+    } else if (process && process->phase == PHASE_DETACHING) {
         detach_advance(process);
-    else if (process && process->phase == PHASE_ACTIVE)
+    } else if (process && process->phase == PHASE_DYING) {
+        dying_advance(process);
+    } else if (process) {
+        run_advance(process);
         steps_advance(process);
+    }
 }
 
 static void handle_notice(const struct kevent *notice)
@@ -232,7 +266,7 @@ void emit_process_event(const struct mach_process *process, struct target_event 
 
 void emit_stop(struct mach_process *process, struct mach_thread *thread, struct target_event event)
 {
-    thread->running = thread->is_entering_handler = false;
+    thread->running = thread->is_entering_handler = thread->waits_to_start = thread->waits_to_halt = false;
     thread->queued_stops++;
     event.tid = thread->id;
     emit_process_event(process, event);

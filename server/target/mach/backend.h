@@ -5,6 +5,7 @@
  * stopped thread that lacks the second. */
 #pragma once
 
+#include "arch/step.h"
 #include "base/map.h"
 #include "base/vec.h"
 #include "target/mach/message.h"
@@ -14,6 +15,9 @@
 
 #define SIGNAL_BIT(signal) (1U << (signal))
 #define DARWIN_SIGNAL_MAX 31
+
+/* An uninterruptible sleep that lasts this long is not the wait for a lock. */
+#define STUCK_MILLISECONDS 400
 
 /* A send right. Every exception and thread list adds a reference; they are given back in bulk. */
 struct right {
@@ -25,6 +29,7 @@ struct right {
 enum hold_kind {
     HOLD_NONE,
     HOLD_TRAP,           /* raised by the CPU. Refusing it turns it into `signal` */
+    HOLD_ARRIVAL,        /* `signal`, which signals_advance has yet to admit */
     HOLD_SIGNAL,         /* `signal`, which control has been told of, or which marks an attach or an exec */
     HOLD_SIGNAL_TO_TELL, /* it reached a stopped thread, and is reported when that thread is resumed */
     HOLD_SIGNAL_TO_PASS, /* likewise, but control has already passed it on */
@@ -37,21 +42,44 @@ struct hold {
     struct mach_exception exception;
 };
 
+/* A system call that a thread was taken out of, to run with other registers. */
+struct left_call {
+    union general_regs shown;  /* what control took it to have */
+    union general_regs onward; /* what it needs to go on: the call's result, or its start */
+};
+
+/* The registers of a stopped thread that is at no exception, and so may be asleep in a system call. */
+struct sleeper {
+    enum {
+        SLEEPER_UNSEEN,  /* the kernel's registers are the true ones */
+        SLEEPER_SHOWN,   /* control has read `shown` */
+        SLEEPER_WRITTEN, /* and has written `wanted`, which the kernel has yet to get */
+        SLEEPER_ABORTED, /* the thread had `inside`, and is on its way out of the call */
+    } stage;
+    union general_regs shown, wanted, inside;
+    bool was_written; /* the kernel has had new registers in this stop */
+    VEC(struct left_call) left;
+};
+
 struct mach_thread {
     uint64_t id;
     struct right port;
-    uint64_t handle, dispatch_queue_slot;
     unsigned last_scan;
 
     bool running; /* as control sees it */
     bool suspended;
+    bool waits_to_start; /* it counts as running, but is suspended until syscall_settle is done */
+    bool waits_to_halt;  /* likewise, until the kernel has built the frame for its signal */
+    bool may_be_in_sendsig;
+    bool is_known_stuck;
+    struct sleeper sleeper;
     unsigned queued_stops; /* events that control has not fetched yet */
     struct hold hold;
     struct resume resume; /* the latest request */
 
     uint32_t signals_to_pass;  /* control has passed these on; they are not reported when they come back */
     int refused_access;        /* the signal foreseen for a refused bad access; the kernel may choose the other */
-    uint32_t signals_to_raise; /* taken off the thread while it was stopped, and owed to it again */
+    uint32_t signals_to_raise; /* owed to it before it next runs */
 
     bool step_is_set;         /* the CPU's step bit may be set */
     bool step_may_be_late;    /* a step was cut short by a halt, so its trap may still come */
@@ -92,6 +120,20 @@ struct awaited_exec {
     unsigned ticks;
 };
 
+struct signal_gate {
+    bool is_closed;    /* a suspension of the task, apart from task_is_held */
+    bool has_arrival;  /* there may be a HOLD_ARRIVAL */
+    bool is_unsettled; /* we have aborted a thread or raised a signal since all were last quiet */
+    bool has_aborted;  /* so an exception that has come meanwhile does not keep the others out */
+};
+
+struct awaited_stop {
+    uint64_t taker; /* 0 if no SIGSTOP is awaited */
+    uint64_t since;
+    bool has_inside;
+    union general_regs inside; /* its registers before the signal */
+};
+
 struct mach_process {
     int pid;
     enum phase phase;
@@ -111,8 +153,12 @@ struct mach_process {
     struct map threads_by_id, threads_by_port;
     unsigned scans;
     VEC(uint64_t) resumed;    /* since the last commit */
-    uint64_t signal_holder;   /* the one thread that can be at a signal exception, or 0 */
+    uint64_t signal_holder;   /* the one thread whose signal exception has been admitted, or 0 */
     uint32_t signals_to_pass; /* those that had to be sent to the process instead of a thread */
+    struct signal_gate gate;
+    struct awaited_stop stop;
+    uint64_t busy_since; /* 0 if the threads were quiet when last asked */
+    bool has_timer;
     struct awaited_exec exec;
     bool awaits_exec_trap, has_stop_for_exec;
 
@@ -123,7 +169,7 @@ struct mach_process {
     VEC(int) children; /* those already rid of inherited traps */
 
     VEC(struct parting_signal) parting;
-    unsigned start_attempts, detach_attempts;
+    unsigned start_attempts;
 };
 
 /* ---- backend.c: the process table, the exception port and the event queue ---- */
@@ -137,13 +183,16 @@ void process_forget(struct mach_process *process);
 
 mach_port_t exception_port(void);
 void exceptions_drain(void);
+
+/* Whether exceptions_drain has work. */
+bool exceptions_are_waiting(void);
 void exception_answer(mach_port_t reply_port, kern_return_t result);
 
 bool watch_process(int pid, struct error *err);
 void unwatch_process(int pid);
 
-/* Makes the loop call exec_advance, steps_advance or detach_advance in about a millisecond, which they call a tick. */
-void watch_timer(int pid);
+/* Makes the loop call the functions named `..._advance` in about a millisecond, which they call a tick. */
+void watch_timer(struct mach_process *process);
 
 /* Handles what the kernel has for us, waiting no longer than this for it. */
 void backend_poll(int milliseconds);
@@ -190,6 +239,13 @@ bool task_is_alive(task_t task);
 /* Whether it is at work, in user mode or in the kernel. */
 bool thread_is_busy(const struct mach_thread *thread);
 
+/* Whether it is in a sleep that no signal ends. */
+bool thread_is_stuck(const struct mach_thread *thread);
+
+/* Whether no thread is at work, so that any exception has been sent. If asked for long enough, it says yes anyway. */
+bool threads_are_quiet(struct mach_process *process);
+bool threads_any_runs(const struct mach_process *process);
+
 /* Declares `thread`. The table must not change meanwhile. */
 #define EACH_THREAD(thread, process)                                                                                   \
     for (size_t position_ = 0, once_ = 1; once_; once_ = 0)                                                            \
@@ -198,6 +254,12 @@ bool thread_is_busy(const struct mach_thread *thread);
 /* ---- exceptions.c: from messages to events ---- */
 
 void exception_dispatch(const struct exception_request *request);
+
+/* Acts on the exception in the thread's hold. `has_execed` if it is the first of a new image. */
+void exception_admit(struct mach_process *process, struct mach_thread *thread, bool has_execed);
+
+/* Only replies, and clears the hold. */
+void hold_answer(struct mach_process *process, struct mach_thread *thread, kern_return_t result);
 
 /* Answers the thread's exception, if it has one. `signal` is what it is to get: 0 for none, or for a HOLD_TRAP the
  * hold's own. */
@@ -219,11 +281,49 @@ static inline bool hold_is_signal(const struct hold *hold)
 
 /* ---- run.c ---- */
 
-/* False if the signal had to go to the process as a whole. */
+/* Starts and halts the threads that have had to wait. */
+void run_advance(struct mach_process *process);
+
+/* ---- signals.c ---- */
+
+/* If the thread cannot be named, both are false, and thread_raise leaves the choice of thread to the kernel. */
+bool thread_kill(const struct mach_thread *thread, int signal);
 bool thread_raise(const struct mach_process *process, const struct mach_thread *thread, int signal);
+
+/* Says what the thread is to get, once its signal exception is answered. */
+void signal_update(const struct mach_process *process, const struct mach_thread *thread, int signal);
+
+/* Has the signal raised when the thread is next to run. If `is_passed`, control does not hear of it. */
+void signal_owe(struct mach_thread *thread, int signal, bool is_passed);
+
+/* While the gate is closed no thread runs, and signals_advance raises what is owed. That opens it again. */
+void signals_close_gate(struct mach_process *process);
+void signals_open_gate(struct mach_process *process);
+void signals_advance(struct mach_process *process);
 
 /* Lets other threads take signals while the one that has a signal exception stays stopped. */
 void signal_set_aside(struct mach_process *process);
+
+/* ---- stop.c ---- */
+
+/* Call before the kernel sends that thread a SIGSTOP. */
+void stop_expect(struct mach_process *process, struct mach_thread *taker);
+
+/* Answers the traps, and sends a SIGSTOP. This and stop_advance are false if every thread is stuck. */
+bool stop_request(struct mach_process *process);
+bool stop_advance(struct mach_process *process);
+
+/* For a thread whose signal has been admitted. Any other signal is passed on. */
+bool stop_has_come(struct mach_process *process, struct mach_thread *thread);
+
+/* ---- syscalls.c ---- */
+
+/* Gives the kernel the registers that the thread is to run with. False if that takes another tick. */
+bool syscall_settle(struct mach_process *process, struct mach_thread *thread);
+
+/* For a thread that had `inside` when we sent it the signal that it is now stopped at. */
+void syscall_undo_interruption(struct mach_process *process, struct mach_thread *thread,
+                               const union general_regs *inside);
 
 /* ---- steps.c ---- */
 
@@ -240,6 +340,7 @@ bool process_seize(int pid, bool launched, struct error *err);
 
 /* This and exec_announce take a thread whose exception has just been recorded in its hold. */
 void start_on_exception(struct mach_process *process, struct mach_thread *thread);
+void start_advance(struct mach_process *process);
 
 /* ---- exec.c ---- */
 
@@ -273,12 +374,10 @@ void handlers_release(struct mach_process *process);
 
 /* ---- release.c: detach, kill and exit ---- */
 
-/* Passes on whatever the thread is held at, and asks again for the SIGSTOP that is awaited. */
-void stop_keep_waiting(struct mach_process *process, struct mach_thread *thread);
-
 void detach_on_exception(struct mach_process *process, struct mach_thread *thread);
 void detach_advance(struct mach_process *process);
 void process_let_die(struct mach_process *process);
+void dying_advance(struct mach_process *process);
 void process_on_exit(int pid);
 
 /* After PT_DETACH: reports it and forgets the process. */
@@ -304,6 +403,15 @@ void children_close(void);
 
 /* ---- memory.c ---- */
 
+/* A task's memory, for the parts that know nothing of Mach. */
+struct task_memory {
+    struct memory memory;
+    task_t task;
+    const struct process_info *info;
+};
+
+void task_memory_open(struct task_memory *memory, task_t task, const struct process_info *info);
+
 size_t task_read(task_t task, uint32_t page_size, uint64_t address, void *out, size_t len);
 
 /* Suspends the task for as long as a page cannot execute, unless `is_held`. */
@@ -319,11 +427,17 @@ void scratch_release(struct mach_process *process);
 kern_return_t state_get_general(const struct mach_process *process, thread_t port, union general_regs *regs);
 kern_return_t state_set_general(const struct mach_process *process, thread_t port, const union general_regs *regs);
 
+/* The same without a trap flag of ours. */
+bool registers_read(const struct mach_process *process, const struct mach_thread *thread, union general_regs *regs,
+                    struct error *err);
+bool registers_write(const struct mach_process *process, struct mach_thread *thread, const union general_regs *regs,
+                     struct error *err);
+
 /* 0 if it cannot be read. */
 uint64_t state_pc(const struct mach_process *process, thread_t port);
 
-/* Sets signs_state and refuses_general, by trying. The thread is at an exception. */
-void state_probe_signing(struct mach_process *process, thread_t port);
+/* Sets signs_state and refuses_general, by trying. The second needs a thread that is at an exception. */
+void state_probe_signing(struct mach_process *process, const struct mach_thread *thread);
 
 bool state_may_set_general(const struct mach_process *process, const struct mach_thread *thread, struct error *err);
 
@@ -344,8 +458,14 @@ void debug_clear(struct mach_process *process);
 
 /* ---- system.c and access.c ---- */
 
+/* In Darwin's numbers, as uname gives them. */
+bool kernel_is_at_least(uint64_t major, uint64_t minor);
+
+/* Enough of process->info to read memory and registers. */
+void process_glance(struct mach_process *process);
+
 /* Fills process->info, at the first stop of an image. */
-void process_survey(struct mach_process *process, thread_t port);
+void process_survey(struct mach_process *process, const struct mach_thread *thread);
 
 /* A client that first sees a process at such a moment finds neither its images nor dyld's notifier, and does not ask
  * again. So the first stop of an attach or a late exec is put off, for a bounded time. */

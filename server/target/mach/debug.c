@@ -19,6 +19,8 @@ struct debug_state {
     } words;
 };
 
+static const struct debug_slots no_slots;
+
 static void encode_arm(enum cpu cpu, const struct debug_slots *slots, struct debug_state *state)
 {
     const struct arch *arch = arch_of(cpu);
@@ -69,10 +71,16 @@ static void encode(enum cpu cpu, const struct debug_slots *slots, bool step, str
     }
 }
 
+/* On ARM the kernel edits a thread's state in place, and a core loads a state only if it is not the one that it loaded
+ * last. An empty state frees the old one, so that the next is new to every core. */
 static bool write_slots(const struct mach_process *process, struct mach_thread *thread, const struct debug_slots *slots,
                         bool step, struct error *err)
 {
     struct debug_state state;
+    if (process->info.cpu != CPU_X86_64 && thread->has_debug_state && (step || slots->count > 0)) {
+        encode(process->info.cpu, &no_slots, false, &state);
+        state_set(thread->port.name, state.flavor, &state.words, state.size);
+    }
     encode(process->info.cpu, slots, step, &state);
     if (!state_check(state_set(thread->port.name, state.flavor, &state.words, state.size), "set the debug registers",
                      thread, err))
@@ -130,7 +138,7 @@ static bool x86_step_is_done(const struct mach_process *process, const struct ma
 
 bool step_trap_is_coming(const struct mach_process *process, const struct mach_thread *thread)
 {
-    if (!thread->resume.step || !thread->step_is_set)
+    if (!thread->resume.step || !thread->step_is_set || thread->waits_to_start)
         return false;
     if (process->info.cpu == CPU_X86_64)
         return x86_step_is_done(process, thread);
@@ -201,12 +209,11 @@ void target_set_default_debug(int pid, const struct debug_slots *slots)
 
 void debug_clear(struct mach_process *process)
 {
-    static const struct debug_slots none;
-    set_default(process, &none);
+    set_default(process, &no_slots);
     EACH_THREAD (thread, process) {
         if (process->info.cpu == CPU_X86_64)
             step_set(process, thread, false, NULL);
-        if (thread->has_debug_state && write_slots(process, thread, &none, false, NULL))
+        if (thread->has_debug_state && write_slots(process, thread, &no_slots, false, NULL))
             thread->has_debug_state = false;
     }
 }

@@ -36,26 +36,32 @@ static int signal_if_refused(enum cpu cpu, const struct mach_exception *exceptio
     }
 }
 
+void hold_answer(struct mach_process *process, struct mach_thread *thread, kern_return_t result)
+{
+    exception_answer(thread->hold.reply_port, result);
+    thread->hold = (struct hold){0};
+    if (process->signal_holder == thread->id)
+        process->signal_holder = 0;
+}
+
 void hold_release(struct mach_process *process, struct mach_thread *thread, int signal)
 {
-    struct hold hold = thread->hold;
-    if (hold.kind == HOLD_NONE)
+    const struct hold *hold = &thread->hold;
+    if (hold->kind == HOLD_NONE || hold->kind == HOLD_ARRIVAL)
         return;
-    if (hold_is_signal(&hold) && signal)
-        steps_before_signal(process, thread, signal);
-    thread->hold = (struct hold){0};
-
     kern_return_t result = KERN_SUCCESS;
-    if (hold_is_signal(&hold)) {
+    if (hold_is_signal(hold)) {
+        if (signal)
+            steps_before_signal(process, thread, signal);
         /* The reply decides nothing about a signal, and without this request the process stays marked as stopped. */
-        ptrace(TRACE_UPDATE_THREAD, process->pid, (char *)(uintptr_t)thread->port.name, signal);
-        process->signal_holder = 0;
-    } else if (signal && !handlers_yield(process, &hold)) {
+        signal_update(process, thread, signal);
+        thread->may_be_in_sendsig = signal != 0;
+    } else if (signal && !handlers_yield(process, hold)) {
         result = KERN_FAILURE;
         thread->signals_to_pass |= SIGNAL_BIT(signal);
-        thread->refused_access = hold.exception.type == EXC_BAD_ACCESS ? signal : 0;
+        thread->refused_access = hold->exception.type == EXC_BAD_ACCESS ? signal : 0;
     }
-    exception_answer(hold.reply_port, result);
+    hold_answer(process, thread, result);
 }
 
 static void tell(struct mach_process *process, struct mach_thread *thread, struct target_event event)
@@ -108,16 +114,14 @@ static void on_signal(struct mach_process *process, struct mach_thread *thread)
     }
 }
 
-/* A step trap is stale if it belongs to a step that a halt cut short, or is the false one that XNU can raise on the
- * first continue after a step. The thread then does what it was last asked to. */
+/* A step trap is stale if it belongs to a step that a halt cut short, or to a step bit that could not be cleared. The
+ * thread then does what it was last asked to. */
 static void on_step_trap(struct mach_process *process, struct mach_thread *thread)
 {
     bool is_stale = !thread->running || !thread->resume.step ||
                     (thread->step_may_be_late && state_pc(process, thread->port.name) == thread->step_origin);
     thread->step_may_be_late = false;
     if (!is_stale) {
-        if (process->info.cpu != CPU_X86_64)
-            thread->step_is_set = false; /* the kernel has cleared it */
         tell(process, thread, (struct target_event){.kind = EVENT_STEPPED});
     } else if (thread->running) {
         thread->step_is_set = true;
@@ -224,6 +228,30 @@ static struct mach_process *find_owner(const struct exception_request *request, 
     return process;
 }
 
+void exception_admit(struct mach_process *process, struct mach_thread *thread, bool has_execed)
+{
+    bool is_signal = thread->hold.kind == HOLD_ARRIVAL;
+    if (is_signal) {
+        thread->hold.kind = HOLD_SIGNAL;
+        process->signal_holder = thread->id;
+    }
+    if (thread->running)
+        syscall_settle(process, thread);
+
+    if (process->phase == PHASE_STARTING)
+        start_on_exception(process, thread);
+    else if (process->phase == PHASE_DETACHING)
+        detach_on_exception(process, thread);
+    else if (has_execed)
+        exec_announce(process, thread);
+    else if (is_signal)
+        on_signal(process, thread);
+    else if (thread->hold.exception.type == EXC_BREAKPOINT)
+        on_breakpoint(process, thread);
+    else
+        on_fault(process, thread);
+}
+
 void exception_dispatch(const struct exception_request *request)
 {
     bool has_execed = false;
@@ -246,26 +274,19 @@ void exception_dispatch(const struct exception_request *request)
 
     int signal = signal_raised(&request->exception);
     thread->hold = (struct hold){
-        .kind = signal ? HOLD_SIGNAL : HOLD_TRAP,
+        .kind = signal ? HOLD_ARRIVAL : HOLD_TRAP,
         .reply_port = request->reply_port,
         .signal = signal ? signal : signal_if_refused(process->info.cpu, &request->exception),
         .exception = request->exception,
     };
-    if (signal)
-        process->signal_holder = thread->id;
+    thread->may_be_in_sendsig = false;
 
-    if (phase == PHASE_DYING || signal == SIGNAL_KILL)
+    if (phase == PHASE_DYING || signal == SIGNAL_KILL) {
         process_let_die(process);
-    else if (phase == PHASE_STARTING)
-        start_on_exception(process, thread);
-    else if (phase == PHASE_DETACHING)
-        detach_on_exception(process, thread);
-    else if (has_execed)
-        exec_announce(process, thread);
-    else if (signal)
-        on_signal(process, thread);
-    else if (request->exception.type == EXC_BREAKPOINT)
-        on_breakpoint(process, thread);
-    else
-        on_fault(process, thread);
+    } else if (signal && !has_execed) {
+        process->gate.has_arrival = true;
+        process->gate.has_aborted |= thread->sleeper.stage == SLEEPER_ABORTED;
+    } else {
+        exception_admit(process, thread, has_execed);
+    }
 }

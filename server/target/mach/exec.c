@@ -78,7 +78,7 @@ void exec_advance(struct mach_process *process)
         kill(process->pid, SIGNAL_STOP);
     }
     if (exec->ticks < GIVE_UP_TICKS || !give_up(process))
-        watch_timer(process->pid);
+        watch_timer(process);
 }
 
 void exec_on_notice(struct mach_process *process)
@@ -119,6 +119,7 @@ bool exec_adopt_task(struct mach_process *process, task_t task)
     right_release(&process->task);
     process->task = (struct right){current, 1};
     process->resumed.count = 0;
+    process->gate = (struct signal_gate){0};
     process->scratch = 0;
     process->default_slots.count = 0;
     process->has_default_debug_state = false;
@@ -134,7 +135,7 @@ bool exec_adopt_task(struct mach_process *process, task_t task)
 
 void exec_announce(struct mach_process *process, struct mach_thread *thread)
 {
-    process_survey(process, thread->port.name);
+    process_survey(process, thread);
     /* The SIGTRAP may be blocked, and a pending signal with a lower number overtakes it. */
     int signal = hold_is_signal(&thread->hold) ? thread->hold.signal : 0;
     bool is_our_stop = process->has_stop_for_exec && signal == SIGNAL_STOP;

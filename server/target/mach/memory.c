@@ -39,6 +39,17 @@ size_t task_read(task_t task, uint32_t page_size, uint64_t address, void *out, s
     }
 }
 
+static size_t read_task_memory(void *context, uint64_t address, void *out, size_t len)
+{
+    const struct task_memory *memory = context;
+    return task_read(memory->task, memory->info->page_size, address, out, len);
+}
+
+void task_memory_open(struct task_memory *memory, task_t task, const struct process_info *info)
+{
+    *memory = (struct task_memory){{read_task_memory, memory}, task, info};
+}
+
 static struct mach_process *surveyed_process(int pid, struct error *err)
 {
     struct mach_process *process = process_named(pid);

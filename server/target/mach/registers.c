@@ -115,23 +115,20 @@ bool state_may_set_general(const struct mach_process *process, const struct mach
     return true;
 }
 
-bool target_get_general(int pid, uint64_t tid, union general_regs *regs, struct error *err)
+bool registers_read(const struct mach_process *process, const struct mach_thread *thread, union general_regs *regs,
+                    struct error *err)
 {
-    struct mach_process *process;
-    struct mach_thread *thread;
-    if (!thread_lookup(pid, tid, &process, &thread, err) ||
-        !state_check(state_get_general(process, thread->port.name, regs), "read the registers", thread, err))
+    if (!state_check(state_get_general(process, thread->port.name, regs), "read the registers", thread, err))
         return false;
     if (process->info.cpu == CPU_X86_64 && thread->step_is_set)
         regs->x86_64.eflags &= ~X86_TRAP_FLAG;
     return true;
 }
 
-bool target_set_general(int pid, uint64_t tid, const union general_regs *regs, struct error *err)
+bool registers_write(const struct mach_process *process, struct mach_thread *thread, const union general_regs *regs,
+                     struct error *err)
 {
-    struct mach_process *process;
-    struct mach_thread *thread;
-    if (!thread_lookup(pid, tid, &process, &thread, err) || !state_may_set_general(process, thread, err) ||
+    if (!state_may_set_general(process, thread, err) ||
         !state_check(state_set_general(process, thread->port.name, regs), "set the registers", thread, err))
         return false;
     if (process->info.cpu == CPU_X86_64)

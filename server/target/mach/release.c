@@ -12,30 +12,9 @@
 #include "base/log.h"
 
 enum {
-    /* Each is about a millisecond. A thread can be busy for long in a system call, where it has no trap to report. */
-    QUIET_ATTEMPTS_MAX = 250,
     ABANDON_ATTEMPTS_MAX = 200,
     ABANDON_POLL_MILLISECONDS = 10,
 };
-
-void stop_keep_waiting(struct mach_process *process, struct mach_thread *thread)
-{
-    if (!hold_is_signal(&thread->hold)) {
-        hold_release(process, thread, 0); /* a fault comes again when the thread runs */
-        return;
-    }
-    if (thread->hold.signal == SIGNAL_TRAP && process->awaits_exec_trap) {
-        process->awaits_exec_trap = false;
-        thread->hold.signal = 0;
-    }
-    /* A SIGSTOP that was sent during this signal's stop woke nobody, and a SIGCONT has cancelled it. Until the reply
-     * no thread can take a signal, so sending it again cannot make two. */
-    ptrace(TRACE_UPDATE_THREAD, process->pid, (char *)(uintptr_t)thread->port.name, thread->hold.signal);
-    kill(process->pid, SIGNAL_STOP);
-    exception_answer(thread->hold.reply_port, KERN_SUCCESS);
-    thread->hold = (struct hold){0};
-    process->signal_holder = 0;
-}
 
 static void add_parting_signal(struct mach_process *process, const struct mach_thread *thread, int signal)
 {
@@ -50,15 +29,6 @@ static void settle_unseen_trap(struct mach_process *process, struct mach_thread 
         process->info.cpu == CPU_X86_64 && exception->type == EXC_BREAKPOINT && exception->codes[0] == CODE_X86_INT3;
     if (is_int3 && !trap_undo(process, process->task.name, thread->port.name))
         add_parting_signal(process, thread, SIGNAL_TRAP);
-}
-
-static bool is_quiet(const struct mach_process *process)
-{
-    EACH_THREAD (thread, process) {
-        if (thread->hold.kind == HOLD_NONE && thread_is_busy(thread))
-            return false;
-    }
-    return true;
 }
 
 /* Removes the first parting signal of a thread from the list, and returns it or 0. */
@@ -85,6 +55,13 @@ void process_on_detach(struct mach_process *process)
 
 static void finish_detach(struct mach_process *process, struct mach_thread *holder)
 {
+    EACH_THREAD (thread, process) {
+        for (int signal = 1; signal <= DARWIN_SIGNAL_MAX; signal++) {
+            if (thread->signals_to_raise & SIGNAL_BIT(signal))
+                add_parting_signal(process, thread, signal);
+        }
+    }
+    signals_open_gate(process);
     debug_clear(process);
     scratch_release(process);
     children_repair(process);
@@ -99,9 +76,7 @@ static void finish_detach(struct mach_process *process, struct mach_thread *hold
             task_resume(process->task.name);
     }
     EACH_THREAD (thread, process) {
-        if (thread->hold.kind != HOLD_NONE)
-            exception_answer(thread->hold.reply_port, KERN_SUCCESS);
-        thread->hold = (struct hold){0};
+        hold_answer(process, thread, KERN_SUCCESS);
         thread_unhold(thread);
     }
     VEC_EACH (parting, &process->parting) {
@@ -117,48 +92,55 @@ static void finish_detach(struct mach_process *process, struct mach_thread *hold
     process_on_detach(process);
 }
 
+/* A thread that cannot leave its system call keeps the registers that it has. */
+static bool registers_are_settled(struct mach_process *process)
+{
+    bool is_settled = true;
+    EACH_THREAD (thread, process)
+        is_settled &= syscall_settle(process, thread) || thread->is_known_stuck;
+    if (!is_settled)
+        threads_are_quiet(process);
+    return is_settled;
+}
+
 void detach_advance(struct mach_process *process)
 {
-    int pid = process->pid;
-    if (!process->signal_holder || !threads_scan(process))
+    watch_timer(process);
+    if (!threads_scan(process) || !registers_are_settled(process))
         return;
-    if (!is_quiet(process) && process->detach_attempts++ < QUIET_ATTEMPTS_MAX) {
-        watch_timer(pid);
-        return;
-    }
-    exceptions_drain();
-    process = process_named(pid);
-    struct mach_thread *holder = process ? thread_named(process, process->signal_holder) : NULL;
-    if (holder && process->phase == PHASE_DETACHING)
+    struct mach_thread *holder = thread_named(process, process->signal_holder);
+    if (!holder && !process->stop.taker)
+        debug_clear(process); /* a hardened process lets its state be set only while the exceptions are held */
+    if (!holder)
+        stop_advance(process);
+    else if (threads_are_quiet(process) && !exceptions_are_waiting())
         finish_detach(process, holder);
 }
 
+/* We are inside a drain, so the rest is left to the next tick. */
 void detach_on_exception(struct mach_process *process, struct mach_thread *thread)
 {
     task_hold(process);
-    if (hold_is_signal(&thread->hold) && thread->hold.signal == SIGNAL_STOP) {
-        watch_timer(process->pid); /* we are inside a drain, so the rest is left to the loop */
-        return;
-    }
-    if (thread->hold.kind == HOLD_TRAP)
+    if (thread->hold.kind == HOLD_TRAP) {
         settle_unseen_trap(process, thread);
-    if (thread->hold.kind == HOLD_TRAP && process->signal_holder)
-        return;
-    stop_keep_waiting(process, thread);
+        if (process->stop.taker)
+            hold_release(process, thread, 0); /* a fault comes again when the thread runs */
+    } else if (process->stop.taker) {
+        stop_has_come(process, thread);
+    } else if (thread->hold.signal != SIGNAL_TRAP || !process->awaits_exec_trap) {
+        add_parting_signal(process, thread, thread->hold.signal);
+    }
 }
 
-/* Lists the signals that the thread is owed, apart from those that control named. */
+/* Lists the signal that the thread is stopped at, unless it is for control to name. */
 static void settle_thread(struct mach_process *process, struct mach_thread *thread, bool has_unseen_stop)
 {
     struct hold *hold = &thread->hold;
+    thread->running = thread->waits_to_start = false;
     if (hold->kind == HOLD_TRAP && has_unseen_stop)
         settle_unseen_trap(process, thread);
     else if (hold_is_signal(hold) && (has_unseen_stop || hold->kind != HOLD_SIGNAL))
         add_parting_signal(process, thread, hold->signal);
-    for (int signal = 1; signal <= DARWIN_SIGNAL_MAX; signal++) {
-        if (thread->signals_to_raise & SIGNAL_BIT(signal))
-            add_parting_signal(process, thread, signal);
-    }
 }
 
 static bool has_unseen_stop(const struct mach_process *process, const struct mach_thread *thread)
@@ -184,10 +166,8 @@ void target_detach(int pid, const struct parting_signal *signals, size_t count)
     struct mach_process *process = process_named(pid);
     if (!process || process->phase == PHASE_DETACHING || process->phase == PHASE_DYING)
         return;
-    bool awaits_stop = process->phase == PHASE_STARTING;
     process->phase = PHASE_DETACHING;
-    if (!awaits_stop)
-        task_hold(process);
+    task_hold(process);
     handlers_reclaim(process);
 
     for (size_t i = 0; i < count; i++) {
@@ -198,18 +178,7 @@ void target_detach(int pid, const struct parting_signal *signals, size_t count)
     EACH_THREAD (thread, process)
         settle_thread(process, thread, has_unseen_stop(process, thread));
     event_queue_drop(backend_events(), pid, 0);
-
-    if (process->signal_holder) {
-        detach_advance(process);
-        return;
-    }
-    /* A hardened process lets its state be set only while the exceptions are held. And the thread that is to take the
-     * SIGSTOP cannot do so before it is answered. */
-    debug_clear(process);
-    EACH_THREAD (thread, process)
-        hold_release(process, thread, 0);
-    if (!awaits_stop)
-        kill(pid, SIGNAL_STOP);
+    detach_advance(process);
 }
 
 void target_abandon_all(void)
@@ -230,19 +199,20 @@ void process_let_die(struct mach_process *process)
 {
     bool is_first_call = process->phase != PHASE_DYING;
     process->phase = PHASE_DYING;
-    if (is_first_call || process->task_is_held) {
+    if (is_first_call || process->task_is_held || process->gate.is_closed) {
         threads_scan(process);
         EACH_THREAD (thread, process)
             thread_hold(thread);
         task_unhold(process);
+        signals_open_gate(process);
     }
+    process->gate.has_arrival = false;
     EACH_THREAD (thread, process) {
-        if (thread->hold.kind == HOLD_TRAP && thread_hold(thread))
-            hold_release(process, thread, 0);
+        if (thread->hold.kind >= HOLD_ARRIVAL)
+            signal_update(process, thread, SIGNAL_KILL);
+        if (thread->hold.kind != HOLD_NONE && thread_hold(thread))
+            hold_answer(process, thread, KERN_SUCCESS);
     }
-    struct mach_thread *holder = thread_named(process, process->signal_holder);
-    if (holder)
-        hold_release(process, holder, SIGNAL_KILL);
 }
 
 void target_kill(int pid)
@@ -252,13 +222,21 @@ void target_kill(int pid)
         return;
     event_queue_drop(backend_events(), pid, 0);
     handlers_reclaim(process);
-    bool is_at_signal = process->signal_holder != 0;
-    if (process->phase == PHASE_STARTING)
-        process->phase = PHASE_DYING; /* the SIGSTOP of the attach is on its way, and a hold could stall it */
+    if (process->phase == PHASE_STARTING && process->launched)
+        process->phase = PHASE_DYING; /* a thread that is suspended before it has started takes no signal */
     else
         process_let_die(process);
-    if (!is_at_signal && kill(pid, SIGNAL_KILL) != 0 && errno != ESRCH)
+    dying_advance(process);
+}
+
+/* A thread sleeps through even this signal if it is just parking, or if the process is marked as stopped. */
+void dying_advance(struct mach_process *process)
+{
+    watch_timer(process);
+    if (kill(process->pid, SIGNAL_KILL) != 0 && errno != ESRCH)
         task_terminate(process->task.name);
+    if (threads_oldest(process))
+        thread_abort_safely(threads_oldest(process)->port.name);
 }
 
 /* waitpid also returns the stops of a traced child, and its first reaping only hands it back to its former parent,

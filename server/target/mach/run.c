@@ -1,55 +1,7 @@
-/* Resuming and halting threads, and giving them signals. */
+/* Resuming and halting threads. */
 #include "target/mach/backend.h"
 
-#include <dlfcn.h>
-#include <signal.h>
-
 #include "base/log.h"
-
-/* kill leaves the choice of thread to the kernel. The system call behind pthread_kill takes a thread of any task,
- * though none of a work queue. */
-bool thread_raise(const struct mach_process *process, const struct mach_thread *thread, int signal)
-{
-    static int (*kill_thread)(mach_port_t, int);
-    if (!kill_thread)
-        kill_thread = (int (*)(mach_port_t, int))dlsym(RTLD_DEFAULT, "__pthread_kill");
-    if (kill_thread && kill_thread(thread->port.name, signal) == 0)
-        return true;
-    kill(process->pid, signal);
-    return false;
-}
-
-static void raise_and_pass(struct mach_process *process, struct mach_thread *thread, int signal)
-{
-    if (thread_raise(process, thread, signal))
-        thread->signals_to_pass |= SIGNAL_BIT(signal);
-    else
-        process->signals_to_pass |= SIGNAL_BIT(signal);
-}
-
-static bool any_thread_runs(const struct mach_process *process)
-{
-    EACH_THREAD (thread, process) {
-        if (thread->running)
-            return true;
-    }
-    return false;
-}
-
-/* While one signal exception is unanswered, any other thread with a signal blocks in sig_try_locked, and no signal
- * wakes a sleeping one. So the signal is dropped now, and raised again if it is wanted. */
-void signal_set_aside(struct mach_process *process)
-{
-    struct mach_thread *thread = thread_named(process, process->signal_holder);
-    if (!thread || thread->running || thread->queued_stops > 0 || !any_thread_runs(process))
-        return;
-    if (thread->hold.kind != HOLD_SIGNAL)
-        thread->signals_to_raise |= SIGNAL_BIT(thread->hold.signal);
-    if (thread->hold.kind == HOLD_SIGNAL_TO_PASS)
-        thread->signals_to_pass |= SIGNAL_BIT(thread->hold.signal);
-    thread_hold(thread);
-    hold_release(process, thread, 0);
-}
 
 void target_resume(int pid, uint64_t tid, struct resume how)
 {
@@ -63,7 +15,8 @@ void target_resume(int pid, uint64_t tid, struct resume how)
     if (thread->queued_stops > 0 || thread->hold.kind == HOLD_SIGNAL_TO_TELL) {
         /* It has its next stop already. */
         if (how.signal)
-            raise_and_pass(process, thread, how.signal);
+            signal_owe(thread, how.signal, true);
+        syscall_settle(process, thread);
         if (thread->queued_stops == 0)
             hold_tell_signal(process, thread);
         return;
@@ -91,9 +44,6 @@ static bool prepare_step(struct mach_process *process, struct mach_thread *threa
 
 static void start_thread(struct mach_process *process, struct mach_thread *thread)
 {
-    if (!prepare_step(process, thread))
-        return;
-
     /* The held exception can carry one signal. Any other is raised before the thread can run. */
     int wanted = thread->resume.signal;
     int carried = 0;
@@ -101,27 +51,21 @@ static void start_thread(struct mach_process *process, struct mach_thread *threa
         carried = thread->hold.signal;
     else if (thread->hold.kind == HOLD_SIGNAL || (thread->hold.kind == HOLD_TRAP && wanted == thread->hold.signal))
         carried = wanted;
-    if (wanted != carried && wanted)
-        thread->signals_to_raise |= SIGNAL_BIT(wanted);
+    if (wanted && wanted != carried)
+        signal_owe(thread, wanted, true);
+    thread->resume.signal = 0;
 
-    if (thread->signals_to_raise) {
+    thread->waits_to_start = !syscall_settle(process, thread);
+    if (thread->waits_to_start) {
         thread_hold(thread);
-        hold_release(process, thread, carried);
+        watch_timer(process);
+        return;
     }
-    for (int signal = 1; thread->signals_to_raise; signal++) {
-        uint32_t bit = SIGNAL_BIT(signal);
-        if (!(thread->signals_to_raise & bit))
-            continue;
-        thread->signals_to_raise &= ~bit;
-        if (signal == wanted || (thread->signals_to_pass & bit)) {
-            thread->signals_to_pass &= ~bit;
-            raise_and_pass(process, thread, signal);
-        } else {
-            thread_raise(process, thread, signal);
-        }
-    }
-    if (!thread->is_entering_handler)
-        thread_unhold(thread);
+    if (!prepare_step(process, thread))
+        return;
+    if (thread->signals_to_raise)
+        signals_close_gate(process);
+    thread_unhold(thread);
     hold_release(process, thread, carried);
 }
 
@@ -142,14 +86,7 @@ void target_commit(int pid)
     if (!process || process->phase != PHASE_ACTIVE)
         return;
 
-    /* The signal exception goes first, so that the signals raised below can wake their threads. */
     signal_set_aside(process);
-    VEC_EACH (id, &process->resumed) {
-        if (*id == process->signal_holder) {
-            *id = process->resumed.items[0];
-            process->resumed.items[0] = process->signal_holder;
-        }
-    }
     VEC_EACH (id, &process->resumed) {
         struct mach_thread *thread = thread_named(process, *id);
         if (thread && thread->running)
@@ -157,10 +94,11 @@ void target_commit(int pid)
     }
     process->resumed.count = 0;
 
-    if (process->task_is_held && any_thread_runs(process)) {
+    if (process->task_is_held && threads_any_runs(process)) {
         hold_stopped_threads(process);
         task_unhold(process);
     }
+    signals_advance(process);
 }
 
 static void report_halted(struct mach_process *process, struct mach_thread *thread)
@@ -168,8 +106,15 @@ static void report_halted(struct mach_process *process, struct mach_thread *thre
     /* The end of its step will be its stop. Were it called halted now, it would be stepped a second time. */
     if (thread->is_entering_handler || (!thread->step_may_be_late && step_trap_is_coming(process, thread)))
         return;
+    /* Its registers must not change under control's eyes. */
+    thread->waits_to_halt = thread->may_be_in_sendsig && thread_is_busy(thread) && thread_hold(thread);
+    if (thread->waits_to_halt) {
+        watch_timer(process);
+        return;
+    }
+    thread->may_be_in_sendsig = false;
     handlers_reclaim(process);
-    thread->step_may_be_late |= thread->resume.step;
+    thread->step_may_be_late |= thread->resume.step && !thread->waits_to_start;
     emit_stop(process, thread, (struct target_event){.kind = EVENT_HALTED});
 }
 
@@ -215,17 +160,17 @@ void target_halt_process(int pid)
     }
 }
 
-bool target_send_signal(int pid, int signal, struct error *err)
+void run_advance(struct mach_process *process)
 {
-    if (kill(pid, signal) != 0)
-        return fail_errno(err, "cannot send %s to process %d", signal_name(OS_DARWIN, signal), pid);
-    return true;
+    EACH_THREAD (thread, process) {
+        if (thread->waits_to_halt)
+            report_halted(process, thread);
+        else if (thread->waits_to_start)
+            start_thread(process, thread);
+    }
+    signals_advance(process);
 }
 
-void target_leave_syscall(int pid, uint64_t tid)
+void target_leave_syscall(UNUSED int pid, UNUSED uint64_t tid)
 {
-    struct mach_process *process;
-    struct mach_thread *thread;
-    if (thread_lookup(pid, tid, &process, &thread, NULL) && thread->hold.kind == HOLD_NONE)
-        thread_abort_safely(thread->port.name);
 }

@@ -15,8 +15,9 @@ enum {
     ((uint64_t)(uintptr_t)ptrauth_sign_unauthenticated((void *)(uintptr_t)(value), key,                                \
                                                        ptrauth_string_discriminator(name)))
 
-void state_probe_signing(struct mach_process *process, thread_t port)
+void state_probe_signing(struct mach_process *process, const struct mach_thread *thread)
 {
+    thread_t port = thread->port.name;
     struct arm64_general_state state;
     process->signs_state = process->refuses_general = false;
     if (process->info.cpu != CPU_ARM64 || !target_host()->address_bits ||
@@ -26,8 +27,8 @@ void state_probe_signing(struct mach_process *process, thread_t port)
     if (target_host()->mach_cpu_subtype != CPU_SUBTYPE_ARM64E)
         return;
     if (state.flags & STATE_IS_UNSIGNED)
-        process->refuses_general =
-            state_set(port, FLAVOR_ARM64_GENERAL, &state, sizeof state) == KERN_PROTECTION_FAILURE;
+        process->refuses_general = thread->hold.kind != HOLD_NONE && state_set(port, FLAVOR_ARM64_GENERAL, &state,
+                                                                               sizeof state) == KERN_PROTECTION_FAILURE;
     else
         process->signs_state = true;
 }

@@ -9,7 +9,7 @@ enum {
 void steps_watch_syscall(struct mach_process *process, struct mach_thread *thread)
 {
     thread->watched_pc = state_pc(process, thread->port.name);
-    watch_timer(process->pid);
+    watch_timer(process);
 }
 
 /* sendsig would save x86's trap flag in the frame, to come back at sigreturn even after a detach, and traps planted for
@@ -23,12 +23,13 @@ void steps_before_signal(struct mach_process *process, struct mach_thread *threa
     thread->is_entering_handler = true;
     thread->watched_pc = state_pc(process, thread->port.name);
     thread->watched_ticks = 0;
-    watch_timer(process->pid);
+    watch_timer(process);
 }
 
 static bool is_watched(const struct mach_thread *thread)
 {
-    return thread->running && (thread->is_entering_handler || thread->resume.halts_in_syscall);
+    return thread->running && !thread->waits_to_start &&
+           (thread->is_entering_handler || thread->resume.halts_in_syscall);
 }
 
 /* pc stays where it was if the handler has just been removed, or if the thread stood at the trampoline already. */
@@ -57,7 +58,7 @@ void steps_advance(struct mach_process *process)
             in_syscall = thread->id;
     }
     if (is_any_watched)
-        watch_timer(pid);
+        watch_timer(process);
     if (in_syscall)
         target_halt_thread(pid, in_syscall);
 }

@@ -28,6 +28,16 @@ static void system_text(const char *name, char *out, size_t size)
         out[0] = '\0';
 }
 
+bool kernel_is_at_least(uint64_t major, uint64_t minor)
+{
+    char release[64];
+    system_text("kern.osrelease", release, sizeof release);
+    struct cursor text = cursor_over_text(release);
+    uint64_t actual = cursor_decimal(&text);
+    cursor_expect(&text, '.');
+    return !release[0] || actual > major || (actual == major && cursor_decimal(&text) >= minor);
+}
+
 static enum cpu cpu_of_type(uint32_t type)
 {
     if ((type & ~(uint32_t)CPU_ARCH_ABI64) == CPU_TYPE_X86)
@@ -157,6 +167,7 @@ static void survey_cpu(struct process_info *info)
     }
     info->mach_cpu_type = CPU_TYPE_ARM64;
     info->debug.has_masks = true;
+    info->step_hides_watchpoints = !kernel_is_at_least(23, 4); /* arm_debug_set64 */
     if (host.address_bits) {
         info->address_mask = (UINT64_C(1) << host.address_bits) - 1;
         info->features = FEATURE_PAUTH;
@@ -191,7 +202,7 @@ static void survey_limits(struct mach_process *process)
     copy_text(info->warning, sizeof info->warning, warning);
 }
 
-void process_survey(struct mach_process *process, thread_t port)
+void process_glance(struct mach_process *process)
 {
     struct process_info *info = &process->info;
     survey_host();
@@ -203,9 +214,14 @@ void process_survey(struct mach_process *process, thread_t port)
     if (proc_pidpath(process->pid, info->path, sizeof info->path) <= 0)
         info->path[0] = '\0';
     survey_cpu(info);
-
     process->guards_state = access_guards_state(process->pid);
-    state_probe_signing(process, port);
+}
+
+void process_survey(struct mach_process *process, const struct mach_thread *thread)
+{
+    struct process_info *info = &process->info;
+    process_glance(process);
+    state_probe_signing(process, thread);
     if (process->signs_state || process->refuses_general)
         info->mach_cpu_subtype = CPU_SUBTYPE_ARM64E;
     survey_limits(process);

@@ -8,6 +8,11 @@ enum {
     SPARE_REFERENCES_MAX = 64
 };
 
+/* A thread can be busy for long in a system call, where it has no exception to send. */
+enum {
+    BUSY_MILLISECONDS = 2000
+};
+
 static void drop_references(mach_port_t name, unsigned count)
 {
     mach_port_delta_t delta = -(mach_port_delta_t)count;
@@ -83,12 +88,53 @@ bool task_is_alive(task_t task)
     return describe_task(task, &info);
 }
 
-bool thread_is_busy(const struct mach_thread *thread)
+static int run_state(const struct mach_thread *thread)
 {
     thread_basic_info_data_t info;
     mach_msg_type_number_t count = THREAD_BASIC_INFO_COUNT;
-    return thread_info(thread->port.name, THREAD_BASIC_INFO, (thread_info_t)&info, &count) == KERN_SUCCESS &&
-           (info.run_state == TH_STATE_RUNNING || info.run_state == TH_STATE_UNINTERRUPTIBLE);
+    if (thread_info(thread->port.name, THREAD_BASIC_INFO, (thread_info_t)&info, &count) != KERN_SUCCESS)
+        return TH_STATE_HALTED;
+    /* A thread that is made in a suspended task sleeps uninterruptibly until it is first let run. */
+    bool has_run = info.user_time.seconds || info.user_time.microseconds || info.system_time.seconds ||
+                   info.system_time.microseconds;
+    return info.run_state == TH_STATE_UNINTERRUPTIBLE && !has_run ? TH_STATE_WAITING : info.run_state;
+}
+
+bool thread_is_busy(const struct mach_thread *thread)
+{
+    int state = run_state(thread);
+    return state == TH_STATE_RUNNING || state == TH_STATE_UNINTERRUPTIBLE;
+}
+
+bool thread_is_stuck(const struct mach_thread *thread)
+{
+    return run_state(thread) == TH_STATE_UNINTERRUPTIBLE;
+}
+
+bool threads_are_quiet(struct mach_process *process)
+{
+    uint64_t waited = process->busy_since ? now_ms() - process->busy_since : 0;
+    EACH_THREAD (thread, process) {
+        int state = thread->hold.kind == HOLD_NONE ? run_state(thread) : TH_STATE_WAITING;
+        thread->is_known_stuck =
+            state == TH_STATE_UNINTERRUPTIBLE && (thread->is_known_stuck || waited > STUCK_MILLISECONDS);
+        if ((state == TH_STATE_RUNNING || state == TH_STATE_UNINTERRUPTIBLE) && !thread->is_known_stuck &&
+            waited < BUSY_MILLISECONDS) {
+            process->busy_since = now_ms() - waited;
+            return false;
+        }
+    }
+    process->busy_since = 0;
+    return true;
+}
+
+bool threads_any_runs(const struct mach_process *process)
+{
+    EACH_THREAD (thread, process) {
+        if (thread->running)
+            return true;
+    }
+    return false;
 }
 
 struct mach_thread *thread_named(const struct mach_process *process, uint64_t id)
@@ -140,8 +186,6 @@ struct mach_thread *thread_adopt(struct mach_process *process, mach_port_t port)
     thread = xcalloc(1, sizeof *thread);
     thread->id = identity.thread_id;
     thread->port = (struct right){port, 1};
-    thread->handle = identity.thread_handle;
-    thread->dispatch_queue_slot = identity.dispatch_qaddr;
     thread->has_debug_state = process->has_default_debug_state;
     thread->slots = process->default_slots;
     map_put(&process->threads_by_id, thread->id, thread);
@@ -157,10 +201,8 @@ struct mach_thread *thread_adopt(struct mach_process *process, mach_port_t port)
 
 static void thread_free(struct mach_process *process, struct mach_thread *thread)
 {
-    if (thread->hold.kind != HOLD_NONE)
-        exception_answer(thread->hold.reply_port, KERN_SUCCESS);
-    if (process->signal_holder == thread->id)
-        process->signal_holder = 0;
+    hold_answer(process, thread, KERN_SUCCESS);
+    VEC_FREE(&thread->sleeper.left);
     right_release(&thread->port);
     free(thread);
 }
@@ -238,16 +280,14 @@ bool target_describe_thread(int pid, uint64_t tid, struct thread_info *info)
     if (!thread_lookup(pid, tid, &process, &thread, NULL))
         return false;
 
-    /* Both are 0 until the thread library has set the thread up, and then stay as they are. */
-    thread_identifier_info_data_t identity;
-    if ((!thread->handle || !thread->dispatch_queue_slot) && identify(thread->port.name, &identity)) {
-        thread->handle = identity.thread_handle;
-        thread->dispatch_queue_slot = identity.dispatch_qaddr;
-    }
+    /* dyld gives the main thread a block of its own first, and until libpthread has registered where the queue is, the
+     * kernel names the start of the block (thread_dispatchqaddr). */
+    thread_identifier_info_data_t identity = {0};
+    identify(thread->port.name, &identity);
     *info = (struct thread_info){
         .core = -1,
-        .thread_handle = thread->handle,
-        .dispatch_queue_slot = thread->dispatch_queue_slot,
+        .thread_handle = identity.thread_handle,
+        .dispatch_queue_slot = identity.dispatch_qaddr == identity.thread_handle ? 0 : identity.dispatch_qaddr,
     };
 
     thread_extended_info_data_t extended;
