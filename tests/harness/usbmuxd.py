@@ -51,6 +51,7 @@ class Usbmuxd:
     def __init__(self, path):
         self.env = {"USBMUXD_SOCKET_ADDRESS": f"UNIX:{path}"}
         self.requests = []
+        self.refusal = None  # a result code to answer every request with
         self.changed = threading.Condition()
         self._devices, self._subscribers = {}, []
         self._numbers = itertools.count(1)
@@ -101,7 +102,9 @@ class Usbmuxd:
         with self.changed:
             self.requests.append(request)
             self.changed.notify_all()
-        if kind == "ListDevices":
+        if self.refusal:
+            _result(connection, tag, self.refusal)
+        elif kind == "ListDevices":
             _send(connection, tag, {"DeviceList": attached})
         elif kind == "Listen":
             _result(connection, tag, OK)

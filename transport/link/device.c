@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "base/text.h"
 #include "transport/sockets.h"
 
@@ -48,8 +49,13 @@ static bool list_devices(struct devices *devices, struct error *err)
 {
     *devices = (struct devices){0};
     devices->count = usbmuxd_get_device_list(&devices->items);
-    if (devices->count >= 0)
+    if (devices->count == 0 || (devices->count > 0 && devices->items))
         return true;
+    /* Against its documentation, the library returns the daemon's positive result code when that refuses. */
+    if (devices->count > 0)
+        return fail(err, ERROR_DENIED,
+                    "usbmuxd refused to list its devices (result %d): restart usbmuxd, or use --tcp HOST",
+                    devices->count);
     const char *address = getenv("USBMUXD_SOCKET_ADDRESS");
     return fail(err, ERROR_BUSY,
                 "cannot reach usbmuxd at %s%s: install and start usbmuxd (on Linux it runs only while a device is "
@@ -81,26 +87,33 @@ static const usbmuxd_device_info_t *find_device(const struct devices *devices, c
     return found;
 }
 
-/* Returns how many there are. */
-static int put_udids(const struct devices *devices, struct buf *out)
+/* Returns how many there are, and leaves one of them in *last. */
+static int put_udids(const struct devices *devices, bool only_cabled, struct buf *out,
+                     const usbmuxd_device_info_t **last)
 {
     int count = 0;
-    for (int i = 0; i < devices->count; i++) {
-        if (find_device(devices, devices->items[i].udid) == &devices->items[i]) {
+    out->len = 0;
+    for (const usbmuxd_device_info_t *device = devices->items; device < devices->items + devices->count; device++) {
+        if (find_device(devices, device->udid) == device &&
+            (!only_cabled || device->conn_type == CONNECTION_TYPE_USB)) {
             buf_put_text(out, count++ ? ", " : "");
-            text_put_terminal(out, devices->items[i].udid);
+            text_put_terminal(out, device->udid);
+            *last = device;
         }
     }
     return count;
 }
 
+/* Any paired device in the house may be on Wi-Fi, so those count only if they are named or none is on a cable. */
 static const usbmuxd_device_info_t *choose(const struct devices *devices, const char *udid, struct error *err)
 {
     struct buf udids = {0};
-    int count = put_udids(devices, &udids);
     const usbmuxd_device_info_t *found = NULL;
-    if (*udid || count == 1)
-        found = find_device(devices, *udid ? udid : devices->items[0].udid);
+    int count = *udid ? 0 : put_udids(devices, true, &udids, &found);
+    if (!count)
+        count = put_udids(devices, false, &udids, &found);
+    if (*udid || count > 1)
+        found = *udid ? find_device(devices, udid) : NULL;
     if (*udid && !found)
         error_set(err, ERROR_BUSY, "no device with the UDID %s is attached (attached: %s): plug in its cable", udid,
                   count ? buf_text(&udids) : "none");
@@ -155,6 +168,9 @@ static int connect_usbmux(struct route *route, struct error *err)
     usbmuxd_device_info_t device;
     if (!locate(route, &device, err))
         return -1;
+    if (device.conn_type != CONNECTION_TYPE_USB && !route->is_on_wifi)
+        log_notice("the device %s is on no cable, so it is reached over Wi-Fi, which is slower", route->udid);
+    route->is_on_wifi = device.conn_type != CONNECTION_TYPE_USB;
     int fd = usbmuxd_connect(device.handle, route->port);
     /* libusbmuxd 2.0 fails in the same way for a closed port and for a device that has just gone. */
     if (fd < 0 && locate(route, &device, err))

@@ -5,8 +5,10 @@
 
 struct route {
     const char *tcp_host; /* null for usbmux */
-    char udid[64];        /* empty for the only device; once one has been found, the route keeps to it */
+    char udid[64]; /* empty for the only cabled device, or else the only one; once one has been found, the route keeps
+                      to it */
     uint16_t port;
+    bool is_on_wifi; /* at the last connection, and the user has been told */
 };
 
 /* Prints a line for each device. */
