@@ -76,7 +76,7 @@ def test_unknown_packets_get_empty_replies(backend, dialect):
     session.assert_untouched()
 
 
-def test_a_packet_with_a_bad_checksum_is_not_run(backend):
+def test_a_packet_with_a_bad_checksum_is_run_only_once_acknowledgements_are_off(backend):
     client = backend.connect(backend.launch("calls"), None)
     client.request("qSupported")
     thread = client.status().thread
@@ -87,10 +87,8 @@ def test_a_packet_with_a_bad_checksum_is_not_run(backend):
 
     client.ok("QStartNoAckMode")
     client.acks = False
-    client.write(b"$vCont;c#00" + frame("qC"))
-    while is_error(reply := client.receive()):
-        pass
-    assert reply == f"QC{thread}"
+    client.write(b"$qC#00")
+    assert client.receive() == f"QC{thread}"
 
 
 def test_a_reply_is_sent_again_when_the_client_asks(backend):

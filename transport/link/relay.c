@@ -61,7 +61,8 @@ static void take_request(struct relay *relay, struct cursor packet)
 
 void relay_from_client(struct relay *relay, struct cursor *input)
 {
-    switch (framer_next(&relay->client_framer, input)) {
+    enum frame_kind kind = framer_next(&relay->client_framer, input);
+    switch (kind == FRAME_BAD_CHECKSUM && relay->acks_stopped ? FRAME_PACKET : kind) {
     case FRAME_PACKET:
         take_request(relay, payload_of(&relay->client_framer));
         break;
@@ -75,7 +76,6 @@ void relay_from_client(struct relay *relay, struct cursor *input)
         buf_put_byte(&relay->to_server, 0x03);
         break;
     case FRAME_BAD_CHECKSUM:
-        relay_finish(relay);
         buf_put_text(&relay->to_server, "$#ff");
         break;
     case FRAME_TOO_LONG:

@@ -211,29 +211,20 @@ static void on_packet(struct client *client, struct cursor packet)
     client->owed = owed_before;
 }
 
-static void on_bad_frame(struct client *client, enum frame_kind kind)
-{
-    struct error err;
-    if (kind == FRAME_TOO_LONG) {
-        error_set(&err, ERROR_LIMIT, "the packet is longer than the limit of %d bytes", PACKET_MAX);
-        client->wire->owes_ack = !client->wire->no_acks;
-        client_send_error(client, &err);
-    } else if (client->wire->no_acks) {
-        error_set(&err, ERROR_MALFORMED, "the packet's checksum is wrong");
-        client_send_error(client, &err);
-    } else {
-        client->host.send(client->host.context, "-", 1);
-    }
-}
-
 void client_receive(struct client *client, struct cursor *input)
 {
     struct wire *wire = client->wire;
     enum frame_kind kind = framer_next(&wire->framer, input);
-    if (kind == FRAME_PACKET) {
+    /* A client that stops acknowledgements trusts its link, and some then stop summing. */
+    if (kind == FRAME_PACKET || (kind == FRAME_BAD_CHECKSUM && wire->no_acks)) {
         on_packet(client, cursor_over(wire->framer.payload.data, wire->framer.payload.len));
-    } else if (kind == FRAME_BAD_CHECKSUM || kind == FRAME_TOO_LONG) {
-        on_bad_frame(client, kind);
+    } else if (kind == FRAME_BAD_CHECKSUM) {
+        client->host.send(client->host.context, "-", 1);
+    } else if (kind == FRAME_TOO_LONG) {
+        struct error err;
+        error_set(&err, ERROR_LIMIT, "the packet is longer than the limit of %d bytes", PACKET_MAX);
+        wire->owes_ack = !wire->no_acks;
+        client_send_error(client, &err);
     } else if (kind == FRAME_NAK && !wire->no_acks && wire->frame.len) {
         client->host.send(client->host.context, wire->frame.data + 1, wire->frame.len - 1);
     } else if (kind == FRAME_INTERRUPT && !cancel_wait(client)) {
