@@ -116,13 +116,17 @@ class Relay:
                 self._copy(client, server, True)
                 replies.join()
 
+    def rewrite(self, data):
+        """For a subclass that tampers with the traffic."""
+        return data
+
     def _copy(self, source, sink, from_client):
         with contextlib.suppress(OSError):
             while data := source.recv(1 << 18):
                 with self._arrived:
                     self._chunks.append((from_client, data))
                     self._arrived.notify_all()
-                sink.sendall(data)
+                sink.sendall(self.rewrite(data))
                 if len(self._chunks) >= self._cut_at:
                     break
         for end in (source, sink):

@@ -5,6 +5,8 @@
 void dialect_begin(struct dialect *dialect, struct control_policy *policy)
 {
     *dialect = (struct dialect){.takes_main_link_map = true,
+                                .names_program_itself = true,
+                                .start_signal = SIGNAL_TRAP,
                                 .takes_empty_thread_list = true,
                                 .reads_all_registers = true,
                                 .emulates_read_watch = true,
@@ -20,13 +22,15 @@ static void become_lldb(struct dialect *dialect, struct control_policy *policy)
     dialect->kind = CLIENT_LLDB;
     dialect->takes_reasons = true;
     dialect->takes_register_roles = true;
-    dialect->takes_main_link_map = dialect->takes_empty_thread_list = false;
+    dialect->takes_main_link_map = dialect->names_program_itself = dialect->takes_empty_thread_list = false;
     dialect->reads_all_registers = dialect->emulates_read_watch = false;
     dialect->answers_kill = true;
     dialect->forwards_terminal = true;
     dialect->sends_whole_environment = true;
     /* `lldb -b` would take a trap for a crash. gdb would take it for the end of its step, and is given no signal. */
     dialect->interrupt_signal = dialect->hook_signal = SIGNAL_STOP;
+    /* Given no file, lldb keeps its own system's numbers, and on Linux would resume from Darwin's SIGSTOP. */
+    dialect->start_signal = target_host()->os == OS_DARWIN ? SIGNAL_TRAP : SIGNAL_STOP;
     policy->hears_execs = true;
     policy->passes_recurring_faults = true;
 }
@@ -96,6 +100,7 @@ void dialect_negotiate(struct dialect *dialect, struct control_policy *policy, s
     bool has_forks = target_host()->has_fork_events;
 
     dialect->reads_x86_descriptions = reads_descriptions_of(features, "i386");
+    dialect->takes_register_slices = reads_descriptions_of(features, "arc");
     dialect->asks_thread_names = is_gdb && !dialect->reads_x86_descriptions;
     dialect->multiprocess = agree(features, "multiprocess+", !is_lldb || has_forks, reply);
     dialect->takes_swbreak = agree(features, "swbreak+", !is_lldb, reply);

@@ -95,29 +95,13 @@ static void open_feature(struct buf *out, const char *feature)
         put_arm64_vector_type(out);
 }
 
-static void put_register(const struct client *client, const struct register_info *info, size_t number, struct buf *out)
+static void put_register(const struct register_info *info, size_t number, struct buf *out)
 {
     buf_printf(out, "<reg name=\"%s\" bitsize=\"%u\" type=\"%s\" regnum=\"%zu\"", info->name, info->size * 8U,
                info->type, number);
-    if (!client->dialect.takes_register_roles) {
-        /* gdb groups the others by their types, and keeps halves of registers out of sight. */
-        if (info->size == 4 && strcmp(info->group, "general") != 0 && strcmp(info->group, "system") != 0)
-            buf_printf(out, " group=\"%s\"", info->group);
-    } else {
+    /* gdb groups the others by their types, and keeps halves of registers out of sight. */
+    if (info->size == 4 && strcmp(info->group, "general") != 0 && strcmp(info->group, "system") != 0)
         buf_printf(out, " group=\"%s\"", info->group);
-        if (info->role)
-            buf_printf(out, " generic=\"%s\"", info->role);
-        /* lldb has no number of its own for it, and cannot apply compact unwind without one. */
-        if (client->program->arch->cpu == CPU_ARM64 && strcmp(info->name, "pc") == 0)
-            buf_put_text(out, " ehframe_regnum=\"32\" dwarf_regnum=\"32\"");
-        const char *other_name = info->role && strcmp(info->role, "ra") == 0 ? "lr" : info->role;
-        if (other_name && strcmp(other_name, info->name) != 0)
-            buf_printf(out, " altname=\"%s\"", other_name);
-        if (info->size > 8)
-            buf_put_text(out, " encoding=\"vector\" format=\"vector-uint8\"");
-        else if (strcmp(info->type, "ieee_double") == 0)
-            buf_put_text(out, " encoding=\"ieee754\" format=\"float\"");
-    }
     buf_put_text(out, "/>\n");
 }
 
@@ -138,8 +122,13 @@ static bool read_description(struct client *client, struct cursor *annex, struct
             buf_put_text(out, i ? "</feature>\n" : "");
             open_feature(out, info->feature);
         }
-        put_register(client, info, i, out);
+        if (client->dialect.takes_register_roles)
+            lldb_register_put_xml(client, i, out);
+        else
+            put_register(info, i, out);
     }
+    for (size_t i = table->count; lldb_register_put_xml(client, i, out); i++)
+        continue;
     buf_put_text(out, "</feature>\n");
     if (client->program->arch->cpu == CPU_ARMV7)
         buf_put_text(out, "<feature name=\"org.gnu.gdb.arm.neon\"/>\n");

@@ -21,10 +21,8 @@ static bool read_field(struct program *program, uint64_t structure, const char *
 
 static bool read_thread_pointer(struct program *program, uint64_t tid, uint64_t *pointer, struct error *err)
 {
-    static const char *const names[CPU_COUNT] = {
-        [CPU_ARM64] = "tpidr", [CPU_ARMV7] = "tpidruro", [CPU_X86_64] = "fs_base"};
     const struct register_table *table = program->registers;
-    int number = register_named(table, names[program->arch->cpu]);
+    int number = register_named(table, "tp");
     if (number < 0)
         return fail(err, ERROR_UNSUPPORTED, "this system does not show the thread pointer");
     const uint8_t *bytes = program_register(program, tid, &table->registers[number], err);

@@ -5,8 +5,7 @@
 #include "report/backtrace.h"
 
 enum {
-    STOP_STACK_BYTES = 768,
-    STOP_CODE_BYTES = 256,
+    OUTERMOST_BYTES = 64, /* where lldb looks for a caller of the outermost frame */
     THREAD_STACK_MAX = 16 << 10,
     LIST_STACKS_MAX = 512 << 10,
     FRAMES_MAX = 256,
@@ -21,27 +20,6 @@ struct history {
     unsigned same_place, owed_lists;
     bool was_lean;
 };
-
-static void put_stop_field(struct process *process, uint64_t address, size_t len, struct buf *out)
-{
-    uint8_t bytes[STOP_STACK_BYTES];
-    len = process_read(process, address, bytes, len);
-    if (!len)
-        return;
-    buf_printf(out, "memory:0x%llx=", (unsigned long long)address);
-    buf_put_hex(out, bytes, len);
-    buf_put_byte(out, ';');
-}
-
-void stacks_put_stop_fields(struct thread *thread, struct buf *out)
-{
-    struct process *process = thread->process;
-    const union general_regs *regs = thread_general(thread, NULL);
-    if (!regs)
-        return;
-    put_stop_field(process, arch_sp(process->arch, regs) - process->arch->red_zone, STOP_STACK_BYTES, out);
-    put_stop_field(process, arch_pc(process->arch, regs), STOP_CODE_BYTES, out);
-}
 
 /* A step ends either as such, or at a breakpoint of the client's own that it has already taken out again. */
 static bool ends_step(const struct thread *thread)
@@ -80,6 +58,7 @@ void stacks_put_json(struct thread *thread, size_t budget, struct buf *json)
         return;
     /* lldb uses a block only for reads that lie wholly within it, so the stack goes in one piece. */
     uint64_t start = range.start - thread->process->arch->red_zone;
+    range.end += OUTERMOST_BYTES;
     uint8_t *bytes = xcalloc(range.end - start, 1);
     size_t len = process_read(thread->process, start, bytes, range.end - start);
     if (len) {

@@ -1,10 +1,11 @@
-/* Memory that lldb is sent before it asks, since a round trip costs more than a few kilobytes. */
+/* The stacks that lldb is sent before it asks, since a round trip costs more than a few kilobytes.
+ *
+ * Where such a block overlaps a read of over 512 bytes, a write drops only one of the two from lldb's cache, and the
+ * other goes stale. So a block ends with a frame, and the thread that stopped, which people read and write, gets none.
+ */
 #pragma once
 
 #include "rsp/client/client.h"
-
-/* Appends `memory:` fields for what a step needs: the top of the stack and the code at pc. */
-void stacks_put_stop_fields(struct thread *thread, struct buf *out);
 
 /* The bytes of stack that each thread may bring in the thread list that is about to be made. It is 0 when the user
  * is unlikely to look at the other threads, so that steps and false conditions stay cheap. */

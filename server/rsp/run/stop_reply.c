@@ -4,7 +4,6 @@
 #include "base/text.h"
 #include "rsp/client/packets.h"
 #include "rsp/darwin/darwin.h"
-#include "rsp/run/stacks.h"
 
 /* Mach's exception types, and the protocol's signal for type n is MACH_SIGNAL_BASE + n. */
 enum {
@@ -49,6 +48,8 @@ static int signal_of(const struct client *client, const struct stop *stop)
         if (shows_exception(client, stop) && stop->exception.type < MACH_SOFTWARE)
             return MACH_SIGNAL_BASE + (int)stop->exception.type;
         return dialect_signal_out(dialect, stop->signal);
+    case STOP_STARTED:
+        return dialect_common_signal(dialect, dialect->start_signal);
     case STOP_HOOK:
         return dialect_common_signal(dialect, dialect->hook_signal);
     default:
@@ -72,6 +73,9 @@ static const char *reason_of(const struct client *client, const struct stop *sto
         [STOP_EXEC] = "exec",
         [STOP_STARTED] = "signal",
     };
+    /* `lldb -b` takes a SIGTRAP for a crash, and drops the commands that follow. */
+    if (stop->kind == STOP_STARTED && client->dialect.start_signal == SIGNAL_TRAP)
+        return "trace";
     return shows_exception(client, stop) ? "exception" : reasons[stop->kind];
 }
 
@@ -262,8 +266,6 @@ static void put_thread_stop(struct client *client, const struct stop *stop, stru
     if (dialect->takes_thread_lists)
         put_thread_list(client, process, out);
     put_registers(thread, out);
-    if (dialect->takes_stack_bytes)
-        stacks_put_stop_fields(thread, out);
 }
 
 void stop_reply_put(struct client *client, const struct stop *stop, struct buf *out)

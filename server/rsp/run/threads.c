@@ -96,7 +96,7 @@ static bool list_as_json(struct client *client, struct cursor *args UNUSED, stru
             json_put_string(&json, "name", buf_text(&name));
         darwin_put_queue_json(&process->program, &info, &json);
         put_json_registers(*thread, budget > 0, &json);
-        if (budget)
+        if (budget && (*thread)->tid != (uint64_t)client->selected.tid)
             stacks_put_json(*thread, budget, &json);
         json_close_object(&json);
     }
