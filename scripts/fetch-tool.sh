@@ -18,7 +18,7 @@ from_conda_forge() {
     quietly "$client" create --yes --prefix "$destination" --override-channels --channel conda-forge "$@"
 }
 
-# Usage: prepare_apt deb|deb-src ARCHITECTURE
+# Usage: prepare_apt deb|deb-src ARCHITECTURE [RELEASE]
 # Sets up private_apt, which reads the archives that the system uses but keeps lists of its own, and enters its folder.
 prepare_apt() {
     command -v apt-get >/dev/null || fail "$tool comes from Debian's packages, and this system has no apt-get."
@@ -30,6 +30,9 @@ prepare_apt() {
     for list in /etc/apt/sources.list.d/*.sources; do
         [ ! -f "$list" ] || sed "s/^Types:.*/Types: $1/" "$list" >"parts/${list##*/}"
     done
+    if [ $# = 3 ]; then
+        find sources.list parts -type f -exec sed -i -E "s/\\b$(. /etc/os-release && echo "$VERSION_CODENAME")\\b/$3/g" {} +
+    fi
     # An archive that lacks this kind of package fails to update, which matters only if the download fails as well.
     private_apt update >/dev/null 2>&1 || true
 }
@@ -58,10 +61,28 @@ from_debian_port() (
     prepare_apt deb "$1"
     shift
     quietly private_apt download "$@"
+    unpack_debs
+)
+
+unpack_debs() {
     for package in ./*.deb; do
         dpkg-deb --extract "$package" "$destination"
     done
     rm -rf "$apt"
+}
+
+# Debian 13's gdb with all that it loads, its C library included. Unlike conda-forge's, it reads XML and knows every CPU.
+gdb_from_debian_13() (
+    prepare_apt deb amd64 trixie
+    quietly private_apt -o Dir::Cache::Archives="$apt" install --yes --download-only --no-install-recommends gdb-multiarch
+    unpack_debs
+    cat >"$destination/gdb" <<'END'
+#!/bin/sh
+usr=${0%/*}/usr
+exec "$usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2" --library-path "$usr/lib/x86_64-linux-gnu" --argv0 "$usr/bin/gdb" \
+    "$usr/bin/gdb-multiarch" "$@"
+END
+    chmod +x "$destination/gdb"
 )
 
 # Unpacks a package whose binaries the tests read. Nothing in it is run.
@@ -78,10 +99,12 @@ quietly() {
 
 fetch() {
     case $tool in
+    actionlint) from_conda_forge --no-deps actionlint=1.7 ;;
     apple-headers) from_conda_forge --platform linux-64 --no-deps zig_impl_linux-64=0.15.2 ;;
     apple-tools) from_conda_forge ld64_osx-arm64=956.6 cctools_osx-arm64=1030.6.3 sigtool=0.1.3 ;;
     capstone5) from_conda_forge --no-deps libcapstone=5.0 ;;
     capstone-source) from_debian_source capstone ;;
+    gdb16) gdb_from_debian_13 ;;
     gdb18) from_conda_forge gdb=18.1 ;;
     libraries-arm64 | libraries-armhf) from_debian_port "${tool#*-}" libuv1-dev libcapstone-dev zlib1g-dev ;;
     libuv-source) from_debian_source libuv1 ;;

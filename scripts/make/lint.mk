@@ -1,12 +1,13 @@
 # `make lint` and `make format`. Both take FILES="..." to work on just those. Each C file's result is kept under
 # build/lint, so a second run checks only what has changed.
-FILES ?= $(shell find arch server transport tests scripts .ci -type f -not -path '*/__pycache__/*' | sort)
+FILES ?= $(shell find arch server transport tests scripts .ci .github -type f -not -path '*/__pycache__/*' | sort)
 
 CLANG_FORMAT ?= $(call llvm_program,clang-format)
 CLANG_TIDY ?= $(call llvm_program,clang-tidy)
 RUFF ?= $(TOOLS)/ruff/bin/ruff
 
 c_files = $(filter %.c %.h %.cpp,$(FILES))
+workflows = $(filter .github/workflows/%,$(FILES))
 python_files = $(filter %.py,$(FILES))
 shell_files = $(if $(FILES),$(shell grep -l -E -m 1 '^(.!/bin/(ba)?sh|.!/usr/bin/env bash|. shellcheck shell=)' \
 	$(filter-out %.py %.c %.md,$(FILES)) /dev/null))
@@ -14,12 +15,12 @@ shell_files = $(if $(FILES),$(shell grep -l -E -m 1 '^(.!/bin/(ba)?sh|.!/usr/bin
 # $(call if_any,COMMAND,FILES)
 if_any = $(if $(2),@echo $(notdir $(firstword $(1))) $(word 2,$(1)) && $(1) $(2))
 
-.PHONY: lint format lint-files lint-format lint-python lint-shell
+.PHONY: lint format lint-files lint-format lint-python lint-shell lint-workflows
 lint:
 	@scripts/install-packages.sh lint
 	@$(MAKE) $(SUBMAKE_FLAGS) --keep-going lint-files
 
-lint-files: lint-format lint-python lint-shell
+lint-files: lint-format lint-python lint-shell lint-workflows
 
 lint-format:
 	$(call if_any,$(CLANG_FORMAT) --dry-run --Werror,$(c_files))
@@ -31,6 +32,9 @@ lint-python: $(call tool,ruff)
 
 lint-shell:
 	$(call if_any,shellcheck --external-sources,$(shell_files))
+
+lint-workflows: $(if $(workflows),$(call tool,actionlint))
+	$(call if_any,$(TOOLS)/actionlint/bin/actionlint -oneline,$(workflows))
 
 format: $(call tool,ruff)
 	$(call if_any,$(CLANG_FORMAT) -i,$(c_files))
