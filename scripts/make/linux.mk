@@ -1,6 +1,3 @@
-# Unicorn judges emulated and displaced instructions.
-$(BUILD)/unit/test_step $(BUILD)/capstone5/unit/test_step: UNIT_LIBS += -lunicorn
-
 # rspd for ARM Linux, with Debian's static builds of libuv, capstone and zlib.
 # The tests boot an arm64 kernel and, with RSPD_FULL=1, an armv7 one too.
 # They are unoptimised unless ARM_CFLAGS says otherwise, since that builds faster.

@@ -1,6 +1,6 @@
 # `make shadow` scores the unwinder against a shadow stack, and prints the table of docs/development/unwinding.md.
 # SHADOW="WORD..." keeps the runs whose names have all those words.
-SHADOW_SOURCES := $(wildcard tests/binaries/shadow/*.c server/unwind/*/*.c server/image/*.c arch/*.c) $(BASE_SOURCES)
+SHADOW_SOURCES := $(wildcard tests/binaries/shadow/*.c tests/harness/emulator.c server/unwind/*/*.c server/image/*.c arch/*.c) $(BASE_SOURCES)
 SHADOW_TOOLS := apple-tools osx-64 osx-arm64 rollup-darwin-arm64 rollup-darwin-x64 rollup-linux-arm-gnueabihf \
 	rollup-win32-arm64-msvc sharp-win32-arm64 tns-ios watcher-darwin-arm64 watcher-darwin-x64 watcher-win32-arm64
 

@@ -1,6 +1,7 @@
-# What the tests of `rspd check-unwind` need: Unicorn, as the judge of instruction effects and of mutated tables.
-$(BUILD)/unit/test_effect $(BUILD)/capstone5/unit/test_effect: $(BUILD)/sanitized/tests/binaries/verify/emulator.o
-$(BUILD)/unit/test_effect $(BUILD)/capstone5/unit/test_effect: UNIT_LIBS += -lunicorn
+# Unicorn judges the effects of instructions, their emulation and their copies, and mutated unwind tables.
+UNICORN_TESTS := $(foreach folder,unit capstone5/unit,$(addprefix $(BUILD)/$(folder)/,test_effect test_step))
+$(UNICORN_TESTS): $(BUILD)/sanitized/tests/harness/emulator.o
+$(UNICORN_TESTS): UNIT_LIBS += -lunicorn
 
 $(BUILD)/verify/parts.a: $(call objects,host,$(BASE_SOURCES) $(wildcard arch/*.c server/image/*.c server/unwind/*/*.c))
 	@mkdir -p $(@D)
@@ -10,7 +11,7 @@ $(BUILD)/verify/parts.a: $(call objects,host,$(BASE_SOURCES) $(wildcard arch/*.c
 VERIFY_JUDGES := $(BUILD)/verify/mutate $(BUILD)/verify/derive
 
 $(VERIFY_JUDGES): $(BUILD)/verify/%: $(BUILD)/host/tests/binaries/verify/%.o \
-	$(call objects,host,tests/binaries/verify/trace.c tests/binaries/verify/emulator.c) $(BUILD)/verify/parts.a
+	$(call objects,host,tests/binaries/verify/trace.c tests/harness/emulator.c) $(BUILD)/verify/parts.a
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(CAPSTONE_LIBS) -lz -lunicorn -o $@
 
 test-programs: $(VERIFY_JUDGES)

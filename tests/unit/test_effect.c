@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "arch/effect.h"
+#include "tests/harness/emulator.h"
 #include "tests/unit/check.h"
-#include "tests/binaries/verify/emulator.h"
 
 enum {
     CODE = 0x10000000,

@@ -2,10 +2,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unicorn/unicorn.h>
 
 #include "arch/step.h"
 #include "check.h"
+#include "tests/harness/emulator.h"
 
 enum {
     ARENA = 0x10000000,
@@ -23,7 +23,7 @@ struct family {
 struct machine {
     const struct arch *arch;
     bool thumb;
-    uc_engine *engine;
+    struct emulator emulator;
     uint64_t far_scratch;
     uint8_t arena[ARENA_SIZE], initial[ARENA_SIZE];
     struct memory memory;
@@ -64,13 +64,10 @@ static struct machine *machine_open(enum cpu cpu, bool thumb)
     m->seed = 1;
     m->memory = (struct memory){read_arena, m};
     m->far_scratch = cpu == CPU_ARMV7 ? 0x70000000 : UINT64_C(0x700000000);
-    if (cpu == CPU_X86_64)
-        uc_open(UC_ARCH_X86, UC_MODE_64, &m->engine);
-    else
-        uc_open(cpu == CPU_ARM64 ? UC_ARCH_ARM64 : UC_ARCH_ARM, UC_MODE_ARM, &m->engine);
-    uc_mem_map_ptr(m->engine, ARENA, ARENA_SIZE, UC_PROT_ALL, m->arena);
-    uc_mem_map(m->engine, NEAR_SCRATCH, SCRATCH_SIZE, UC_PROT_ALL);
-    uc_mem_map(m->engine, m->far_scratch, SCRATCH_SIZE, UC_PROT_ALL);
+    m->emulator = emulator_open(cpu);
+    uc_mem_map_ptr(m->emulator.engine, ARENA, ARENA_SIZE, UC_PROT_ALL, m->arena);
+    uc_mem_map(m->emulator.engine, NEAR_SCRATCH, SCRATCH_SIZE, UC_PROT_ALL);
+    uc_mem_map(m->emulator.engine, m->far_scratch, SCRATCH_SIZE, UC_PROT_ALL);
     for (size_t at = 0; at < ARENA_SIZE; at += m->arch->pointer_size)
         store_le(m->initial + at, m->arch->pointer_size, random_value(m));
     return m;
@@ -78,7 +75,7 @@ static struct machine *machine_open(enum cpu cpu, bool thumb)
 
 static void machine_close(struct machine *m)
 {
-    uc_close(m->engine);
+    emulator_close(&m->emulator);
     free(m);
 }
 
@@ -86,35 +83,30 @@ static void move_register(struct machine *m, bool to_engine, int id, void *value
 {
     uint64_t wide = load_le(value, size);
     if (to_engine)
-        uc_reg_write(m->engine, id, &wide);
-    else if (uc_reg_read(m->engine, id, &wide) == UC_ERR_OK)
+        uc_reg_write(m->emulator.engine, id, &wide);
+    else if (uc_reg_read(m->emulator.engine, id, &wide) == UC_ERR_OK)
         store_le(value, size, wide);
 }
 
 static void move_registers(struct machine *m, bool to_engine, union general_regs *regs)
 {
-    static const int x86[] = {UC_X86_REG_RAX, UC_X86_REG_RBX, UC_X86_REG_RCX, UC_X86_REG_RDX, UC_X86_REG_RSI,
-                              UC_X86_REG_RDI, UC_X86_REG_RBP, UC_X86_REG_RSP, UC_X86_REG_R8,  UC_X86_REG_R9,
-                              UC_X86_REG_R10, UC_X86_REG_R11, UC_X86_REG_R12, UC_X86_REG_R13, UC_X86_REG_R14,
-                              UC_X86_REG_R15, UC_X86_REG_RIP};
-    if (m->arch->cpu == CPU_X86_64) {
+    /* The columns of rax, rbx, rcx, rdx and the rest, in the order of general_regs. */
+    static const unsigned x86[] = {0, 3, 2, 1, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, UNWIND_PC};
+    enum cpu cpu = m->arch->cpu;
+    if (cpu == CPU_X86_64) {
         for (size_t i = 0; i < COUNT(x86); i++)
-            move_register(m, to_engine, x86[i], (uint8_t *)regs + 8 * i, 8);
+            move_register(m, to_engine, emulator_register(cpu, x86[i]), (uint8_t *)regs + 8 * i, 8);
         move_register(m, to_engine, UC_X86_REG_EFLAGS, &regs->x86_64.eflags, 4);
-    } else if (m->arch->cpu == CPU_ARM64) {
-        for (int i = 0; i < 31; i++)
-            move_register(m, to_engine, i < 29 ? UC_ARM64_REG_X0 + i : UC_ARM64_REG_X29 + i - 29, &regs->arm64.x[i], 8);
+    } else if (cpu == CPU_ARM64) {
+        for (unsigned i = 0; i < 31; i++)
+            move_register(m, to_engine, emulator_register(cpu, i), &regs->arm64.x[i], 8);
         move_register(m, to_engine, UC_ARM64_REG_SP, &regs->arm64.sp, 8);
         move_register(m, to_engine, UC_ARM64_REG_PC, &regs->arm64.pc, 8);
         move_register(m, to_engine, UC_ARM64_REG_NZCV, &regs->arm64.cpsr, 4);
     } else {
         move_register(m, to_engine, UC_ARM_REG_CPSR, &regs->armv7.cpsr, 4);
-        for (int i = 0; i < 13; i++)
-            move_register(m, to_engine, UC_ARM_REG_R0 + i, &regs->armv7.r[i], 4);
-        move_register(m, to_engine, UC_ARM_REG_SP, &regs->armv7.r[13], 4);
-        move_register(m, to_engine, UC_ARM_REG_LR, &regs->armv7.r[14], 4);
-        if (!to_engine)
-            move_register(m, false, UC_ARM_REG_PC, &regs->armv7.r[15], 4);
+        for (unsigned i = 0; i < (to_engine ? 15 : 16); i++)
+            move_register(m, to_engine, emulator_register(cpu, i), &regs->armv7.r[i], 4);
     }
 }
 
@@ -122,9 +114,9 @@ static void move_registers(struct machine *m, bool to_engine, union general_regs
 static bool execute(struct machine *m, union general_regs *regs)
 {
     uint64_t pc = arch_pc(m->arch, regs);
-    uc_ctl_remove_cache(m->engine, align_down(pc, 64), pc + 64);
+    uc_ctl_remove_cache(m->emulator.engine, align_down(pc, 64), pc + 64);
     move_registers(m, true, regs);
-    uc_err outcome = uc_emu_start(m->engine, pc | arch_in_thumb(m->arch, regs), UINT32_MAX - 15, 0, 1);
+    uc_err outcome = uc_emu_start(m->emulator.engine, pc | arch_in_thumb(m->arch, regs), UINT32_MAX - 15, 0, 1);
     move_registers(m, false, regs);
     return outcome == UC_ERR_OK || outcome == UC_ERR_FETCH_UNMAPPED;
 }
@@ -182,7 +174,7 @@ static bool check_displaced(struct machine *m, uint64_t to, const union general_
     same_state(m, "entered and left", &undone, before);
 
     memcpy(m->arena, m->initial, ARENA_SIZE);
-    uc_mem_write(m->engine, to, copy.code, sizeof copy.code);
+    uc_mem_write(m->emulator.engine, to, copy.code, sizeof copy.code);
     CHECK_EQUAL(m->label, execute(m, &regs), true);
     if (arch_pc(m->arch, &regs) == to + copy.done_offset) {
         union general_regs jumped = regs;

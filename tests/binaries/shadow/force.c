@@ -40,10 +40,10 @@ static bool never_returns(const char *name)
 /* Where to go on after a fault, or 0. */
 static uint64_t recover(struct guest *guest, struct shadow *shadow, uc_err error)
 {
-    uint64_t pc = guest_get(guest, UNWIND_PC);
+    uint64_t pc = emulator_get(&guest->emulator, UNWIND_PC);
     uint32_t cpsr = 0;
     if (guest->cpu == CPU_ARMV7)
-        uc_reg_read(guest->engine, UC_ARM_REG_CPSR, &cpsr);
+        uc_reg_read(guest->emulator.engine, UC_ARM_REG_CPSR, &cpsr);
     if (error == UC_ERR_READ_UNMAPPED || error == UC_ERR_WRITE_UNMAPPED || error == UC_ERR_WRITE_PROT) {
         uint64_t next = shadow->next_pc;
         shadow->next_pc = 0;
@@ -57,11 +57,12 @@ static uint64_t recover(struct guest *guest, struct shadow *shadow, uc_err error
         return 0;
     const struct frame *caller = &shadow->callers.items[shadow->callers.count - 1];
     if (guest->cpu == CPU_X86_64)
-        guest_set(guest, guest->abi->sp, shadow->sp + 8);
+        emulator_set(&guest->emulator, guest->emulator.abi->sp, shadow->sp + 8);
     if (!import || !strstr(import, "chkstk"))
-        guest_set(guest, 0, plausible_value());
+        emulator_set(&guest->emulator, 0, plausible_value());
     shadow->next_pc = 0;
-    return guest->cpu == CPU_ARMV7 ? guest_get(guest, guest->abi->lr) : caller->values[UNWIND_PC];
+    return guest->cpu == CPU_ARMV7 ? emulator_get(&guest->emulator, guest->emulator.abi->lr)
+                                   : caller->values[UNWIND_PC];
 }
 
 static void call_function(struct guest *guest, struct shadow *shadow, uint64_t function)
@@ -69,13 +70,13 @@ static void call_function(struct guest *guest, struct shadow *shadow, uint64_t f
     const uint64_t arguments[4] = {plausible_value(), plausible_value(), plausible_value(), plausible_value()};
 
     for (unsigned column = 0; column < UNWIND_COLUMNS; column++)
-        if (guest->register_ids[column] && column != UNWIND_PC)
-            guest_set(guest, column, SCRATCH + SCRATCH_SIZE / 2 + 64 * column);
+        if (guest->emulator.abi->columns & COLUMN_BIT(column) && column != UNWIND_PC)
+            emulator_set(&guest->emulator, column, SCRATCH + SCRATCH_SIZE / 2 + 64 * column);
     shadow_restart(shadow);
     shadow->limit = shadow->instructions + shadow->rewritten + RUN_MAX;
     uint64_t pc = guest_prepare_call(guest, function, arguments);
     for (unsigned faults = 0; pc && faults < FAULTS_MAX; faults++)
-        pc = recover(guest, shadow, uc_emu_start(guest->engine, pc, guest_gate_end(guest), 0, 0));
+        pc = recover(guest, shadow, uc_emu_start(guest->emulator.engine, pc, guest_gate_end(guest), 0, 0));
 }
 
 struct callees {
@@ -124,17 +125,17 @@ void force_run(struct guest *guest, struct shadow *shadow, struct module *librar
         table_each_entry(library->table, add_entry, &callees, NULL);
     if (!callees.list.count)
         die("%s has no functions", library->path);
-    uc_mem_map_ptr(guest->engine, SCRATCH, SCRATCH_SIZE, UC_PROT_READ | UC_PROT_WRITE, scratch);
+    uc_mem_map_ptr(guest->emulator.engine, SCRATCH, SCRATCH_SIZE, UC_PROT_READ | UC_PROT_WRITE, scratch);
     guest_bind(guest, library, NULL);
     uc_context *fresh;
-    uc_context_alloc(guest->engine, &fresh);
-    uc_context_save(guest->engine, fresh);
+    uc_context_alloc(guest->emulator.engine, &fresh);
+    uc_context_save(guest->emulator.engine, fresh);
     for (uint64_t run = 0; shadow->instructions < instructions; run++) {
         if (run > shadow->instructions + 100)
             die("the functions of %s do not run", library->path);
-        uc_context_restore(guest->engine, fresh);
-        for (size_t offset = 0; run % 16 == 0 && offset < SCRATCH_SIZE; offset += guest->abi->word)
-            store_le(scratch + offset, guest->abi->word, plausible_value());
+        uc_context_restore(guest->emulator.engine, fresh);
+        for (size_t offset = 0; run % 16 == 0 && offset < SCRATCH_SIZE; offset += guest->emulator.abi->word)
+            store_le(scratch + offset, guest->emulator.abi->word, plausible_value());
         call_function(guest, shadow, callees.list.items[next_random() % callees.list.count] + library->slide);
     }
     uc_context_free(fresh);

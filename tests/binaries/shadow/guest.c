@@ -41,7 +41,7 @@ static size_t read_memory(void *context, uint64_t address, void *out, size_t len
     size_t done = 0;
     for (size_t part; done < len; done += part) {
         part = min_u64(len - done, GUEST_PAGE - (address + done) % GUEST_PAGE);
-        if (uc_mem_read(guest->engine, address + done, (uint8_t *)out + done, part) != UC_ERR_OK)
+        if (uc_mem_read(guest->emulator.engine, address + done, (uint8_t *)out + done, part) != UC_ERR_OK)
             break;
     }
     return done;
@@ -58,51 +58,12 @@ static void open_module(void *context, struct module *module)
     module->image = must_open(module->path, (int)guest->cpu);
 }
 
-static void number_registers(struct guest *guest)
-{
-    static const int x86[] = {UC_X86_REG_RAX, UC_X86_REG_RDX, UC_X86_REG_RCX, UC_X86_REG_RBX,
-                              UC_X86_REG_RSI, UC_X86_REG_RDI, UC_X86_REG_RBP, UC_X86_REG_RSP};
-    int *ids = guest->register_ids;
-    if (guest->cpu == CPU_X86_64) {
-        for (int i = 0; i < 16; i++)
-            ids[i] = i < 8 ? x86[i] : UC_X86_REG_R8 + i - 8;
-        ids[UNWIND_PC] = UC_X86_REG_RIP;
-        return;
-    }
-    bool is_64 = guest->cpu == CPU_ARM64;
-    for (int i = 0; i < (is_64 ? 29 : 13); i++)
-        ids[i] = (is_64 ? UC_ARM64_REG_X0 : UC_ARM_REG_R0) + i;
-    for (int i = 0; i < 8; i++)
-        ids[UNWIND_D8 + i] = (is_64 ? UC_ARM64_REG_D8 : UC_ARM_REG_D8) + i;
-    if (is_64)
-        ids[29] = UC_ARM64_REG_X29;
-    ids[guest->abi->lr] = is_64 ? UC_ARM64_REG_X30 : UC_ARM_REG_LR;
-    ids[guest->abi->sp] = is_64 ? UC_ARM64_REG_SP : UC_ARM_REG_SP;
-    ids[UNWIND_PC] = is_64 ? UC_ARM64_REG_PC : UC_ARM_REG_PC;
-}
-
-static void start_engine(struct guest *guest)
-{
-    uint64_t vectors_on = guest->cpu == CPU_ARM64 ? 3 << 20 : 1 << 30;
-    if (guest->cpu == CPU_ARM64) {
-        uc_open(UC_ARCH_ARM64, UC_MODE_ARM, &guest->engine);
-        uc_ctl_set_cpu_model(guest->engine, UC_CPU_ARM64_MAX);
-        uc_reg_write(guest->engine, UC_ARM64_REG_CPACR_EL1, &vectors_on);
-    } else if (guest->cpu == CPU_ARMV7) {
-        uc_open(UC_ARCH_ARM, UC_MODE_ARM, &guest->engine);
-        uc_reg_write(guest->engine, UC_ARM_REG_FPEXC, &vectors_on);
-    } else {
-        uc_open(UC_ARCH_X86, UC_MODE_64, &guest->engine);
-    }
-    if (!guest->engine)
-        die("Unicorn does not support this CPU");
-}
-
 void guest_open(struct guest *guest, enum cpu cpu, enum os os)
 {
     /* blr x16; blx r12; call *%rax */
     static const uint32_t gates[] = {[CPU_ARM64] = 0xd63f0200, [CPU_ARMV7] = 0xe12fff3c, [CPU_X86_64] = 0xd0ff};
-    *guest = (struct guest){.cpu = cpu, .abi = unwind_abi(cpu), .stack = xcalloc(GUEST_STACK_TOP - GUEST_STACK, 1)};
+    *guest =
+        (struct guest){.cpu = cpu, .emulator = emulator_open(cpu), .stack = xcalloc(GUEST_STACK_TOP - GUEST_STACK, 1)};
     guest->modules = (struct modules){.open = open_module, .context = guest};
     guest->unwinder = (struct unwinder){.cpu = cpu,
                                         .os = os,
@@ -110,46 +71,30 @@ void guest_open(struct guest *guest, enum cpu cpu, enum os os)
                                         .memory = {read_memory, guest},
                                         .modules = &guest->modules,
                                         .is_executable = is_executable};
-    number_registers(guest);
-    start_engine(guest);
-    uc_mem_map_ptr(guest->engine, GUEST_STACK, GUEST_STACK_TOP - GUEST_STACK, UC_PROT_READ | UC_PROT_WRITE,
+    uc_mem_map_ptr(guest->emulator.engine, GUEST_STACK, GUEST_STACK_TOP - GUEST_STACK, UC_PROT_READ | UC_PROT_WRITE,
                    guest->stack);
-    uc_mem_map(guest->engine, GUEST_GATE, GUEST_PAGE, UC_PROT_READ | UC_PROT_EXEC);
-    uc_mem_map(guest->engine, GUEST_OUTSIDE, IMPORTS_MAX * IMPORT_STRIDE, UC_PROT_READ | UC_PROT_WRITE);
-    uc_mem_write(guest->engine, GUEST_GATE, &gates[cpu], sizeof gates[cpu]);
-}
-
-uint64_t guest_get(struct guest *guest, unsigned column)
-{
-    uint64_t value = 0;
-    uc_reg_read(guest->engine, guest->register_ids[column], &value);
-    return value;
-}
-
-void guest_set(struct guest *guest, unsigned column, uint64_t value)
-{
-    uc_reg_write(guest->engine, guest->register_ids[column], &value);
+    uc_mem_map(guest->emulator.engine, GUEST_GATE, GUEST_PAGE, UC_PROT_READ | UC_PROT_EXEC);
+    uc_mem_map(guest->emulator.engine, GUEST_OUTSIDE, IMPORTS_MAX * IMPORT_STRIDE, UC_PROT_READ | UC_PROT_WRITE);
+    uc_mem_write(guest->emulator.engine, GUEST_GATE, &gates[cpu], sizeof gates[cpu]);
 }
 
 void guest_put_word(struct guest *guest, uint64_t address, uint64_t value)
 {
-    uc_mem_write(guest->engine, address, &value, guest->abi->word);
+    uc_mem_write(guest->emulator.engine, address, &value, guest->emulator.abi->word);
 }
 
 bool guest_in_thumb(struct guest *guest)
 {
     uint32_t cpsr = 0;
     if (guest->cpu == CPU_ARMV7)
-        uc_reg_read(guest->engine, UC_ARM_REG_CPSR, &cpsr);
+        uc_reg_read(guest->emulator.engine, UC_ARM_REG_CPSR, &cpsr);
     return cpsr & ARMV7_CPSR_THUMB;
 }
 
 void guest_frame(struct guest *guest, uint64_t pc, struct frame *frame)
 {
-    *frame = (struct frame){.known = guest->abi->columns, .is_thumb = guest_in_thumb(guest)};
-    for (unsigned column = 0; column < UNWIND_COLUMNS; column++)
-        if (guest->register_ids[column])
-            frame->values[column] = guest_get(guest, column);
+    *frame = (struct frame){.known = guest->emulator.abi->columns, .is_thumb = guest_in_thumb(guest)};
+    emulator_get_all(&guest->emulator, frame->values);
     frame->values[UNWIND_PC] = pc;
 }
 
@@ -161,10 +106,10 @@ struct module *guest_load(struct guest *guest, const char *path, uint64_t slide)
         uint64_t start = align_down(segment->address + slide, GUEST_PAGE),
                  size = min_u64(segment->size, segment->file_size);
         unsigned protection = UC_PROT_READ | (segment->protection & IMAGE_EXECUTE ? UC_PROT_EXEC : UC_PROT_WRITE);
-        uc_mem_map(guest->engine, start, align_up(segment->address + slide + segment->size, GUEST_PAGE) - start,
-                   protection);
-        if (size &&
-            uc_mem_write(guest->engine, segment->address + slide, image_bytes(image, segment->address, size), size))
+        uc_mem_map(guest->emulator.engine, start,
+                   align_up(segment->address + slide + segment->size, GUEST_PAGE) - start, protection);
+        if (size && uc_mem_write(guest->emulator.engine, segment->address + slide,
+                                 image_bytes(image, segment->address, size), size))
             die("%s: cannot load the segment at 0x%llx", path, (unsigned long long)segment->address);
     }
     struct module *module = module_new(path, image->base + slide);
@@ -185,8 +130,8 @@ void guest_bind(struct guest *guest, struct module *module, struct module *provi
     struct image *image = module->image;
     for (const struct image_segment *segment = image->segments; segment < image->segments + image->segment_count;
          segment++) {
-        for (uint64_t offset = 0; offset < segment->file_size; offset += guest->abi->word) {
-            uint64_t slot = align_down(segment->address, guest->abi->word) + offset;
+        for (uint64_t offset = 0; offset < segment->file_size; offset += guest->emulator.abi->word) {
+            uint64_t slot = align_down(segment->address, guest->emulator.abi->word) + offset;
             const char *name = segment->protection & IMAGE_EXECUTE ? NULL : image_import_at(image, slot);
             if (!name)
                 continue;
@@ -213,9 +158,9 @@ uint64_t guest_prepare_call(struct guest *guest, uint64_t function, const uint64
     static const uint8_t x86_arguments[] = {5, 4, 1, 2};
     static const uint8_t target[] = {[CPU_ARM64] = 16, [CPU_ARMV7] = 12, [CPU_X86_64] = 0};
     for (unsigned i = 0; i < 4; i++)
-        guest_set(guest, guest->cpu == CPU_X86_64 ? x86_arguments[i] : i, arguments[i]);
-    guest_set(guest, target[guest->cpu], function);
-    guest_set(guest, guest->abi->sp, GUEST_STACK_TOP - GUEST_PAGE);
+        emulator_set(&guest->emulator, guest->cpu == CPU_X86_64 ? x86_arguments[i] : i, arguments[i]);
+    emulator_set(&guest->emulator, target[guest->cpu], function);
+    emulator_set(&guest->emulator, guest->emulator.abi->sp, GUEST_STACK_TOP - GUEST_PAGE);
     return GUEST_GATE;
 }
 

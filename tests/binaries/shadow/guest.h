@@ -1,8 +1,7 @@
 /* A program in Unicorn, with rspd's unwinder looking at it. */
 #pragma once
 
-#include <unicorn/unicorn.h>
-
+#include "tests/harness/emulator.h"
 #include "unwind/walk/walk.h"
 
 /* Addresses that no image of ours is linked at, on any CPU. */
@@ -15,13 +14,11 @@ enum {
 };
 
 struct guest {
-    uc_engine *engine;
+    struct emulator emulator;
     enum cpu cpu;
-    const struct unwind_abi *abi;
     struct modules modules;
     struct unwinder unwinder;
     uint8_t *stack;
-    int register_ids[UNWIND_COLUMNS]; /* Unicorn's, by column; 0 where there is none */
     bool has_exited;
     int status;
 };
@@ -30,8 +27,6 @@ _Noreturn void PRINTF_LIKE(1, 2) die(const char *format, ...);
 struct image *must_open(const char *path, int cpu);
 
 void guest_open(struct guest *guest, enum cpu cpu, enum os os);
-uint64_t guest_get(struct guest *guest, unsigned column);
-void guest_set(struct guest *guest, unsigned column, uint64_t value);
 void guest_put_word(struct guest *guest, uint64_t address, uint64_t value);
 bool guest_in_thumb(struct guest *guest);
 void guest_frame(struct guest *guest, uint64_t pc, struct frame *frame);

@@ -48,7 +48,7 @@ static int64_t copy_from_file(struct guest *guest, int fd, uint64_t address, uin
     uint8_t *bytes = xcalloc(size + 1, 1);
     ssize_t got = offset < 0 ? read(fd, bytes, size) : pread(fd, bytes, size, offset);
     if (got > 0)
-        uc_mem_write(guest->engine, address, bytes, (size_t)got);
+        uc_mem_write(guest->emulator.engine, address, bytes, (size_t)got);
     free(bytes);
     return got < 0 ? -errno : got;
 }
@@ -77,7 +77,7 @@ static int64_t describe_file(struct guest *guest, int fd, uint64_t address)
     store_le(bytes + offsets[guest->cpu].mode, 2, status.st_mode);
     store_le(bytes + offsets[guest->cpu].inode, 4, status.st_ino);
     store_le(bytes + offsets[guest->cpu].size, 8, (uint64_t)status.st_size);
-    uc_mem_write(guest->engine, address, bytes, guest->cpu == CPU_ARMV7 ? 256 : 128);
+    uc_mem_write(guest->emulator.engine, address, bytes, guest->cpu == CPU_ARMV7 ? 256 : 128);
     return 0;
 }
 
@@ -103,7 +103,7 @@ static int64_t map_memory(struct guest *guest, const uint64_t *args)
 static int64_t print_pieces(struct guest *guest, uint64_t vectors, uint64_t count)
 {
     const struct memory *memory = &guest->unwinder.memory;
-    unsigned word = guest->abi->word;
+    unsigned word = guest->emulator.abi->word;
     int64_t total = 0;
     for (uint64_t address, size; count-- && memory_read_le(memory, vectors, word, &address) &&
                                  memory_read_le(memory, vectors + word, word, &size);
@@ -136,11 +136,11 @@ static int64_t run_call(struct guest *guest, enum call call, const uint64_t *arg
     case CALL_SET_TLS:
         if (!is_32 && args[0] != 0x1002) /* ARCH_SET_FS */
             return -EINVAL;
-        return uc_reg_write(guest->engine, is_32 ? UC_ARM_REG_C13_C0_3 : UC_X86_REG_FS_BASE, &args[!is_32]);
+        return uc_reg_write(guest->emulator.engine, is_32 ? UC_ARM_REG_C13_C0_3 : UC_X86_REG_FS_BASE, &args[!is_32]);
     case CALL_EXIT:
         guest->has_exited = true;
         guest->status = (int)args[0];
-        return uc_emu_stop(guest->engine);
+        return uc_emu_stop(guest->emulator.engine);
     case CALL_UNKNOWN:
         return -ENOSYS;
     default:
@@ -152,19 +152,23 @@ static void on_system_call(UNUSED uc_engine *engine, void *context)
 {
     static const uint8_t x86_arguments[] = {5, 4, 1, 10, 8, 9};
     struct guest *guest = context;
-    uint64_t number = guest_get(guest, guest->cpu == CPU_ARM64 ? 8 : guest->cpu == CPU_ARMV7 ? 7 : 0), args[6];
+    uint64_t number = emulator_get(&guest->emulator, guest->cpu == CPU_ARM64   ? 8
+                                                     : guest->cpu == CPU_ARMV7 ? 7
+                                                                               : 0),
+             args[6];
     for (unsigned i = 0; i < COUNT(args); i++)
-        args[i] = guest_get(guest, guest->cpu == CPU_X86_64 ? x86_arguments[i] : i);
+        args[i] = emulator_get(&guest->emulator, guest->cpu == CPU_X86_64 ? x86_arguments[i] : i);
     enum call call = 0;
     while (call < CALL_UNKNOWN && (uint64_t)call_numbers[guest->cpu][call] != number)
         call++;
-    guest_set(guest, 0, (uint64_t)run_call(guest, call, args));
+    emulator_set(&guest->emulator, 0, (uint64_t)run_call(guest, call, args));
 }
 
 static void on_interrupt(uc_engine *engine, uint32_t number, void *context)
 {
     if (number != 2)
-        die("the program raised exception %u at 0x%llx", number, (unsigned long long)guest_get(context, UNWIND_PC));
+        die("the program raised exception %u at 0x%llx", number,
+            (unsigned long long)emulator_get(&((struct guest *)context)->emulator, UNWIND_PC));
     on_system_call(engine, context);
 }
 
@@ -172,9 +176,9 @@ static void on_interrupt(uc_engine *engine, uint32_t number, void *context)
 static int on_cpuid(UNUSED uc_engine *engine, void *context)
 {
     static const uint32_t leaves[3][4] = {{1, 0x49656e69, 0x6c65746e, 0x756e6547}, {0x600, 0x078bfbff, 0, 0}};
-    uint64_t leaf = min_u64((uint32_t)guest_get(context, 0), 2);
+    uint64_t leaf = min_u64((uint32_t)emulator_get(&((struct guest *)context)->emulator, 0), 2);
     for (unsigned column = 0; column < 4; column++)
-        guest_set(context, column, leaves[leaf][column]);
+        emulator_set(&((struct guest *)context)->emulator, column, leaves[leaf][column]);
     return 1;
 }
 
@@ -183,7 +187,8 @@ static void build_stack(struct guest *guest, const struct module *loader, char *
     const struct image *image = loader->image;
     const uint8_t *header = image_bytes(loader->image, image->base, 64);
     bool is_32 = guest->cpu == CPU_ARMV7;
-    uint64_t text = GUEST_STACK_TOP - 4 * GUEST_PAGE, sp = text - GUEST_PAGE, next = sp, word = guest->abi->word;
+    uint64_t text = GUEST_STACK_TOP - 4 * GUEST_PAGE, sp = text - GUEST_PAGE, next = sp,
+             word = guest->emulator.abi->word;
     /* AT_PHDR, AT_PHNUM, AT_PAGESZ, AT_ENTRY, AT_HWCAP (floating point and vectors), AT_RANDOM */
     const uint64_t auxv[] = {3,  loader->header + load_word(header + (is_32 ? 28 : 32), word),
                              5,  load_u16(header + (is_32 ? 44 : 56)),
@@ -198,13 +203,13 @@ static void build_stack(struct guest *guest, const struct module *loader, char *
     for (size_t i = 0; i <= count; i++) {
         const char *argument = i ? arguments[i - 1] : loader->path;
         guest_put_word(guest, next += word, text);
-        uc_mem_write(guest->engine, text, argument, strlen(argument) + 1);
+        uc_mem_write(guest->emulator.engine, text, argument, strlen(argument) + 1);
         text += strlen(argument) + 1;
     }
     next += 2 * word; /* the ends of argv and of the environment */
     for (size_t i = 0; i < COUNT(auxv); i++)
         guest_put_word(guest, next += word, auxv[i]);
-    guest_set(guest, guest->abi->sp, sp);
+    emulator_set(&guest->emulator, guest->emulator.abi->sp, sp);
 }
 
 void linux_run(struct guest *guest, const char *loader, char **arguments)
@@ -212,15 +217,15 @@ void linux_run(struct guest *guest, const char *loader, char **arguments)
     uc_hook hook;
     struct module *module = guest_load(guest, loader, LOADER_SLIDE);
     heap = xcalloc(HEAP_END - HEAP_START, 1);
-    uc_mem_map_ptr(guest->engine, HEAP_START, HEAP_END - HEAP_START, UC_PROT_ALL, heap);
+    uc_mem_map_ptr(guest->emulator.engine, HEAP_START, HEAP_END - HEAP_START, UC_PROT_ALL, heap);
     build_stack(guest, module, arguments);
     if (guest->cpu == CPU_X86_64) {
-        uc_hook_add(guest->engine, &hook, UC_HOOK_INSN, on_system_call, guest, 1, 0, UC_X86_INS_SYSCALL);
-        uc_hook_add(guest->engine, &hook, UC_HOOK_INSN, on_cpuid, guest, 1, 0, UC_X86_INS_CPUID);
+        uc_hook_add(guest->emulator.engine, &hook, UC_HOOK_INSN, on_system_call, guest, 1, 0, UC_X86_INS_SYSCALL);
+        uc_hook_add(guest->emulator.engine, &hook, UC_HOOK_INSN, on_cpuid, guest, 1, 0, UC_X86_INS_CPUID);
     } else {
-        uc_hook_add(guest->engine, &hook, UC_HOOK_INTR, on_interrupt, guest, 1, 0);
+        uc_hook_add(guest->emulator.engine, &hook, UC_HOOK_INTR, on_interrupt, guest, 1, 0);
     }
-    uc_err error = uc_emu_start(guest->engine, module->image->entry + module->slide, GUEST_GATE, 0, 0);
+    uc_err error = uc_emu_start(guest->emulator.engine, module->image->entry + module->slide, GUEST_GATE, 0, 0);
     if (error)
-        die("%s at 0x%llx", uc_strerror(error), (unsigned long long)guest_get(guest, UNWIND_PC));
+        die("%s at 0x%llx", uc_strerror(error), (unsigned long long)emulator_get(&guest->emulator, UNWIND_PC));
 }

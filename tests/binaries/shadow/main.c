@@ -28,7 +28,7 @@ static void link_library(struct guest *guest, struct module *program, struct mod
     guest_bind(guest, library, program);
     uint64_t slot = found->address;
     for (const char *name = (const char *)image_bytes(program->image, wanted->address, wanted->size); *name;
-         name += strlen(name) + 1, slot += guest->abi->word) {
+         name += strlen(name) + 1, slot += guest->emulator.abi->word) {
         const struct image_symbol *symbol = image_symbol_named(library->image, name);
         guest_put_word(guest, slot, symbol ? symbol->address : 0);
     }
@@ -42,12 +42,13 @@ static void run_freestanding(struct shadow *shadow, const char *path, const char
     if (library)
         link_library(guest, program, guest_load(guest, library, 0));
     uint64_t start = guest_prepare_call(guest, program->image->entry, (const uint64_t[4]){0});
-    uc_err error = uc_emu_start(guest->engine, start, guest_gate_end(guest), 0, 0);
+    uc_err error = uc_emu_start(guest->emulator.engine, start, guest_gate_end(guest), 0, 0);
     if (error)
-        die("%s at 0x%" PRIx64 ", called from 0x%" PRIx64, uc_strerror(error), guest_get(guest, UNWIND_PC),
+        die("%s at 0x%" PRIx64 ", called from 0x%" PRIx64, uc_strerror(error),
+            emulator_get(&guest->emulator, UNWIND_PC),
             shadow->callers.items[shadow->callers.count - 1].values[UNWIND_PC]);
-    guest->has_exited = guest_get(guest, UNWIND_PC) == guest_gate_end(guest);
-    guest->status = guest->has_exited ? (int)guest_get(guest, 0) : 0;
+    guest->has_exited = emulator_get(&guest->emulator, UNWIND_PC) == guest_gate_end(guest);
+    guest->status = guest->has_exited ? (int)emulator_get(&guest->emulator, 0) : 0;
 }
 
 static uint64_t address_of(struct module *module, const char *name)
@@ -67,16 +68,16 @@ static int print_diverted_walk(struct shadow *shadow, char **args)
     struct frame frame;
     struct error err;
     uint64_t start = guest_prepare_call(guest, address_of(module, args[1]), (const uint64_t[4]){0});
-    if (uc_emu_start(guest->engine, start, guest_gate_end(guest), 0, 0) != UC_ERR_READ_UNMAPPED)
+    if (uc_emu_start(guest->emulator.engine, start, guest_gate_end(guest), 0, 0) != UC_ERR_READ_UNMAPPED)
         die("%s did not fault", args[1]);
-    guest_set(guest, 1, shadow->pc);
-    uc_emu_start(guest->engine, address_of(module, args[2]), address_of(module, args[3]), 0, 0);
-    guest_frame(guest, guest_get(guest, UNWIND_PC), &frame);
+    emulator_set(&guest->emulator, 1, shadow->pc);
+    uc_emu_start(guest->emulator.engine, address_of(module, args[2]), address_of(module, args[3]), 0, 0);
+    guest_frame(guest, emulator_get(&guest->emulator, UNWIND_PC), &frame);
     walk_begin(&walk, &guest->unwinder, &frame);
     do
         printf("%s ", module_symbol_at(module, frame_lookup_pc(&walk.frame))->name);
     while (walk_step(&walk, &err) == WALK_CALLER && walk.frame.values[UNWIND_PC] != guest_gate_end(guest));
-    printf("%+" PRId64 "\n", (int64_t)(walk.frame.values[guest->abi->sp] - (GUEST_STACK_TOP - GUEST_PAGE)));
+    printf("%+" PRId64 "\n", (int64_t)(walk.frame.values[guest->emulator.abi->sp] - (GUEST_STACK_TOP - GUEST_PAGE)));
     return 0;
 }
 

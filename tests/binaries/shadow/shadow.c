@@ -35,7 +35,7 @@ static bool has_returned_to(struct shadow *shadow, const struct frame *caller, u
 {
     uint64_t last;
     return pc == caller->values[UNWIND_PC] &&
-           (sp == caller->values[shadow->guest->abi->sp] ||
+           (sp == caller->values[shadow->guest->emulator.abi->sp] ||
             (shadow->guest->cpu == CPU_ARM64 && memory_read_le(&shadow->guest->unwinder.memory, shadow->pc, 4, &last) &&
              (int)last == ARM64_RET));
 }
@@ -43,7 +43,7 @@ static bool has_returned_to(struct shadow *shadow, const struct frame *caller, u
 /* longjmp and exceptions leave several frames at once, and may take a few instructions over it. */
 static void drop_abandoned(struct shadow *shadow, uint64_t pc, uint64_t sp)
 {
-    unsigned column = shadow->guest->abi->sp;
+    unsigned column = shadow->guest->emulator.abi->sp;
     size_t *count = &shadow->callers.count;
     shadow->is_leaving |= *count && sp > shadow->callers.items[*count - 1].values[column] + COOKIE_SIZE;
     while (shadow->is_leaving && *count && sp >= shadow->callers.items[*count - 1].values[column])
@@ -54,8 +54,9 @@ static void drop_abandoned(struct shadow *shadow, uint64_t pc, uint64_t sp)
 void shadow_follow(struct shadow *shadow, uint64_t pc, unsigned size)
 {
     struct guest *guest = shadow->guest;
-    const struct unwind_abi *abi = guest->abi;
-    uint64_t sp = guest_get(guest, abi->sp), lr = abi->lr == UNWIND_NONE ? 0 : guest_get(guest, abi->lr);
+    const struct unwind_abi *abi = guest->emulator.abi;
+    uint64_t sp = emulator_get(&guest->emulator, abi->sp),
+             lr = abi->lr == UNWIND_NONE ? 0 : emulator_get(&guest->emulator, abi->lr);
     size_t count = shadow->callers.count;
     if ((shadow->just_called = was_call(shadow, pc, sp, lr))) {
         struct frame caller;
@@ -102,7 +103,7 @@ static bool was_rewritten(const struct shadow *shadow, const struct frame *truth
 {
     const struct unwinder *unwinder = &shadow->guest->unwinder;
     uint64_t slot = truth->saved_at[UNWIND_PC], value;
-    return slot >= shadow->sp && memory_read_le(&unwinder->memory, slot, shadow->guest->abi->word, &value) &&
+    return slot >= shadow->sp && memory_read_le(&unwinder->memory, slot, shadow->guest->emulator.abi->word, &value) &&
            ((value & unwinder->address_mask) | 1) != (truth->values[UNWIND_PC] | 1);
 }
 
@@ -118,7 +119,7 @@ static bool score_unwinder(struct shadow *shadow, const struct frame *innermost)
 {
     static struct walk walk;
     struct error err;
-    unsigned sp = shadow->guest->abi->sp, wrong = UNWIND_NONE;
+    unsigned sp = shadow->guest->emulator.abi->sp, wrong = UNWIND_NONE;
     size_t wrong_depth = 0;
     walk_begin(&walk, &shadow->guest->unwinder, innermost);
     for (size_t depth = 1; depth <= shadow->callers.count; depth++) {
@@ -162,9 +163,9 @@ static bool frame_pointers_suffice(const struct shadow *shadow, const struct fra
 {
     const struct guest *guest = shadow->guest;
     const struct unwinder *unwinder = &guest->unwinder;
-    unsigned word = guest->abi->word;
+    unsigned word = guest->emulator.abi->word;
     bool uses_r11 = guest->cpu == CPU_ARMV7 && unwinder->os == OS_LINUX && !innermost->is_thumb;
-    uint64_t fp = innermost->values[uses_r11 ? 11 : guest->abi->fp], pc;
+    uint64_t fp = innermost->values[uses_r11 ? 11 : guest->emulator.abi->fp], pc;
     for (size_t i = shadow->callers.count; i-- > 0;)
         if (!memory_read_le(&unwinder->memory, fp + word, word, &pc) ||
             !memory_read_le(&unwinder->memory, fp, word, &fp) ||
@@ -201,7 +202,7 @@ void shadow_attach(struct shadow *shadow, struct guest *guest)
 {
     uc_hook hook;
     shadow->guest = guest;
-    uc_hook_add(guest->engine, &hook, UC_HOOK_CODE, on_instruction, shadow, 1, 0);
+    uc_hook_add(guest->emulator.engine, &hook, UC_HOOK_CODE, on_instruction, shadow, 1, 0);
 }
 
 static int compare_counts(const void *left, const void *right)

@@ -24,7 +24,8 @@ void timing_observe(struct shadow *shadow, const struct frame *frame)
     if (shadow->instructions % SAMPLE_EVERY || samples.count == SAMPLES_MAX)
         return;
     struct guest *guest = shadow->guest;
-    struct sample sample = {.frame = *frame, .start = frame->values[guest->abi->sp] - arch_of(guest->cpu)->red_zone};
+    struct sample sample = {.frame = *frame,
+                            .start = frame->values[guest->emulator.abi->sp] - arch_of(guest->cpu)->red_zone};
     sample.size = GUEST_STACK_TOP - sample.start;
     sample.stack = memcpy(xcalloc(sample.size, 1), guest->stack + (sample.start - GUEST_STACK), sample.size);
     VEC_PUSH(&samples, sample);

@@ -5,7 +5,7 @@
 #include "base/map.h"
 #include "base/vec.h"
 #include "image/image.h"
-#include "tests/binaries/verify/emulator.h"
+#include "tests/harness/emulator.h"
 #include "unwind/tables/table.h"
 
 struct snapshot {

@@ -15,6 +15,9 @@ struct emulator {
 struct emulator emulator_open(enum cpu cpu);
 void emulator_close(struct emulator *emulator);
 
+/* Unicorn's number for a column. */
+int emulator_register(enum cpu cpu, unsigned column);
+
 uint64_t emulator_get(const struct emulator *emulator, unsigned column);
 void emulator_set(const struct emulator *emulator, unsigned column, uint64_t value);
 

@@ -1,4 +1,4 @@
-#include "tests/binaries/verify/emulator.h"
+#include "tests/harness/emulator.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -29,7 +29,7 @@ void emulator_close(struct emulator *emulator)
     uc_close(emulator->engine);
 }
 
-static int unicorn_register(enum cpu cpu, unsigned column)
+int emulator_register(enum cpu cpu, unsigned column)
 {
     static const int x86[] = {UC_X86_REG_RAX, UC_X86_REG_RDX, UC_X86_REG_RCX, UC_X86_REG_RBX,
                               UC_X86_REG_RSI, UC_X86_REG_RDI, UC_X86_REG_RBP, UC_X86_REG_RSP};
@@ -50,13 +50,13 @@ static int unicorn_register(enum cpu cpu, unsigned column)
 uint64_t emulator_get(const struct emulator *emulator, unsigned column)
 {
     uint64_t value = 0;
-    uc_reg_read(emulator->engine, unicorn_register(emulator->abi->cpu, column), &value);
+    uc_reg_read(emulator->engine, emulator_register(emulator->abi->cpu, column), &value);
     return value;
 }
 
 void emulator_set(const struct emulator *emulator, unsigned column, uint64_t value)
 {
-    uc_reg_write(emulator->engine, unicorn_register(emulator->abi->cpu, column), &value);
+    uc_reg_write(emulator->engine, emulator_register(emulator->abi->cpu, column), &value);
 }
 
 void emulator_get_all(const struct emulator *emulator, uint64_t values[UNWIND_COLUMNS])
