@@ -16,10 +16,10 @@ from harness.machines import HOST, NEEDS, guarding_the_host, machine_named  # no
 MARKS = [
     "backends(*names): run only on these: a backend's name, `native`, `model` or `mach`",
     "heavy: run on one CPU of the model only, unless RSPD_FULL=1 or RSPD_BACKENDS names the others",
-    "needs(*things): leave it out where the machine lacks one of these; harness/machines/host.py lists them",
+    "needs(*things, client=None): leave it out where the machine lacks one of harness/machines/host.py's NEEDS",
     "travels(full=False): run on a private sshd and on ARM Linux guests too; with `full`, only under RSPD_FULL=1",
     "seeds: on the model, run under RSPD_SEEDS seeds of scheduling; a test with a `seed` parameter sees to that itself",
-    "clients(*names): the debuggers of the `debugger` fixture, from gdb, lldb, gdb18 and lldb21",
+    "clients(*names): the debuggers of the `debugger` fixture, from gdb, lldb, gdb16, gdb18 and lldb21",
 ]
 
 # armv7 comes twice, because it has two instruction sets.
@@ -92,7 +92,10 @@ def _exists(item):
 
 def _unmet_need(item):
     parameters = _parameters(item)
-    needs = [need for mark in item.iter_markers("needs") for need in mark.args]
+    marks = [
+        mark for mark in item.iter_markers("needs") if mark.kwargs.get("client") in (None, parameters.get("debugger"))
+    ]
+    needs = [need for mark in marks for need in mark.args]
     needs += ["x86_64"] * (parameters.get("debugger") == "gdb18")
     case = parameters.get("backend")
     return next((NEEDS[need] for need in needs if isinstance(case, Case) and not case.machine.offers(need)), None)

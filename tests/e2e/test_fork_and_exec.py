@@ -20,6 +20,7 @@ def resume_past_exec_to_inner(debugger):
     assert debugger.backtrace() == ["inner", "outer", "main"]
 
 
+@pytest.mark.needs("exec path", client="lldb")
 def test_exec_is_followed_into_the_new_program(backend, debugger):
     debugger.launch("forker", "exec", backend.build("calls"))
 
@@ -54,6 +55,7 @@ def test_following_the_child_of_a_fork(debugger):
 
 
 @linux_only
+@pytest.mark.needs("exec path", client="lldb")
 def test_following_the_child_of_a_vfork_through_its_exec(backend, debugger):
     debugger.launch("forker", "vfork", backend.build("calls"))
     follow_children(debugger)

@@ -251,6 +251,14 @@ static int await_child(pid_t pid)
     return -1;
 }
 
+static int create(const char *path, mode_t mode)
+{
+    mode_t mask = umask(0);
+    int fd = open(path, O_WRONLY | O_CREAT | O_EXCL, mode);
+    umask(mask);
+    return own(fd);
+}
+
 static int list(const char *path)
 {
     DIR *folder = opendir(path);
@@ -334,7 +342,7 @@ static int attempt(struct request *request)
     case OPEN:
         return own(open(path, O_RDONLY | O_NONBLOCK));
     case CREATE:
-        return own(open(path, O_WRONLY | O_CREAT | O_TRUNC, number));
+        return create(path, (mode_t)number);
     case RENAME:
         return strlen(path) < request->header.size ? rename(path, path + strlen(path) + 1) : -1;
     case MAKE_FOLDER:

@@ -16,6 +16,7 @@ NEEDS = {
     "host": "rspd must run on the host, beside the test",
     "system": "it runs programs of an installed system, such as /bin/sh",
     "c++": "C++ programs are built only for the host's own system and CPU",
+    "exec path": "after an exec on Linux, lldb looks for the new program in its own machine's /proc",
     "x86_64": "it uses a debugger or an instruction set that exists only for x86-64",
 }
 
@@ -31,7 +32,7 @@ def until(condition, complaint):
 
 @dataclass
 class Usage:
-    resident: int  # bytes
+    resident: int  # bytes; on Linux, only those that no file backs
     cpu: float  # seconds
     descriptors: int
 
@@ -56,7 +57,7 @@ class Machine:
 
     def offers(self, need):
         facts = {"host": self.is_host, "system": self.has_system, "c++": self.toolchain.is_native}
-        return {**facts, "x86_64": self.cpu == "x86_64"}[need]
+        return {**facts, "exec path": self.is_host or self.os == "darwin", "x86_64": self.cpu == "x86_64"}[need]
 
     def kill(self, pid, number):
         os.kill(pid, number)
@@ -122,7 +123,7 @@ class Machine:
         if self.os == "darwin":
             resident, cpu, descriptors = self._describe(pid)[1:]
             return Usage(int(resident), float(cpu), int(descriptors))
-        resident = self.read(f"/proc/{pid}/status").partition(b"VmRSS:")[2].split()[0]
+        resident = self.read(f"/proc/{pid}/status").partition(b"RssAnon:")[2].split()[0]
         hundredths = sum(map(int, self._stat(pid)[11:13]))
         return Usage(int(resident) * 1024, hundredths / 100, len(self.listdir(f"/proc/{pid}/fd")))
 
