@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import signal
 import time
 import types
@@ -20,6 +21,13 @@ def watched_link(backend, server, *options):
     cable = backend.own(Relay(server.port))
     link = tcp_link(backend, types.SimpleNamespace(port=cable.port, program=server.program), *options)
     return link, Wire(cable)
+
+
+def crosses(client, wire, packet):
+    """Whether the server is asked, as opposed to the link reading ahead meanwhile."""
+    with wire:
+        client.request(packet)
+    return any(re.search(rf"(^|:){packet}(;|$)".encode(), request) for request in wire.requests)
 
 
 class Traffic:
@@ -115,14 +123,20 @@ def test_random_traffic_gets_the_same_replies_with_and_without_the_cache(backend
             client.ok(f"P1={value}")
         packets = Traffic(client, seed, server.program.path).packets(scaled(400, 2000))
         exchanges = [(packet, client.request(packet)) for packet in packets]
+        first_time = len(wire.requests)
+        # For lldb a few bytes of binary data can look like OK or an error, so the link leaves those to rspd.
+        reads = [packet for packet, _ in exchanges if re.fullmatch(r"m.*|x.*,(?![1-4]$).*", packet)][:60]
+        crossed = [p for p in reads if not is_error(client.request(p)) and crosses(client, wire, p)]
         client.close()
-        return exchanges, len(wire.requests)
+        return exchanges, first_time, crossed
 
-    plain, plain_requests = replay("--no-cache")
-    cached, cached_requests = replay()
+    plain, plain_requests, plain_repeats = replay("--no-cache")
+    cached, cached_requests, cached_repeats = replay()
     for number, (expected, actual) in enumerate(zip(plain, cached, strict=True)):
         assert actual == expected, f"after {[packet[:40] for packet, _ in cached[max(0, number - 10) : number]]}"
-    assert cached_requests < plain_requests * 0.9
+    # Random traffic seldom repeats itself and often writes, so at first only a fifth to a quarter of it is saved.
+    assert cached_requests < plain_requests * 0.85
+    assert len(plain_repeats) > 20 and cached_repeats == []
 
 
 @pytest.mark.heavy

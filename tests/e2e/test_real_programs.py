@@ -6,6 +6,11 @@ import pytest
 from harness import Program
 
 PYTHON = Program(Path("/usr/bin/python3"))
+CORE_FEATURES = {
+    "x86_64": "org.gnu.gdb.i386.core",
+    "arm64": "org.gnu.gdb.aarch64.core",
+    "armv7": "org.gnu.gdb.arm.core",
+}
 
 THREADED = """
 import sys, threading
@@ -69,7 +74,7 @@ def test_python_crash(debugger):
     assert "ffi_call" in debugger.backtrace()
 
 
-@pytest.mark.clients("gdb18", "lldb21")
+@pytest.mark.clients("gdb16", "gdb18", "lldb21")
 @pytest.mark.heavy
 class TestNewestDebuggers:
     def test_a_source_level_session(self, debugger):
@@ -105,3 +110,16 @@ class TestNewestDebuggers:
 
         assert debugger.read(debugger.address("every_byte"), 256) == bytes(range(256))
         assert debugger.read(debugger.address("texts") + 16, 1) == b"b"
+
+
+@pytest.mark.clients("gdb16")
+def test_a_new_gdb_takes_its_registers_from_the_target_description(backend, debugger):
+    """conda-forge builds gdb 18 without XML, so Debian 13's gdb is the newest here that reads descriptions."""
+    debugger.launch("calls", until="inner")
+    described = debugger.command("maint print xml-tdesc")
+
+    assert any(request.startswith(b"qXfer:features:read:target.xml") for request in debugger.wire().requests)
+    assert "warning" not in debugger.console.replace("warning: File transfers", "")
+    assert CORE_FEATURES[backend.cpu] in described
+    assert debugger.value("scale(1.5, 4) * 10") == 60
+    assert debugger.resume().status == 42

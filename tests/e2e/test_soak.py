@@ -44,6 +44,6 @@ def test_nothing_grows(backend):
     long = soak(backend, CYCLES)
 
     print(f"after 30 cycles {brief}, after {CYCLES} {long}")
-    assert long["bytes"] <= brief["bytes"] + (16 if backend.is_model else 512) * 1024
+    assert long["bytes"] <= brief["bytes"] + 16 * 1024
     assert long["descriptors"] == brief["descriptors"]
     assert long["rights"] <= brief["rights"] + 6  # Each of three threads may or may not have an exception in flight.

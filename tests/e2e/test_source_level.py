@@ -35,7 +35,9 @@ def test_step_next_and_finish(debugger, opt):
     assert debugger.backtrace() == ["inner", "outer", "main"]
     stop = debugger.next()
     assert (stop.reason, stop.function) == ("step", "inner")
-    assert stop.line != entry.line
+    assert stop.pc > entry.pc
+    # An optimiser may put the instructions of a later line first.
+    assert stop.line == entry.line + 1 if opt == "-O0" else stop.line != entry.line
 
     assert (debugger.finish().function, debugger.value("result")) == ("outer", 6)
     assert debugger.finish().function == "main"

@@ -42,6 +42,7 @@ os.execv(sys.argv[1], sys.argv[1:])
 OWN_NETWORK = ["unshare", *["--map-root-user"] * (os.getuid() != 0), "--net", sys.executable, "-ISc", _RAISE_LOOPBACK]
 
 _DOWNLOADED = {
+    "gdb16": "gdb16/gdb",
     "gdb18": "gdb18/bin/gdb",
     "lldb21": "lldb21/bin/lldb",
     "lldb-dap21": "lldb21/bin/lldb-dap",
