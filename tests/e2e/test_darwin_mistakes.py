@@ -1,4 +1,4 @@
-"""rspd makes none of the mistakes M1 to M24 that docs/hardware.md lists.
+"""rspd makes none of the mistakes that docs/development/model.md lists.
 
 Each test leads rspd to where the mistake would be made, and checks that its consequence is absent. After every test
 the model also reports any right, suspension, exception or debug register that was left over.
@@ -70,7 +70,6 @@ def assert_still_serves(service):
     assert service.finish() == 0
 
 
-# M1
 @pytest.mark.seeds
 def test_the_first_stop_comes_before_the_program_has_run(backend):
     client = backend.connect(backend.launch("calls"), "lldb")
@@ -81,7 +80,6 @@ def test_the_first_stop_comes_before_the_program_has_run(backend):
     assert client.json("jGetDyldProcessState")["process_state string"] == "dyld_process_state_not_started"
 
 
-# M2
 @pytest.mark.seeds
 def test_the_task_is_held_exactly_while_it_is_stopped(backend):
     service = backend.service("churn")
@@ -95,7 +93,6 @@ def test_the_task_is_held_exactly_while_it_is_stopped(backend):
     assert service.finish() == 0
 
 
-# M3
 @pytest.mark.parametrize("stop", ["attach", "breakpoint", "interrupt"])
 @pytest.mark.seeds
 def test_detach_works_at_every_kind_of_stop(backend, stop):
@@ -112,7 +109,6 @@ def test_detach_works_at_every_kind_of_stop(backend, stop):
     assert_still_serves(service)
 
 
-# M4
 def test_a_signal_is_delivered_only_if_the_client_passes_it(backend):
     client, thread = launched(backend, "raiser")
 
@@ -122,7 +118,6 @@ def test_a_signal_is_delivered_only_if_the_client_passes_it(backend):
     assert exit_status(client, f"vCont;C{SIGUSR1:02x}:{thread}") == 1
 
 
-# M5
 @pytest.mark.parametrize("fault", ["far", "overflow"])
 def test_a_fault_that_is_passed_on_stops_once_and_then_kills(backend, fault):
     client, thread = backend.client("darwin", fault)
@@ -132,7 +127,6 @@ def test_a_fault_that_is_passed_on_stops_once_and_then_kills(backend, fault):
     assert client.resume(f"vCont;C{SIGSEGV:02x}:{thread}").text.startswith(f"X{SIGSEGV:02x}")
 
 
-# M6
 @pytest.mark.seeds
 def test_every_exception_gets_one_reply(backend):
     client, thread = launched(backend, "counter", 20)
@@ -148,7 +142,6 @@ def test_every_exception_gets_one_reply(backend):
     assert exit_status(client) == 0
 
 
-# M7
 def test_exception_codes_keep_all_their_bits(backend):
     client, _ = launched(backend, "darwin", "far")
 
@@ -157,7 +150,6 @@ def test_exception_codes_keep_all_their_bits(backend):
     assert (kind, codes) == (EXC_BAD_ACCESS, [1, 0xF4321000 if backend.cpu == "armv7" else 0x7654321000])
 
 
-# M8
 @model_only
 @pytest.mark.heavy
 @pytest.mark.seeds
@@ -175,7 +167,6 @@ def test_rights_do_not_pile_up(backend):
     assert rights == 0 and peak < 2 * 300, "three threads live throughout, and each is listed at every stop"
 
 
-# M9
 @pytest.mark.seeds
 def test_simultaneous_and_late_hits_are_all_reported(backend):
     client, _ = backend.client("threads", 6, 5)
@@ -195,7 +186,6 @@ def test_simultaneous_and_late_hits_are_all_reported(backend):
     assert sorted(map(hits.count, set(hits))) == [5] * 6
 
 
-# M10
 @pytest.mark.seeds
 def test_a_childs_trap_is_not_the_parents_stop(backend):
     client, thread = launched(backend, "forker", "fork")
@@ -206,7 +196,6 @@ def test_a_childs_trap_is_not_the_parents_stop(backend):
     assert exit_status(client) == 5
 
 
-# M10
 @pytest.mark.seeds
 def test_an_exec_starts_afresh(backend):
     successor = backend.build("calls")
@@ -221,7 +210,6 @@ def test_an_exec_starts_afresh(backend):
     assert exit_status(client) == 42
 
 
-# M11
 @pytest.mark.seeds
 def test_kill_does_not_wait_on_unanswered_exceptions(backend):
     service = backend.service("service", 5)
@@ -232,14 +220,12 @@ def test_kill_does_not_wait_on_unanswered_exceptions(backend):
     assert service.wait() == -SIGKILL
 
 
-# M11
 def test_a_sigkill_from_elsewhere_is_an_exit_and_no_stop(backend):
     client, _ = launched(backend, "darwin", "sigkill")
 
     assert client.resume().text.startswith(f"X{SIGKILL:02x}")
 
 
-# M12
 @pytest.mark.seeds
 @pytest.mark.parametrize("ending", ["detach", "sigterm"])
 def test_nothing_is_left_in_the_process(backend, ending):
@@ -260,7 +246,6 @@ def test_nothing_is_left_in_the_process(backend, ending):
     assert_still_serves(service)
 
 
-# M13
 @pytest.mark.seeds
 def test_the_exit_status_follows_signal_stops(backend):
     client, thread = launched(backend, "raiser")
@@ -272,7 +257,6 @@ def test_the_exit_status_follows_signal_stops(backend):
     assert client.server.wait() == 0
 
 
-# M14
 def test_vector_state_and_signal_numbers_are_darwins(backend):
     client, thread = launched(backend, "raiser")
     name, size = {"arm64": ("v31", 16), "armv7": ("d15", 8), "x86_64": ("xmm15", 16)}[backend.cpu]
@@ -285,7 +269,6 @@ def test_vector_state_and_signal_numbers_are_darwins(backend):
     assert client.resume().number == SIGUSR1
 
 
-# M15
 @pytest.mark.backends("model-arm64")
 def test_an_arm64e_rspd_signs_what_it_writes_and_strips_what_it_reads(backend, lldb):
     backend.env.update(XNU_TARGET="arm64e", XNU_DEBUGGER="arm64e")
@@ -299,7 +282,6 @@ def test_an_arm64e_rspd_signs_what_it_writes_and_strips_what_it_reads(backend, l
     assert lldb.resume().status == 42
 
 
-# M15
 @pytest.mark.backends("model-arm64")
 def test_an_arm64_rspd_says_what_it_cannot_do_and_does_the_rest(backend):
     backend.env["XNU_TARGET"] = "arm64e"
@@ -314,7 +296,6 @@ def test_an_arm64_rspd_says_what_it_cannot_do_and_does_the_rest(backend):
     assert exit_status(client) == 0
 
 
-# M16
 @pytest.mark.seeds
 def test_steps_and_slots_leave_each_other_alone(backend):
     client, thread = launched(backend, "watched")
@@ -331,7 +312,6 @@ def test_steps_and_slots_leave_each_other_alone(backend):
     assert client.resume().fields["reason"] == "watchpoint"
 
 
-# M17
 def test_pc_is_on_the_breakpoint_and_a_step_is_no_old_watchpoint(backend):
     client, thread = launched(backend, "watched", until="write_second")
     assert client.pc(thread) == client.address("write_second")
@@ -344,7 +324,6 @@ def test_pc_is_on_the_breakpoint_and_a_step_is_no_old_watchpoint(backend):
     assert client.step(thread).fields["reason"] == "trace"
 
 
-# M18
 @pytest.mark.seeds
 def test_every_slot_that_is_granted_works_in_a_thread_that_the_kernel_makes(backend):
     client, main = launched(backend, "darwin", "queue")
@@ -359,7 +338,6 @@ def test_every_slot_that_is_granted_works_in_a_thread_that_the_kernel_makes(back
     assert stop.fields["reason"] == "watchpoint" and stop.thread != main
 
 
-# M19
 @pytest.mark.seeds
 def test_code_is_patched_under_running_threads(backend):
     service = backend.service("churn")
@@ -378,7 +356,6 @@ def test_code_is_patched_under_running_threads(backend):
     assert service.finish() == 0
 
 
-# M19
 def test_a_breakpoint_takes_effect_in_code_that_has_run(backend):
     client, thread = launched(backend, "counter", 3, until="tick")
     client.step(thread)
@@ -389,7 +366,6 @@ def test_a_breakpoint_takes_effect_in_code_that_has_run(backend):
     assert exit_status(client) == 0
 
 
-# M20
 def test_code_may_be_patched_as_soon_as_the_attach_is_answered(backend):
     service = backend.service("service")
     client = backend.connect(backend.serve(), "lldb")
@@ -403,7 +379,6 @@ def test_code_may_be_patched_as_soon_as_the_attach_is_answered(backend):
     assert_still_serves(service)
 
 
-# M21
 def test_reads_and_regions_stop_at_a_hole(backend):
     client, _ = launched(backend, "darwin", "hole", until="ready")
     edge = client.read_int(client.address("edge"), backend.pointer_size)
@@ -414,7 +389,6 @@ def test_reads_and_regions_stop_at_a_hole(backend):
     assert (int(hole["start"], 16), int(hole["size"], 16), hole.get("permissions", "")) == (edge, 16384, "")
 
 
-# M22
 @recent_model
 def test_dyld_is_followed_into_the_shared_cache(backend):
     client = backend.connect(backend.launch("calls"), "lldb")
@@ -430,7 +404,6 @@ def test_dyld_is_followed_into_the_shared_cache(backend):
     assert image_of_type(client, MH_DYLINKER)["load_address"] >= cache["shared_cache_base_address"]
 
 
-# M22
 @pytest.mark.seeds
 def test_an_attach_finds_the_images_though_dyld_keeps_changing_them(backend):
     plugin = backend.build("plugin", shared=True)
@@ -445,7 +418,6 @@ def test_an_attach_finds_the_images_though_dyld_keeps_changing_them(backend):
     assert service.finish() == 0
 
 
-# M23
 @recent_model
 @pytest.mark.parametrize(
     ("trait", "withheld", "cause"),
@@ -460,7 +432,6 @@ def test_an_attach_that_would_kill_rspd_is_refused(backend, trait, withheld, cau
     assert_still_serves(service)
 
 
-# M23
 @recent_model
 @pytest.mark.seeds
 def test_a_hardened_process_is_changed_only_where_that_is_safe(backend):
@@ -483,7 +454,6 @@ def test_a_hardened_process_is_changed_only_where_that_is_safe(backend):
     assert_still_serves(service)
 
 
-# M24
 @pytest.mark.parametrize("seed", range(1, max(SEEDS, 8) + 1))
 @pytest.mark.seeds
 def test_a_thread_that_appears_during_a_stop_stays_stopped_while_another_steps(backend, seed):

@@ -1,18 +1,23 @@
-/* A debugger small enough to make mistakes on purpose. Its helpers do things right, and end the test if they fail. */
+/* A debugger small enough to make mistakes on purpose. Its helpers do things right, and end the test if they fail.
+ * It builds against the model, and for Darwin itself. */
 #ifndef BENCH_H
 #define BENCH_H
+
+/* Not every SDK has these two. */
+#include "../include/mach/mach_vm.h"
+#include "../include/sys/ptrace.h"
 
 #include "../programs/puppet.h"
 
 #include <errno.h>
 #include <mach/mach.h>
-#include <mach/mach_vm.h>
 #include <signal.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/event.h>
-#include <sys/ptrace.h>
 #include <sys/wait.h>
+#include <time.h>
 
 enum {
     TRAP = 5,
@@ -28,6 +33,10 @@ enum {
 #define REQUIRE(condition) EXPECT(!!(condition), 1)
 #define FAILS_WITH(call, error) (EXPECT(call, -1), EXPECT(errno, error))
 void expect(int64_t actual, int64_t expected, const char *text, const char *file, int line);
+
+/* For what differs between kernels, or is worth a record in the kernel's own words. */
+#define SAW(...) (printf(__VA_ARGS__), putchar('\n'), fflush(stdout))
+#define YES_OR_NO(condition) ((condition) ? "yes" : "no")
 
 /* Defines a case, which main runs by name. */
 #define CASE(name)                                                                                                     \
@@ -71,13 +80,15 @@ void finish(void);
 /* Detaches at a SIGSTOP, restoring the exception ports if asked to. */
 void detach(bool restore_ports);
 
-/* Runs the guests until none can run, or for a good while. */
+/* Lets the puppet run until it cannot, or for a good while. */
 void settle(void);
 void command(enum puppet_command command);
 /* The puppet's next answer, or -1 if it has none. */
 int answer(void);
 bool read_table(void);
 
+/* A thread that has run the int3 of set_breakpoint is put back on it, as on ARM. */
+bool receive(struct exception *exception, unsigned milliseconds);
 bool poll_exception(struct exception *exception);
 struct exception next_exception(exception_type_t type);
 struct exception next_signal(int signal);
@@ -91,15 +102,41 @@ void deliver(const struct exception *exception, int signal);
 uint64_t peek(uint64_t address, size_t size);
 #define INT_AT(address) ((int)peek(address, 4))
 void patch(uint64_t address, uint32_t value, size_t size, bool flush);
-/* Plants a brk in tick, or restores it. */
+/* Plants a trap in tick, or restores it. */
 void set_breakpoint(void);
 void clear_breakpoint(void);
 #define BRK 0xd4200000u
+uint32_t trap_instruction(void);
+/* Attaches, and stops the puppet at the start of tick with no breakpoint left there. */
+struct exception stop_at_tick(void);
+struct exception resume_to_trap(const struct exception *from, int64_t code, uint64_t subcode);
+/* Expects the puppet's answer, and finishes. */
+void resume_to_the_end(const struct exception *from);
+/* Of a puppet that has been detached from. */
+int status_after_tick(void);
+kern_return_t try_read(uint64_t address, size_t size);
+vm_region_submap_short_info_data_64_t region_from(mach_vm_address_t *address, natural_t depth);
 
 void get_state(thread_t thread, thread_state_flavor_t flavor, void *state, mach_msg_type_number_t count);
 #define GET_STATE(thread, flavor, state) get_state(thread, flavor, state, flavor##_COUNT)
 #define SET_STATE(thread, flavor, state) thread_set_state(thread, flavor, (thread_state_t)(state), flavor##_COUNT)
+bool is_x86(void);
+/* The general registers, of which either CPU has the result of a system call first. */
+struct general {
+    uint64_t words[34];
+};
+struct general general_of(thread_t thread);
 uint64_t pc_of(thread_t thread);
+void set_pc(thread_t thread, uint64_t pc);
+bool carry_of(thread_t thread);
+#if !defined(__APPLE__) || defined(__arm64__)
+/* Frees the old state first, so that no core keeps it. */
+static inline void set_debug(thread_t thread, arm_debug_state64_t debug)
+{
+    OK(SET_STATE(thread, ARM_DEBUG_STATE64, &(arm_debug_state64_t){0}));
+    OK(SET_STATE(thread, ARM_DEBUG_STATE64, &debug));
+}
+#endif
 /* The name stays good until the puppet is finished with. */
 thread_t first_thread(void);
 unsigned thread_count(void);

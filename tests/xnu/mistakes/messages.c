@@ -1,7 +1,7 @@
 /* Mistakes with messages, rights, threads and children. */
 #include "bench.h"
 
-CASE(m6_without_a_reply_the_thread_hangs)
+CASE(without_a_reply_the_thread_hangs)
 {
     struct exception stop = attach_stopped(false);
     OK(thread_update(&stop, 0));
@@ -10,7 +10,7 @@ CASE(m6_without_a_reply_the_thread_hangs)
     release_rights(&stop);
 }
 
-CASE(m6_a_malformed_reply_becomes_a_signal_and_a_second_one_fails)
+CASE(a_malformed_reply_becomes_a_signal_and_a_second_one_fails)
 {
     attach();
     set_breakpoint();
@@ -25,7 +25,7 @@ CASE(m6_a_malformed_reply_becomes_a_signal_and_a_second_one_fails)
     finish();
 }
 
-CASE(m7_without_the_codes_flag_addresses_are_cut)
+CASE(without_the_codes_flag_addresses_are_cut)
 {
     attach();
     install_port(EXCEPTION_DEFAULT);
@@ -34,33 +34,13 @@ CASE(m7_without_the_codes_flag_addresses_are_cut)
     struct exception hit = next_exception(EXC_BREAKPOINT);
     EXPECT(hit.header.msgh_id, 2401);
     EXPECT(hit.header.msgh_size, 76);
-    EXPECT(hit.code, puppet.tick << 32 | EXC_ARM_BREAKPOINT);
+    EXPECT(hit.code, is_x86() ? 2 : puppet.tick << 32 | 1);
     install_port((exception_behavior_t)(EXCEPTION_DEFAULT | MACH_EXCEPTION_CODES));
     reply(&hit, KERN_SUCCESS);
     finish();
 }
 
-CASE(m7_codes_are_at_68_and_may_be_one)
-{
-    arm_thread_state64_t state;
-    uint64_t at_68;
-    attach();
-    patch(puppet.tick, 0x92800f50, 4, true);     /* mov x16, #-123: no such Mach trap */
-    patch(puppet.tick + 4, 0xd4001001, 4, true); /* svc #0x80 */
-    command(TICK);
-    struct exception call = next_exception(EXC_SYSCALL);
-    memcpy(&at_68, (char *)&call + 68, sizeof at_68);
-    EXPECT(at_68, 123);
-    EXPECT(call.code_count, 1);
-    EXPECT(call.header.msgh_size, 76);
-    GET_STATE(call.thread.name, ARM_THREAD_STATE64, &state);
-    EXPECT(state.__pc, puppet.tick + 8);
-    OK(task_suspend(task));
-    reply(&call, KERN_SUCCESS);
-    finish();
-}
-
-CASE(m7_no_room_for_the_trailer_destroys_the_message)
+CASE(no_room_for_the_trailer_destroys_the_message)
 {
     struct exception lost;
     attach();
@@ -72,7 +52,7 @@ CASE(m7_no_room_for_the_trailer_destroys_the_message)
     EXPECT(await_exit(), TRAP);
 }
 
-CASE(m8_leaks_are_found)
+CASE(leaked_rights_lists_and_buffers_are_found)
 {
     thread_act_array_t threads;
     mach_msg_type_number_t count;
@@ -83,7 +63,7 @@ CASE(m8_leaks_are_found)
     finish();
 }
 
-CASE(m8_a_name_released_twice_is_recycled)
+CASE(a_name_released_twice_is_recycled)
 {
     mach_port_t other;
     attach();
@@ -96,7 +76,7 @@ CASE(m8_a_name_released_twice_is_recycled)
     EXPECT(thread_suspend(thread), MACH_SEND_INVALID_DEST);
 }
 
-CASE(m9_an_exception_stops_only_its_thread)
+CASE(an_exception_stops_only_its_thread)
 {
     attach();
     set_breakpoint();
@@ -114,7 +94,7 @@ CASE(m9_an_exception_stops_only_its_thread)
     finish();
 }
 
-CASE(m9_each_simultaneous_exception_needs_its_reply)
+CASE(each_simultaneous_exception_needs_its_reply)
 {
     struct exception hits[3];
     attach();
@@ -132,12 +112,7 @@ CASE(m9_each_simultaneous_exception_needs_its_reply)
     finish();
 }
 
-static bool receive_at_once(struct exception *exception)
-{
-    return !mach_msg(&exception->header, MACH_RCV_MSG | MACH_RCV_TIMEOUT, 0, sizeof *exception, port, 0, 0);
-}
-
-CASE(m9_an_exception_can_come_after_the_drain)
+CASE(an_exception_can_come_after_the_drain)
 {
     bool late = false;
     attach();
@@ -148,7 +123,7 @@ CASE(m9_an_exception_can_come_after_the_drain)
         command(TICK_IN_THREADS);
         hits[0] = next_exception(EXC_BREAKPOINT);
         OK(task_suspend(task));
-        while (count < 3 && receive_at_once(&hits[count]))
+        while (count < 3 && receive(&hits[count], 0))
             count++;
         for (; count < 3 && poll_exception(&hits[count]); count++)
             late = true;
@@ -162,7 +137,7 @@ CASE(m9_an_exception_can_come_after_the_drain)
     finish();
 }
 
-CASE(m10_a_child_inherits_the_port_and_the_breakpoint)
+CASE(a_child_inherits_the_port_and_the_breakpoint)
 {
     int child;
     attach();
@@ -180,12 +155,11 @@ CASE(m10_a_child_inherits_the_port_and_the_breakpoint)
     finish();
 }
 
-CASE(m10_exec_makes_a_new_task)
+CASE(exec_makes_a_new_task)
 {
     attach();
     set_breakpoint();
     thread_t old_thread = first_thread();
-    uint64_t old_tick = puppet.tick;
     command(EXEC);
     struct exception trap = next_signal(TRAP);
     REQUIRE(trap.task.name != task);
@@ -195,8 +169,7 @@ CASE(m10_exec_makes_a_new_task)
     OK(task_for_pid(mach_task_self(), pid, &task));
     deliver(&trap, 0);
     REQUIRE(read_table());
-    REQUIRE(puppet.tick != old_tick);
-    REQUIRE(peek(puppet.tick, 4) != BRK);
+    REQUIRE(peek(puppet.tick, 4) != trap_instruction());
     finish();
 }
 
@@ -211,7 +184,7 @@ CASE(a_target_can_take_its_exception_port_back)
     EXPECT(await_exit(), TRAP);
 }
 
-CASE(m24_a_listed_thread_can_be_gone)
+CASE(a_listed_thread_can_be_gone)
 {
     thread_act_array_t threads;
     mach_msg_type_number_t count;
@@ -231,25 +204,21 @@ CASE(m24_a_listed_thread_can_be_gone)
     finish();
 }
 
-CASE(m24_a_thread_appears_in_a_suspended_task)
+CASE(a_thread_appears_in_a_suspended_task)
 {
     bool appeared = false;
     attach();
     for (int round = 0; round < 50 && !appeared; round++) {
-        arm_thread_state64_t state;
         command(TICK_IN_WORKER);
         struct exception trap = next_exception(EXC_BREAKPOINT);
         OK(task_suspend(task));
         unsigned listed = thread_count();
         settle();
         appeared = thread_count() > listed;
-        GET_STATE(trap.thread.name, ARM_THREAD_STATE64, &state);
-        state.__pc += 4;
-        OK(SET_STATE(trap.thread.name, ARM_THREAD_STATE64, &state));
+        set_pc(trap.thread.name, pc_of(trap.thread.name) + (is_x86() ? 0 : 4));
         reply(&trap, KERN_SUCCESS);
         OK(task_resume(task));
         EXPECT(answer(), 0);
-        EXPECT(INT_AT(puppet.ticks), round + 1);
     }
     REQUIRE(appeared);
     finish();

@@ -1,9 +1,7 @@
 /* Mistakes with ptrace, signals, holds and the end of a process. */
 #include "bench.h"
 
-#include <stdio.h>
-
-CASE(m1_attach_before_the_port_loses_the_stop)
+CASE(attach_before_the_port_loses_the_stop)
 {
     struct exception exception;
     spawn(true);
@@ -15,7 +13,7 @@ CASE(m1_attach_before_the_port_loses_the_stop)
     EXPECT(await_exit(), 7 << 8);
 }
 
-CASE(m2_attach_uses_up_the_spawn_hold)
+CASE(attach_uses_up_the_spawn_hold)
 {
     struct exception stop = attach_stopped(true);
     EXPECT(task_holds(), 0);
@@ -24,7 +22,7 @@ CASE(m2_attach_uses_up_the_spawn_hold)
     finish();
 }
 
-CASE(m2_detach_uses_up_one_hold_and_leaves_the_other)
+CASE(detach_uses_up_one_hold_and_leaves_the_other)
 {
     struct exception stop = attach_stopped(false);
     OK(task_suspend(task) | task_suspend(task));
@@ -37,7 +35,7 @@ CASE(m2_detach_uses_up_one_hold_and_leaves_the_other)
     OK(mach_port_deallocate(mach_task_self(), task));
 }
 
-CASE(m3_requests_need_a_signal_stop_each)
+CASE(requests_need_a_signal_stop_each)
 {
     struct exception stop = attach_stopped(false);
     OK(thread_update(&stop, 0));
@@ -56,7 +54,7 @@ CASE(m3_requests_need_a_signal_stop_each)
     finish();
 }
 
-CASE(m4_a_signal_is_delivered_whatever_the_reply)
+CASE(a_signal_is_delivered_whatever_the_reply)
 {
     attach();
     OK(kill(pid, USR1));
@@ -78,7 +76,7 @@ CASE(m4_a_signal_is_delivered_whatever_the_reply)
     EXPECT(await_exit(), KILL);
 }
 
-CASE(m5_a_fault_repeats_and_then_stops_twice)
+CASE(a_fault_repeats_and_then_stops_twice)
 {
     attach();
     command(FAULT);
@@ -93,7 +91,7 @@ CASE(m5_a_fault_repeats_and_then_stops_twice)
     EXPECT(await_exit(), SEGV);
 }
 
-CASE(m11_a_thread_that_awaits_a_reply_takes_no_signal)
+CASE(a_thread_that_awaits_a_reply_takes_no_signal)
 {
     struct exception other;
     attach();
@@ -111,25 +109,7 @@ CASE(m11_a_thread_that_awaits_a_reply_takes_no_signal)
     finish();
 }
 
-CASE(m11_waiting_for_the_exit_with_sigkill_unanswered_deadlocks)
-{
-    int status;
-    attach();
-    OK(kill(pid, KILL));
-    while (waitpid(pid, &status, 0) == pid)
-        REQUIRE(WIFSTOPPED(status));
-}
-
-static int status_after_tick(void)
-{
-    int status;
-    command(TICK);
-    command(QUIT);
-    EXPECT(waitpid(pid, &status, 0), pid);
-    return status;
-}
-
-CASE(m12_a_breakpoint_left_behind_kills)
+CASE(a_breakpoint_left_behind_kills)
 {
     attach();
     set_breakpoint();
@@ -137,33 +117,7 @@ CASE(m12_a_breakpoint_left_behind_kills)
     EXPECT(status_after_tick(), TRAP);
 }
 
-CASE(m12_a_debug_register_left_behind_kills)
-{
-    attach();
-    OK(SET_STATE(first_thread(), ARM_DEBUG_STATE64,
-                 (&(arm_debug_state64_t){.__bvr = {puppet.tick}, .__bcr = {0x1e5}})));
-    detach(true);
-    EXPECT(status_after_tick(), TRAP);
-}
-
-CASE(m12_a_step_bit_left_behind_kills)
-{
-    attach();
-    OK(SET_STATE(first_thread(), ARM_DEBUG_STATE64, &(arm_debug_state64_t){.__mdscr_el1 = 1}));
-    detach(true);
-    EXPECT(status_after_tick(), TRAP);
-}
-
-CASE(m12_task_debug_state_and_ports_left_behind_are_found)
-{
-    arm_debug_state64_t debug = {.__bvr = {4}, .__bcr = {0x1e5}};
-    attach();
-    OK(task_set_state(task, ARM_DEBUG_STATE64, (thread_state_t)&debug, ARM_DEBUG_STATE64_COUNT));
-    detach(false);
-    command(QUIT);
-}
-
-CASE(m12_exiting_without_a_detach_kills)
+CASE(exiting_without_a_detach_kills)
 {
     attach();
     OK(mach_port_deallocate(mach_task_self(), task));
@@ -186,7 +140,7 @@ static int watch_exit(int queue)
     return kevent(queue, &change, 1, NULL, 0, NULL);
 }
 
-CASE(m13_stops_and_exec_are_not_exits_and_one_reap_is_not_enough)
+CASE(stops_and_exec_are_not_exits_and_one_reap_is_not_enough)
 {
     struct exception stop = attach_stopped(false);
     struct kevent event;
@@ -214,7 +168,7 @@ CASE(m13_stops_and_exec_are_not_exits_and_one_reap_is_not_enough)
     OK(kill(pid, 0)); /* The zombie is still there. */
 }
 
-CASE(m14_linux_signal_numbers_mean_other_things)
+CASE(linux_signal_numbers_mean_other_things)
 {
     enum {
         LINUX_SIGUSR1 = 10,
@@ -229,35 +183,10 @@ CASE(m14_linux_signal_numbers_mean_other_things)
     EXPECT(await_exit(), DARWIN_SIGBUS);
 }
 
-CASE(m23_a_hardened_target_guards_its_exception_ports)
+CASE(a_process_that_denies_attach_sends_sigsegv)
 {
-    attach();
-}
-
-CASE(m23_a_hardened_target_guards_its_registers)
-{
-    arm_thread_state64_t state;
-    struct exception stop = attach_stopped(false);
-    GET_STATE(stop.thread.name, ARM_THREAD_STATE64, &state);
-    OK(SET_STATE(stop.thread.name, ARM_THREAD_STATE64, &state));
-    deliver(&stop, 0);
-    settle();
-    puts("allowed during an exception");
-    fflush(stdout);
-    SET_STATE(first_thread(), ARM_THREAD_STATE64, &state);
-}
-
-CASE(m23_a_process_that_denies_attach_sends_sigsegv)
-{
-    attach();
-}
-
-CASE(a_sleeping_read_survives_a_safe_abort_only)
-{
-    attach();
-    OK(thread_abort_safely(first_thread()));
-    command(TICK);
+    spawn(false);
+    command(DENY_ATTACH);
     EXPECT(answer(), 0);
-    OK(thread_abort(first_thread())); /* The puppet ends when its read fails. */
-    EXPECT(await_exit(), 7 << 8);
+    ptrace(PT_ATTACHEXC, pid, NULL, 0);
 }

@@ -5,8 +5,12 @@
 #include <mach/mach.h>
 #include <pthread.h>
 #include <signal.h>
+#include <sys/event.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
+
+int ptrace(int request, pid_t pid, char *address, int data);
 
 static volatile int ticks, caught, spins;
 static _Alignas(8) volatile int watched;
@@ -31,6 +35,32 @@ static void *spin(void *unused)
     while (spins >= 0)
         spins++;
     return unused;
+}
+
+static void *storm(void *unused)
+{
+    while (!raise(SIGUSR1))
+        continue;
+    return unused;
+}
+
+static void sleep_in(char command)
+{
+    mach_msg_header_t message[4];
+    mach_port_t port;
+    struct kevent event;
+    sigset_t set = 1u << (SIGUSR2 - 1);
+    int number;
+    if (command == SLEEP_IN_MACH_MSG && !mach_port_allocate(mach_task_self(), MACH_PORT_RIGHT_RECEIVE, &port))
+        mach_msg(message, MACH_RCV_MSG, 0, sizeof message, port, 0, 0);
+    else if (command == SLEEP_IN_KEVENT)
+        kevent(kqueue(), NULL, 0, &event, 1, NULL);
+    else if (command == SLEEP_IN_SIGWAIT)
+        sigwait(&set, &number);
+    else if (command == SLEEP_IN_NANOSLEEP)
+        nanosleep(&(struct timespec){1000, 0}, NULL);
+    else
+        read(dup2(0, 9), &number, 1); /* not a descriptor that looks like a result */
 }
 
 static void work(void *unused)
@@ -90,6 +120,16 @@ static char obey(char command, char **argv)
         break;
     case TAKE_PORTS:
         task_set_exception_ports(mach_task_self(), EXC_MASK_BREAKPOINT, MACH_PORT_NULL, EXCEPTION_DEFAULT, 0);
+        break;
+    case DENY_ATTACH:
+        ptrace(31, 0, NULL, 0);
+        break;
+    case START_SIGNAL_STORM:
+        for (int i = 0; i < 4; i++)
+            pthread_create(&thread, NULL, storm, NULL);
+        break;
+    case SLEEP_IN_READ ... SLEEP_IN_NANOSLEEP:
+        sleep_in(command);
         break;
     case LOAD_LIBRARY:
         dlopen("/usr/lib/libSystem.B.dylib", RTLD_NOW);

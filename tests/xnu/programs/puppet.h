@@ -25,6 +25,13 @@ enum puppet_command {
     EXEC = 'e',
     LOAD_LIBRARY = 'l',
     TAKE_PORTS = 'p',
+    DENY_ATTACH = 'D',
+    START_SIGNAL_STORM = 'S', /* four threads raise SIGUSR1 for ever */
+    SLEEP_IN_READ = '1',
+    SLEEP_IN_MACH_MSG,
+    SLEEP_IN_KEVENT,
+    SLEEP_IN_SIGWAIT,
+    SLEEP_IN_NANOSLEEP,
     QUIT = 'q', /* with status 7 */
 };
 
