@@ -23,6 +23,10 @@ def watched_link(backend, server, *options):
     return link, Wire(cable)
 
 
+def is_whole(client, read):
+    return len(client.request(read)) == 2 * int(read.partition(",")[2], 16)
+
+
 def crosses(client, wire, packet):
     """Whether the server is asked, as opposed to the link reading ahead meanwhile."""
     with wire:
@@ -124,9 +128,9 @@ def test_random_traffic_gets_the_same_replies_with_and_without_the_cache(backend
         packets = Traffic(client, seed, server.program.path).packets(scaled(400, 2000))
         exchanges = [(packet, client.request(packet)) for packet in packets]
         first_time = len(wire.requests)
-        # For lldb a few bytes of binary data can look like OK or an error, so the link leaves those to rspd.
-        reads = [packet for packet, _ in exchanges if re.fullmatch(r"m.*|x.*,(?![1-4]$).*", packet)][:60]
-        crossed = [p for p in reads if not is_error(client.request(p)) and crosses(client, wire, p)]
+        # A read that ends at a hole is left to rspd.
+        reads = [packet for packet, _ in exchanges if packet[0] == "m"][:60]
+        crossed = [packet for packet in reads if is_whole(client, packet) and crosses(client, wire, packet)]
         client.close()
         return exchanges, first_time, crossed
 
