@@ -46,11 +46,18 @@ bool parse_flag(struct cursor *args)
     return is_on;
 }
 
+/* debugserver takes a 0x, and its documentation has one. */
+static uint64_t parse_hex(struct cursor *args)
+{
+    cursor_accept_text(args, "0x");
+    return cursor_hex(args);
+}
+
 struct range parse_range(struct cursor *args, char separator)
 {
-    struct range range = {.address = cursor_hex(args)};
+    struct range range = {.address = parse_hex(args)};
     cursor_expect(args, separator);
-    range.len = cursor_hex(args);
+    range.len = parse_hex(args);
     return range;
 }
 

@@ -31,18 +31,45 @@ static bool read_thread_pointer(struct program *program, uint64_t tid, uint64_t 
     return bytes != NULL;
 }
 
-/* Each thread has a vector of two-word entries, one for each module. Its length lies in the entry before the first. */
+/* The loader counts its changes, and notes for each module's number when that was last given out. The notes lie in a
+ * chain of arrays: a length, the next array, and then two words for each module. */
+static bool read_generation(struct program *program, uint64_t module, uint64_t *generation, struct error *err)
+{
+    enum {
+        ARRAYS_MAX = 1024
+    };
+    uint64_t word = program->arch->pointer_size, loader, array, length;
+    *generation = 0;
+    /* A static program exports no such thing. */
+    if (!program_find_symbol(program, "_rtld_global", &loader, NULL, NULL))
+        return true;
+    if (!read_field(program, loader, "_thread_db_rtld_global__dl_tls_dtv_slotinfo_list", &array, err))
+        return false;
+    for (int i = 0; i < ARRAYS_MAX && array; i++, module -= length) {
+        if (!read_word(program, array, &length, err))
+            return false;
+        if (module < length)
+            return read_word(program, array + (2 + 2 * module) * word, generation, err);
+        if (!read_word(program, array + word, &array, err))
+            return false;
+    }
+    return fail(err, ERROR_NOT_FOUND, "the loader has no record of this library's thread-local variables");
+}
+
+/* Each thread has a vector of two-word entries, one for each module, which it brings up to date only when it uses one.
+ * Entry 0 says when that was, and the one before holds the length. */
 static bool find_dynamic_block(struct program *program, uint64_t thread_pointer, uint64_t module, uint64_t *block,
                                struct error *err)
 {
     uint64_t word = program->arch->pointer_size;
     uint64_t vector;
-    uint64_t length;
+    uint64_t length, updated, needed;
     if (!read_word(program, thread_pointer + (program->arch->cpu == CPU_X86_64 ? word : 0), &vector, err) ||
-        !read_word(program, vector - 2 * word, &length, err))
+        !read_word(program, vector - 2 * word, &length, err) || !read_word(program, vector, &updated, err) ||
+        !read_generation(program, module, &needed, err))
         return false;
     *block = 0;
-    if (module && module <= length && !read_word(program, vector + module * 2 * word, block, err))
+    if (module && module <= length && updated >= needed && !read_word(program, vector + module * 2 * word, block, err))
         return false;
     return (*block && !(*block & 1)) || fail(err, ERROR_NOT_FOUND, "this thread has not used the variable yet");
 }

@@ -1,4 +1,4 @@
-/* Z and z: breakpoints and watchpoints. */
+/* Z and z: breakpoints and watchpoints. Both are idempotent, so removing what is not there succeeds. */
 #include "control/breakpoints.h"
 
 #include "rsp/client/packets.h"
@@ -47,10 +47,11 @@ static bool parse_options(struct cursor *args, struct breakpoint *breakpoint, st
 
 static bool change_watchpoint(struct client *client, bool insert, struct debug_slot watch, struct error *err)
 {
-    bool (*change)(struct process *, struct debug_slot, struct error *) = insert ? watchpoint_set : watchpoint_clear;
     if (watch.kind == WATCH_READ && client->process->arch->cpu == CPU_X86_64 && client->dialect.emulates_read_watch)
         return true;
-    return change(client->process, watch, err) && reply_ok(client);
+    if (!insert)
+        watchpoint_clear(client->process, watch, NULL);
+    return (!insert || watchpoint_set(client->process, watch, err)) && reply_ok(client);
 }
 
 static bool change_point(struct client *client, struct cursor *args, bool insert, struct error *err)
@@ -73,8 +74,10 @@ static bool change_point(struct client *client, struct cursor *args, bool insert
     if (insert)
         return parse_options(args, &breakpoint, err) && breakpoint_set(client->process, &breakpoint, err) &&
                reply_ok(client);
-    return cursor_finish(args, err) && breakpoint_clear(client->process, address, breakpoint.hardware, err) &&
-           reply_ok(client);
+    if (!cursor_finish(args, err))
+        return false;
+    breakpoint_clear(client->process, address, breakpoint.hardware, NULL);
+    return reply_ok(client);
 }
 
 static bool insert_point(struct client *client, struct cursor *args, struct error *err)
