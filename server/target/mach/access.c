@@ -10,6 +10,7 @@
 #include <sys/sysctl.h>
 #include <unistd.h>
 
+#include "base/errand.h"
 #include "target/permissions.h"
 
 #define DEBUGGER_ENTITLEMENT "com.apple.security.cs.debugger"
@@ -118,18 +119,42 @@ static bool check_debuggable(int pid, struct kinfo_proc *record, struct error *e
     return true;
 }
 
-bool access_open_task(int pid, task_t *task, struct error *err)
+struct task_request {
+    int pid;
+    task_t task;
+};
+
+static void request_task(void *state)
 {
-    struct kinfo_proc record;
-    for (int attempt = 1;; attempt++) {
-        if (!check_debuggable(pid, &record, err))
-            return false;
-        if (task_for_pid(mach_task_self(), pid, task) == KERN_SUCCESS)
-            break;
+    struct task_request *request = state;
+    for (int attempt = 1; task_for_pid(mach_task_self(), request->pid, &request->task) != KERN_SUCCESS; attempt++) {
+        request->task = MACH_PORT_NULL;
         if (attempt == TASK_PORT_ATTEMPTS)
-            return explain_refusal(pid, &record, err);
+            return;
         usleep(TASK_PORT_PAUSE_MICROSECONDS); /* it also fails while an exec is half done */
     }
+}
+
+static void discard_task(void *state)
+{
+    port_release(((struct task_request *)state)->task);
+}
+
+bool access_open_task(int pid, task_t *task, struct error *err)
+{
+    static const struct errand errand = {request_task, discard_task, sizeof(struct task_request)};
+    struct task_request request = {.pid = pid};
+    struct kinfo_proc record;
+    if (!check_debuggable(pid, &record, err))
+        return false;
+    if (!errand_run(&errand, (uint64_t)pid, &request))
+        return fail(err, ERROR_DENIED,
+                    "no task port for process %d yet: the system is probably asking for authorisation on its screen. "
+                    "Answer it and try again; over ssh, run `sudo DevToolsSecurity -enable` or run rspd as root",
+                    pid);
+    *task = request.task;
+    if (!*task)
+        return check_debuggable(pid, &record, err) && explain_refusal(pid, &record, err);
     if (access_guards_ports(pid)) {
         port_release(*task);
         return fail(err, ERROR_DENIED,

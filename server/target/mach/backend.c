@@ -10,6 +10,7 @@
 
 enum {
     RETRY_MILLISECONDS = 1,
+    REAPING_TIMER = 1 << 30, /* beside the pid, in a timer's name */
     /* Some exceptions are answered at once and may come straight back, so a drain needs a bound. */
     DRAIN_MAX = 16384,
 };
@@ -113,6 +114,7 @@ void process_forget(struct mach_process *process)
     handlers_release(process);
     exec_stop_awaiting(process);
     right_release(&process->task);
+    map_free(&process->fetched_pages);
     VEC_FREE(&process->resumed);
     VEC_FREE(&process->children);
     VEC_FREE(&process->parting);
@@ -230,18 +232,18 @@ static void handle_notice(const struct kevent *notice)
         exceptions_drain();
         return;
     }
-    int pid = (int)notice->ident;
-    if (notice->filter == EVFILT_TIMER) {
+    int pid = (int)notice->ident & ~REAPING_TIMER;
+    if (notice->filter == EVFILT_TIMER && !(notice->ident & REAPING_TIMER)) {
         on_timer(pid);
         return;
     }
-    struct mach_process *process = process_named(pid);
+    struct mach_process *process = notice->filter == EVFILT_PROC ? process_named(pid) : NULL;
     if (process && (notice->fflags & NOTE_FORK))
         children_repair(process);
     if (process && (notice->fflags & NOTE_EXEC))
         exec_on_notice(process);
-    if (notice->fflags & NOTE_EXIT)
-        process_on_exit(pid);
+    if ((notice->filter == EVFILT_TIMER || (notice->fflags & NOTE_EXIT)) && !process_on_exit(pid))
+        change_watch((uintptr_t)pid | REAPING_TIMER, EVFILT_TIMER, EV_ADD | EV_ONESHOT, 0, RETRY_MILLISECONDS);
 }
 
 void backend_poll(int milliseconds)

@@ -165,8 +165,9 @@ struct mach_process {
     struct debug_slots default_slots;
     bool has_default_debug_state; /* now or at some time, so that a new thread may have inherited slots */
     uint64_t scratch;
-    struct map traps;  /* of struct planted_trap, by address */
-    VEC(int) children; /* those already rid of inherited traps */
+    struct map fetched_pages; /* of files, by object and address: they can be read without waiting */
+    struct map traps;         /* of struct planted_trap, by address */
+    VEC(int) children;        /* those already rid of inherited traps */
 
     VEC(struct parting_signal) parting;
     unsigned start_attempts;
@@ -378,13 +379,12 @@ void detach_on_exception(struct mach_process *process, struct mach_thread *threa
 void detach_advance(struct mach_process *process);
 void process_let_die(struct mach_process *process);
 void dying_advance(struct mach_process *process);
-void process_on_exit(int pid);
+
+/* Reaps it, which also goes for a child that we no longer hold. False if that takes another tick. */
+bool process_on_exit(int pid);
 
 /* After PT_DETACH: reports it and forgets the process. */
 void process_on_detach(struct mach_process *process);
-
-/* Waits for a child that is known to be exiting, and returns its status. */
-int reap(int pid);
 
 /* ---- children.c: forked children inherit our port and our traps ---- */
 

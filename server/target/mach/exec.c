@@ -121,6 +121,7 @@ bool exec_adopt_task(struct mach_process *process, task_t task)
     process->resumed.count = 0;
     process->gate = (struct signal_gate){0};
     process->scratch = 0;
+    map_free(&process->fetched_pages);
     process->default_slots.count = 0;
     process->has_default_debug_state = false;
     process->awaits_exec_trap = true;

@@ -128,8 +128,10 @@ bool target_launch(const struct launch *launch, int *pid, struct error *err)
     if (!program_find(launch, path, err) || !spawn(launch, path, &child, err))
         return false;
     if (!process_seize(child, true, err)) {
-        kill(child, SIGNAL_KILL);
-        reap(child);
+        if (!watch_process(child, NULL))
+            process_on_exit(child);
+        else
+            kill(child, SIGNAL_KILL);
         return false;
     }
     *pid = child;

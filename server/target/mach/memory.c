@@ -3,6 +3,8 @@
 
 #include <inttypes.h>
 
+#include "base/errand.h"
+
 enum {
     /* Deeper than any nesting, so that the shared cache shows its own mappings and not one submap. */
     REGION_DEPTH = 1024,
@@ -10,6 +12,8 @@ enum {
     SHARE_MODE_TRUE_SHARED = 5,
     SHARE_MODE_SHARED_ALIASED = 7,
     TAG_MALLOC_LAST = 13,
+    FETCH_SIZE_MAX = 1 << 20,
+    FETCHED_PAGES_MAX = 1 << 16,
 };
 
 struct mapping {
@@ -59,12 +63,6 @@ static struct mach_process *surveyed_process(int pid, struct error *err)
     return NULL;
 }
 
-size_t target_read(int pid, uint64_t address, void *out, size_t len)
-{
-    struct mach_process *process = surveyed_process(pid, NULL);
-    return process ? task_read(process->task.name, process->info.page_size, address, out, len) : 0;
-}
-
 static bool mapping_from(task_t task, uint64_t address, struct mapping *mapping)
 {
     mach_vm_address_t start = address;
@@ -77,6 +75,55 @@ static bool mapping_from(task_t task, uint64_t address, struct mapping *mapping)
     mapping->start = start;
     mapping->end = start + size;
     return mapping->end > address;
+}
+
+struct fetch {
+    task_t task;
+    uint32_t page_size;
+    uint64_t start, end;
+};
+
+static void fetch(void *state)
+{
+    const struct fetch *pages = state;
+    void *bytes = xcalloc(1, pages->end - pages->start);
+    task_read(pages->task, pages->page_size, pages->start, bytes, pages->end - pages->start);
+    free(bytes);
+}
+
+/* The kernel pages a file in on the reader's thread, and a dead file server never lets that go. So the first read of
+ * such a page is an errand. Returns how many of the bytes can be touched safely. */
+static size_t fetch_pages(struct mach_process *process, uint64_t address, size_t len)
+{
+    static const struct errand errand = {fetch, NULL, sizeof(struct fetch)};
+    uint32_t page_size = process->info.page_size;
+    uint64_t end = address + min_u64(len, UINT64_MAX - page_size - min_u64(address, UINT64_MAX - page_size));
+    if (process->fetched_pages.count > FETCHED_PAGES_MAX)
+        map_free(&process->fetched_pages);
+
+    struct mapping mapping = {0};
+    for (uint64_t page = align_down(address, page_size); page < end; page += page_size) {
+        if (page >= mapping.end && (!mapping_from(process->task.name, page, &mapping) || mapping.start > page))
+            break;
+        uint64_t object = (uint64_t)mapping.info.object_id << 32;
+        if (!mapping.info.external_pager || map_get(&process->fetched_pages, object ^ page))
+            continue;
+        struct fetch pages = {process->task.name, page_size, page,
+                              min_u64(min_u64(mapping.end, page + FETCH_SIZE_MAX), align_up(end, page_size))};
+        if (!errand_run(&errand, object ^ mapping.start, &pages))
+            return max_u64(page, address) - address;
+        for (uint64_t fetched = page; fetched < pages.end; fetched += page_size)
+            map_put(&process->fetched_pages, object ^ fetched, process);
+    }
+    return len;
+}
+
+size_t target_read(int pid, uint64_t address, void *out, size_t len)
+{
+    struct mach_process *process = surveyed_process(pid, NULL);
+    if (!process)
+        return 0;
+    return task_read(process->task.name, process->info.page_size, address, out, fetch_pages(process, address, len));
 }
 
 bool is_stack_guard(const struct mach_process *process, uint64_t address)
@@ -167,6 +214,9 @@ bool target_write(int pid, uint64_t address, const void *bytes, size_t len, stru
     struct mach_process *process = surveyed_process(pid, err);
     if (!process)
         return false;
+    if (fetch_pages(process, address, len) < len)
+        return fail(err, ERROR_MEMORY, "cannot write at 0x%" PRIx64 ": the file that is mapped there does not answer",
+                    address);
     traps_note_write(process, address, bytes, len);
     return task_write(process->task.name, &process->info, process->task_is_held, address, bytes, len, err);
 }

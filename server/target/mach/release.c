@@ -240,28 +240,26 @@ void dying_advance(struct mach_process *process)
 }
 
 /* waitpid also returns the stops of a traced child, and its first reaping only hands it back to its former parent,
- * which may be rspd again. NOTE_EXIT comes a moment before the process can be reaped, so this has to block. */
-int reap(int pid)
+ * which may be rspd again. NOTE_EXIT comes a moment before the process can be reaped. */
+static bool reap(int pid, int *status)
 {
-    int result = 0;
-    for (;;) {
-        int status;
-        if (waitpid(pid, &status, 0) == pid) {
-            if (!WIFSTOPPED(status))
-                result = status;
-        } else if (errno != EINTR) {
-            return result;
-        }
+    int reaped;
+    for (int found; (reaped = waitpid(pid, &found, WNOHANG)) == pid;) {
+        if (!WIFSTOPPED(found))
+            *status = found;
     }
+    return reaped != 0;
 }
 
-void process_on_exit(int pid)
+bool process_on_exit(int pid)
 {
-    int status = reap(pid);
+    int status = 0;
+    if (!reap(pid, &status))
+        return false;
     exceptions_drain();
     struct mach_process *process = process_named(pid);
     if (!process)
-        return;
+        return true;
     struct target_event event = {.kind = EVENT_EXITED};
     if (WIFSIGNALED(status))
         event.signal = WTERMSIG(status);
@@ -271,4 +269,5 @@ void process_on_exit(int pid)
     task_unhold(process);
     emit_process_event(process, event);
     process_forget(process);
+    return true;
 }

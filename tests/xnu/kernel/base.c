@@ -10,8 +10,8 @@ struct statistics statistics;
 static uint64_t chance_state;
 static int report_fd = -1;
 
-static const char *const trait_names[] = {"hardened", "restricted", "other-user",   "deny-attach",
-                                          "arm64e",   "translated", "resets-ports", NULL};
+static const char *const trait_names[] = {"hardened",   "restricted",   "other-user",   "deny-attach", "arm64e",
+                                          "translated", "resets-ports", "needs-dialog", NULL};
 static const char *const lack_names[] = {"debugger", "set-exception-port", "thread-set-state", "developer-mode", "root",
                                          NULL};
 
@@ -69,6 +69,7 @@ void settings_read(void)
     if (settings.kernel != XNU_7195 && settings.kernel != XNU_8019 && settings.kernel != XNU_11417)
         panic("XNU_KERNEL must be 7195, 8019 or 11417");
     settings.dyld_stays = setting_is("XNU_DYLD", "move", "stay") || settings.kernel < XNU_11417;
+    settings.hung_file = setting("XNU_HUNG_FILE", NULL);
     settings.trace = setting_is("XNU_TRACE", "0", "1");
     for (size_t i = 0; i < COUNT(machines); i++)
         if (!strcmp(machines[i]->name, setting("XNU_CPU", "arm64")))

@@ -40,6 +40,7 @@ enum trait {
     TRAIT_ARM64E = 16,
     TRAIT_TRANSLATED = 32,
     TRAIT_RESETS_PORTS = 64,
+    TRAIT_NEEDS_DIALOG = 128,
 };
 
 enum lack {
@@ -61,6 +62,7 @@ struct settings {
     enum kernel kernel;
     uint64_t seed, drain, head_start;
     const struct machine *machine; /* follows the program last loaded */
+    const char *hung_file;
     unsigned traits, exec_traits, lacks;
     bool arm64e_debugger, ios, dyld_stays, trace;
 };

@@ -121,6 +121,9 @@ kern_return_t mach_vm_read_overwrite(vm_map_t name, mach_vm_address_t address, m
     struct task *task;
     TRY(task_named(name, false, &task));
     TRY(vm_check(&task->map, address, size, VM_PROT_READ));
+    const struct region *region = vm_find(&task->map, address);
+    if (settings.hung_file && region && region->object->path && !strcmp(region->object->path, settings.hung_file))
+        call_hang();
     copyin(&task->map, address, (void *)(uintptr_t)data, size);
     *count = size;
     return KERN_SUCCESS;
@@ -215,8 +218,8 @@ kern_return_t mach_vm_region_recurse(vm_map_t name, mach_vm_address_t *address, 
     bool from_file = region.object && region.object->path;
 #define REGION_FIELDS                                                                                                  \
     .protection = region.protection, .max_protection = region.maximum, .inheritance = 1, .offset = region.offset,      \
-    .user_tag = region.tag, .ref_count = 1, .external_pager = from_file,                                               \
-    .share_mode = from_file ? SM_COW : SM_PRIVATE, .is_submap = !region.object
+    .object_id = region.object ? region.object->id : 0, .user_tag = region.tag, .ref_count = 1,                        \
+    .external_pager = from_file, .share_mode = from_file ? SM_COW : SM_PRIVATE, .is_submap = !region.object
     if (*count < VM_REGION_SUBMAP_INFO_V0_COUNT_64)
         return give_info(&(vm_region_submap_short_info_data_64_t){REGION_FIELDS}, 0,
                          VM_REGION_SUBMAP_SHORT_INFO_COUNT_64, info, count);

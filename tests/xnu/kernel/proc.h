@@ -247,6 +247,7 @@ _Noreturn void kill_debugger(const char *why);
 #define MACH_CALL() __attribute__((cleanup(call_end), unused)) int call_scope = call_begin(__func__, true)
 int call_begin(const char *name, bool mach);
 void call_end(const int *scope);
+_Noreturn void call_hang(void);
 /* Runs the guests until `done`, for at most `timeout`. A wait that nothing can end is fatal if it has a name. */
 bool run_until(bool (*done)(void *), void *context, uint64_t timeout, const char *name);
 /* Runs the guests for a short while, without waiting. */

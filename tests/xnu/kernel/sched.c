@@ -228,11 +228,19 @@ bool run_until(bool (*done)(void *), void *context, uint64_t timeout, const char
     return true;
 }
 
+void call_hang(void)
+{
+    for (;;)
+        pause();
+}
+
 int call_begin(const char *name, bool mach)
 {
     int saved = errno;
     TRACE("%s", name);
     statistics.calls += mach;
+    if (gettid() != debugger_pid) /* The model has no locks: another thread may call only while the first one waits. */
+        return 0;
     /* On a real machine the guests would have run while the debugger slept. */
     if (now() - last_call > 5 * MILLISECOND)
         run_awhile(NULL, NULL);

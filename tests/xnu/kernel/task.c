@@ -16,12 +16,16 @@ kern_return_t task_named(mach_port_name_t name, bool to_change, struct task **ta
 kern_return_t task_for_pid(mach_port_name_t self, int pid, mach_port_name_t *name)
 {
     MACH_CALL();
-    const struct proc *proc = proc_find(pid);
+    struct proc *proc = proc_find(pid);
     *name = MACH_PORT_NULL;
     if (self != mach_task_self() || !proc || settings.lacks & LACKS_DEBUGGER || proc->traits & TRAIT_RESTRICTED)
         return KERN_FAILURE;
-    if (proc->exec_delay) /* The exec is half done. */
+    if (proc->traits & TRAIT_NEEDS_DIALOG) /* __KERNEL_WAITING_ON_TASKGATED_CHECK_ACCESS_UPCALL__ */
+        call_hang();
+    if (proc->exec_delay) { /* The exec is half done. */
+        proc->exec_delay--;
         return KERN_FAILURE;
+    }
     if (proc->traits & TRAIT_OTHER_USER && settings.lacks & LACKS_ROOT)
         return KERN_FAILURE;
     *name = right_give_send(proc->task->port);

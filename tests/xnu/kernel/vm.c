@@ -15,7 +15,8 @@ static struct vm_object *object_create(uint64_t size)
     if (!bytes)
         return NULL;
     struct vm_object *object = allocate(sizeof *object);
-    *object = (struct vm_object){.bytes = bytes, .size = size};
+    static uint32_t last_id;
+    *object = (struct vm_object){.bytes = bytes, .size = size, .id = ++last_id};
     return object;
 }
 

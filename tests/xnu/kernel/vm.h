@@ -15,6 +15,7 @@ struct vm_object {
     uint8_t *cached; /* what the instruction cache holds, once that can differ from `bytes` */
     uint64_t size;
     unsigned references;
+    uint32_t id;
     bool shared, executed;
     char *path; /* of the signed file that it was loaded from */
 };
