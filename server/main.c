@@ -11,7 +11,7 @@ static const struct {
     int (*run)(char **argv);
 } commands[] = {
     {"backtrace", command_backtrace}, {"check-unwind", command_check_unwind}, {"crash", command_crash},
-    {"doctor", command_doctor},       {"elf-view", command_elf_view},
+    {"doctor", command_doctor},       {"elf-view", command_elf_view},         {"session", worker_run},
 };
 
 /* Otherwise a socket could become descriptor 1, and a launched program would write to it. */

@@ -39,6 +39,28 @@ static bool parse_host(const char *text, size_t len, struct address *address, st
     return true;
 }
 
+/* What follows the scheme in one of lldb-server's URLs, or null. */
+static const char *after_scheme(const char *text, struct address *address)
+{
+    static const struct {
+        const char *prefix;
+        enum address_kind kind;
+        bool reverse;
+    } urls[] = {
+        {"tcp://", ADDRESS_TCP, false},          {"listen://", ADDRESS_TCP, false},
+        {"connect://", ADDRESS_TCP, true},       {"unix-accept://", ADDRESS_UNIX, false},
+        {"unix-connect://", ADDRESS_UNIX, true},
+    };
+    for (size_t i = 0; i < COUNT(urls); i++) {
+        if (starts_with(text, urls[i].prefix)) {
+            address->kind = urls[i].kind;
+            address->reverse = urls[i].reverse;
+            return text + strlen(urls[i].prefix);
+        }
+    }
+    return NULL;
+}
+
 bool address_parse(const char *text, struct address *address, struct error *err)
 {
     *address = (struct address){.kind = ADDRESS_TCP, .fd = -1};
@@ -46,9 +68,11 @@ bool address_parse(const char *text, struct address *address, struct error *err)
         address->kind = ADDRESS_STDIO;
         return true;
     }
-    if (starts_with(text, "unix:")) {
+    const char *url = after_scheme(text, address);
+    text = url ? url : text;
+    if (address->kind == ADDRESS_UNIX || starts_with(text, "unix:")) {
         address->kind = ADDRESS_UNIX;
-        address->name = text + strlen("unix:");
+        address->name = url ? url : text + strlen("unix:");
         return *address->name || fail(err, ERROR_MALFORMED, "the address 'unix:' lacks a path");
     }
     const char *colon = strrchr(text, ':');

@@ -24,7 +24,7 @@ struct address {
 };
 
 /* HOST:PORT, [IPV6]:PORT, :PORT, PORT, unix:PATH, `-` or stdio, and gdb's tcp:, tcp4: and tcp6: before any of the
- * first three. `text` must outlive the address. */
+ * first three, and lldb-server's URLs. `text` must outlive the address. */
 bool address_parse(const char *text, struct address *address, struct error *err);
 
 /* IPv4 is held in its IPv6-mapped form. */

@@ -6,7 +6,7 @@
 #include "base/framer.h"
 #include "base/log.h"
 #include "base/vec.h"
-#include "transport/link_protocol.h"
+#include "transport/fetch.h"
 #include "transport/listener.h"
 #include "transport/opening.h"
 #include "transport/refusal.h"
@@ -29,7 +29,8 @@ enum peer_state {
     PEER_NEW,      /* reading, until its first packet */
     PEER_GUESSING, /* its token waits to be judged */
     PEER_WRONG,    /* waits to hear that its token is wrong */
-    PEER_WAITING,  /* has sent its first packet, but there is a client */
+    PEER_PASSED,   /* has sent its first packet, and is about to be judged */
+    PEER_WAITING,  /* for the client to leave */
     PEER_REFUSED,  /* each packet gets the reason */
 };
 
@@ -41,8 +42,8 @@ struct peer {
     struct framer framer;
     uint8_t opening[OPENING_MAX];
     size_t opening_len;
-    struct link_hello hello;
-    bool greeted, proved;
+    struct arrival known;
+    bool proved;
     struct refusal refusal;
 };
 
@@ -90,7 +91,7 @@ static struct stream *forget(struct peer *peer)
 static void send_packet(struct peer *peer, const char *payload)
 {
     struct buf out = {0};
-    buf_put_byte(&out, '+');
+    buf_put_text(&out, peer->known.stopped_acks ? "" : "+");
     frame_put(&out, '$', payload, strlen(payload));
     stream_write(peer->stream, out.data, out.len);
     buf_free(&out);
@@ -132,10 +133,13 @@ static void refuse_link(struct peer *peer, const char *reason)
 
 static void welcome_link(struct peer *peer)
 {
-    char reply[32];
-    snprintf(reply, sizeof reply, LINK_WELCOME "%x", LINK_VERSION);
+    char reply[64];
+    const char *platform = peer->known.hello.is_hosted ? peer->gate->options.platform : NULL;
+    snprintf(reply, sizeof reply, LINK_WELCOME "%x%s%s", LINK_VERSION, platform ? ";" LINK_PLATFORM : "",
+             platform ? platform : "");
+    peer->known.hello.token = (struct token){0};
     send_packet(peer, reply);
-    stream_use_link(peer->stream, peer->hello.beat_ms, true);
+    stream_use_link(peer->stream, peer->known.hello.beat_ms, true);
     enter(peer, PEER_NEW, peer->proved || !peer->gate->listener ? NEVER : age_limit(peer));
 }
 
@@ -144,7 +148,7 @@ static void welcome_link(struct peer *peer)
 static void judge_token(struct peer *peer)
 {
     struct gate *gate = peer->gate;
-    peer->proved = token_equal(&peer->hello.token, gate->options.token);
+    peer->proved = token_equal(&peer->known.hello.token, gate->options.token);
     if (peer->proved) {
         welcome_link(peer);
     } else {
@@ -156,15 +160,15 @@ static void judge_token(struct peer *peer)
 static void take_hello(struct peer *peer, struct cursor fields)
 {
     struct gate *gate = peer->gate;
-    bool repeated = peer->greeted;
-    peer->greeted = true;
-    if (repeated || !link_hello_parse(fields, &peer->hello))
+    bool repeated = peer->known.is_link;
+    peer->known.is_link = true;
+    if (repeated || !link_hello_parse(fields, &peer->known.hello))
         refuse_link(peer, "the hello from rspd-link is malformed");
-    else if (peer->hello.version != LINK_VERSION)
+    else if (peer->known.hello.version != LINK_VERSION)
         refuse_link(peer, "rspd and rspd-link are of different versions: install both from one release");
     else if (!gate->options.token)
         welcome_link(peer);
-    else if (!peer->hello.token.len)
+    else if (!peer->known.hello.token.len)
         refuse_link(peer, "this rspd needs a token: give rspd-link a copy of the device's with --token-file");
     else if (now(gate) < gate->next_guess)
         enter(peer, PEER_GUESSING, gate->next_guess);
@@ -184,51 +188,90 @@ static void on_client_closed(void *context)
     }
 }
 
+void gate_take_client(struct gate *gate, struct stream *stream)
+{
+    gate->client = stream;
+    stream_watch(stream, on_client_closed, gate);
+}
+
 static void admit(struct peer *peer)
 {
     struct gate *gate = peer->gate;
+    struct arrival arrival = peer->known;
     gate->exhausted = !gate->listener;
-    gate->client = forget(peer);
-    stream_start(gate->client, NULL, NULL);
-    stream_pause(gate->client, false);
-    stream_watch(gate->client, on_client_closed, gate);
-    gate->options.on_client(gate->options.context, gate->client);
+    struct stream *stream = forget(peer);
+    stream_start(stream, NULL, NULL);
+    stream_pause(stream, false);
+    if (!arrival.is_beside)
+        gate_take_client(gate, stream);
+    gate->options.on_client(gate->options.context, stream, &arrival);
+}
+
+/* False if the peer must wait for the client's place. */
+static bool settle(struct peer *peer)
+{
+    const struct gate_options *options = &peer->gate->options;
+    struct error reason;
+    enum admission admission =
+        options->judge ? options->judge(options->context, &peer->known, &reason) : ADMIT_AS_CLIENT;
+    peer->known.is_beside = admission == ADMIT_BESIDE;
+    peer->refusal.awaits_launch = admission == ADMIT_NOT;
+    if (admission == ADMIT_NOT)
+        refuse_and_note(peer, reason.text);
+    else if (peer->known.is_beside || !peer->gate->client)
+        admit(peer);
+    else
+        return false;
+    return true;
+}
+
+static void judge_peer(struct peer *peer)
+{
+    if (settle(peer))
+        return;
+    if (peer->proved)
+        stream_probe(peer->gate->client);
+    enter(peer, PEER_WAITING, now(peer->gate) + (peer->proved ? PROBE_MS : HANDOVER_MS));
 }
 
 static void end_wait(struct peer *peer)
 {
     struct gate *gate = peer->gate;
-    if (!gate->client) {
-        admit(peer);
-    } else if (peer->proved && !stream_answered(gate->client)) {
+    if (gate->client && peer->proved && !stream_answered(gate->client)) {
         stream_fail(gate->client, "it does not answer, and a client with the token takes over");
         peer->proved = false;
         enter(peer, PEER_WAITING, age_limit(peer));
-    } else {
-        char reason[256];
-        snprintf(reason, sizeof reason, "%s is busy: another client is already connected (%s); disconnect it first",
-                 gate->options.is_relay ? "rspd-link" : "rspd", stream_name(gate->client));
-        refuse_and_note(peer, reason);
+        return;
     }
+    peer->known.found_busy = gate->client;
+    if (settle(peer))
+        return;
+    char reason[256];
+    snprintf(reason, sizeof reason, "rspd is busy: another client is already connected (%s); disconnect it first",
+             stream_name(gate->client));
+    refuse_and_note(peer, reason);
 }
 
-static void take_first_packet(struct peer *peer)
+/* lldb opens a platform and a debugging session with the same packet, and they part ways at the second. */
+static void take_first_packet(struct peer *peer, struct cursor packet)
 {
     struct gate *gate = peer->gate;
+    bool may_pass = !gate->options.token || peer->proved;
+    if (may_pass && gate->options.platform && !peer->known.stopped_acks && cursor_is(&packet, GATE_NO_ACKS)) {
+        send_packet(peer, "OK");
+        peer->known.stopped_acks = peer->refusal.no_acks = true;
+        return;
+    }
     struct buf frame = {0};
-    frame_put(&frame, '$', peer->framer.payload.data, peer->framer.payload.len);
+    frame_put(&frame, '$', packet.at, cursor_left(&packet));
     stream_unread(peer->stream, frame.data, frame.len);
     buf_free(&frame);
-
-    if (gate->options.token && !peer->proved) {
+    peer->known.is_platform = peer->known.stopped_acks && (cursor_is(&packet, "qHostInfo") ||
+                                                           cursor_accept_text(&packet, FETCH_PACKET ";c9:qHostInfo"));
+    if (may_pass)
+        enter(peer, PEER_PASSED, now(gate));
+    else
         refuse_and_note(peer, "this rspd needs a token: connect through rspd-link --token-file FILE");
-    } else if (!gate->client) {
-        admit(peer);
-    } else {
-        if (peer->proved)
-            stream_probe(gate->client);
-        enter(peer, PEER_WAITING, now(gate) + (peer->proved ? PROBE_MS : HANDOVER_MS));
-    }
 }
 
 static void answer_refused(struct peer *peer, struct cursor packet)
@@ -274,7 +317,7 @@ static void on_peer_input(void *context, struct cursor *input)
     else if (!peer->gate->options.is_relay && cursor_accept_text(&packet, LINK_HELLO))
         take_hello(peer, packet);
     else
-        take_first_packet(peer);
+        take_first_packet(peer, packet);
 }
 
 static void on_peer_lost(void *context, const char *reason UNUSED)
@@ -353,6 +396,9 @@ static void reach_deadline(struct peer *peer)
         break;
     case PEER_WRONG:
         refuse_link(peer, "wrong token: give rspd-link a fresh copy of the file that rspd has as --token-file");
+        break;
+    case PEER_PASSED:
+        judge_peer(peer);
         break;
     case PEER_WAITING:
         end_wait(peer);
@@ -458,16 +504,6 @@ bool gate_is_exposed(const struct gate *gate)
 bool gate_is_idle(const struct gate *gate)
 {
     return !gate->client && !gate->peers.count;
-}
-
-void gate_refuse(struct gate *gate, struct stream *stream, const char *reason)
-{
-    if (stream == gate->client) {
-        stream_watch(stream, NULL, NULL);
-        on_client_closed(gate);
-        gate->exhausted = false;
-    }
-    refuse(add_peer(gate, stream), reason);
 }
 
 static void on_timer_closed(uv_handle_t *timer)

@@ -23,6 +23,9 @@ void link_hello_put(struct buf *payload, const struct link_hello *hello)
         buf_put_text(payload, ";token:");
         buf_put_hex(payload, hello->token.bytes, hello->token.len);
     }
+    if (hello->port)
+        buf_printf(payload, ";port:%x", hello->port);
+    buf_put_text(payload, hello->is_hosted ? ";hosted" : "");
 }
 
 bool link_hello_parse(struct cursor fields, struct link_hello *hello)
@@ -38,7 +41,10 @@ bool link_hello_parse(struct cursor fields, struct link_hello *hello)
         } else if (cursor_accept_text(&field, "token:") && !hello->token.len) {
             hello->token.len = min_u64(cursor_left(&field) / 2, TOKEN_MAX);
             cursor_hex_bytes(&field, hello->token.bytes, hello->token.len);
+        } else if (cursor_accept_text(&field, "port:")) {
+            hello->port = (uint16_t)cursor_hex(&field);
         } else {
+            hello->is_hosted |= cursor_is(&field, "hosted");
             continue;
         }
         if (!cursor_ok(&field) || cursor_left(&field))

@@ -2,7 +2,10 @@
  * protocol is, so another server can decline the hello with an empty reply, and is then relayed to as it is.
  *
  *   $qRspdLink:VERSION;beat:MS;token:HEX    the link's first packet; the fields after the version are optional
+ *       ;port:PORT                          where the debugger reaches the link, for the sessions of lldb's platform
+ *       ;hosted                             the link has started the debugger itself
  *   $rspd:VERSION  or  $E.REASON            rspd's answer
+ *       ;platform:NAME                      to a hosted link: rspd has no process, and is this platform of lldb's
  *   %beat                                   from rspd; the link answers with a byte that is noise between frames
  *   %z:SIZE:DATA                            from rspd: whole frames, as raw deflate with binary escapes
  */
@@ -20,6 +23,7 @@
 #define LINK_BEAT_MIN_MS 10
 #define LINK_BEAT_MAX_MS 3600000
 #define LINK_PACKED "z:"
+#define LINK_PLATFORM "platform:"
 
 /* The most that one compressed frame may expand to. */
 #define LINK_UNPACKED_MAX 0x1000000
@@ -28,6 +32,8 @@ struct link_hello {
     uint64_t version;
     unsigned beat_ms;   /* 0 for no heartbeat */
     struct token token; /* empty for none */
+    uint16_t port;
+    bool is_hosted;
 };
 
 void link_hello_put(struct buf *payload, const struct link_hello *hello);

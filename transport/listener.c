@@ -6,7 +6,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "base/text.h"
+#include "base/buf.h"
+#include "base/log.h"
 
 struct listener {
     struct listening_socket {
@@ -109,16 +110,13 @@ static void describe_tcp(const struct listener *listener, bool has_token, struct
 
 void listener_announce(const struct listener *listener, bool has_token)
 {
-    struct buf line = {0}, shown = {0};
+    struct buf line = {0};
     if (listener_port(listener))
         describe_tcp(listener, has_token, &line);
     else
         describe_unix(listener->sockets[0].fd, has_token, &line);
-    text_put_terminal(&shown, buf_text(&line));
-    buf_put_byte(&shown, '\n');
-    fputs(buf_text(&shown), stderr);
+    log_plain(buf_text(&line));
     buf_free(&line);
-    buf_free(&shown);
 }
 
 static void on_closed(uv_handle_t *handle)

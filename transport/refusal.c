@@ -2,7 +2,7 @@
 
 #include "base/framer.h"
 
-#define REFUSAL_PACKETS_MAX 200
+#define REFUSAL_PACKETS_MAX 1000 /* lldb sends one for each variable of its environment */
 
 /* gdb shows an error in answer to qSupported as a warning, and gives up at one in answer to vMustReplyEmpty. */
 static bool answer_with_error(const struct refusal *refusal, struct cursor packet, struct buf *reply)
@@ -37,12 +37,36 @@ static bool answer_lldb(struct refusal *refusal, struct cursor packet, struct bu
     return true;
 }
 
+/* It connects despite the errors, and does show the one for its launch or attach. */
+static bool answer_lldb_without_process(const struct refusal *refusal, struct buf *reply)
+{
+    buf_put_text(reply, "E01;");
+    buf_put_hex_text(reply, refusal->reason);
+    return true;
+}
+
+/* All that `platform connect` shows of an answer is a description of the machine. */
+static bool answer_platform(const struct refusal *refusal, struct buf *reply)
+{
+    buf_put_text(reply, "hostname:");
+    buf_put_hex_text(reply, "REFUSED: ");
+    buf_put_hex_text(reply, refusal->reason);
+    buf_put_byte(reply, ';');
+    return true;
+}
+
 bool refusal_answer(struct refusal *refusal, struct cursor packet, struct buf *out)
 {
     struct buf reply = {0};
     refusal->is_lldb |= cursor_is(&packet, "QThreadSuffixSupported");
-    bool goes_on = refusal->is_lldb ? answer_lldb(refusal, packet, &reply) : answer_with_error(refusal, packet, &reply);
-    buf_put_byte(out, '+');
+    bool goes_on;
+    if (refusal->is_lldb)
+        goes_on = refusal->awaits_launch ? answer_lldb_without_process(refusal, &reply)
+                                         : answer_lldb(refusal, packet, &reply);
+    else
+        goes_on = cursor_is(&packet, "qHostInfo") ? answer_platform(refusal, &reply)
+                                                  : answer_with_error(refusal, packet, &reply);
+    buf_put_text(out, refusal->no_acks ? "" : "+");
     frame_put(out, '$', reply.data, reply.len);
     buf_free(&reply);
     return goes_on && ++refusal->packets < REFUSAL_PACKETS_MAX;

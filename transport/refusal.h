@@ -6,6 +6,8 @@
 /* A zeroed one, with a reason, is ready. */
 struct refusal {
     char reason[512];
+    bool no_acks;
+    bool awaits_launch; /* an lldb expects no process here, and will launch or attach */
     unsigned packets;
     bool is_lldb, asked_for_process;
 };

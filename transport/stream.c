@@ -345,6 +345,17 @@ void stream_abort(struct stream *stream)
     destroy(stream);
 }
 
+int stream_release(struct stream *stream, struct buf *unread)
+{
+    int fd = fcntl(stream->in.fd, F_DUPFD_CLOEXEC, 0);
+    if (unread) {
+        merge_put_back(stream);
+        buf_put(unread, stream->unread.data, stream->unread.len);
+    }
+    stream_abort(stream);
+    return fd;
+}
+
 static void set_tcp_option(int fd, int option, int value)
 {
     setsockopt(fd, IPPROTO_TCP, option, &value, sizeof value);

@@ -4,6 +4,7 @@
 
 #include <uv.h>
 
+#include "base/buf.h"
 #include "base/cursor.h"
 
 /* With more than this unsent, the stream is congested: it delivers no input until the peer has caught up. */
@@ -53,6 +54,10 @@ const char *stream_name(const struct stream *stream);
 
 /* Closes at once, dropping what is queued. */
 void stream_abort(struct stream *stream);
+
+/* Ends the stream but not its connection, whose socket it returns, or -1. Not from one of the stream's handlers unless
+ * `unread`, which gets the input that was not delivered, is null. */
+int stream_release(struct stream *stream, struct buf *unread);
 
 /* Puts bytes back before the unread input. */
 void stream_unread(struct stream *stream, const void *bytes, size_t len);

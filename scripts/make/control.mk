@@ -2,4 +2,4 @@ $(BUILD)/unit/test_run_control: $(call objects,sanitized,$(wildcard tests/unit/s
 
 # Fuzzed packets reach a real process, but no file outside a folder of their own and no other process.
 FUZZ_SOURCES_packets := $(LINUX_SOURCES)
-FUZZ_LIBS_packets := $(foreach name,open64 unlink mkdir chmod target_attach,-Wl,--wrap=$(name))
+FUZZ_LIBS_packets := $(foreach name,open64 unlink mkdir chmod symlink,-Wl,--wrap=$(name))

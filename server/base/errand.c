@@ -54,8 +54,7 @@ static struct trip **find_slot(const struct errand *errand, uint64_t subject)
     return slot;
 }
 
-/* The thread takes no signals, since those are the loop's. */
-static bool set_out(struct trip *trip)
+bool errand_start_thread(void *(*run)(void *argument), void *argument)
 {
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
@@ -65,17 +64,23 @@ static bool set_out(struct trip *trip)
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_t thread;
-    bool started = pthread_create(&thread, &attributes, travel, trip) == 0;
+    bool started = pthread_create(&thread, &attributes, run, argument) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     pthread_attr_destroy(&attributes);
     return started;
 }
 
+struct timespec errand_deadline(unsigned milliseconds)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    uint64_t nanoseconds = (uint64_t)now.tv_nsec + milliseconds * 1000000ULL;
+    return (struct timespec){now.tv_sec + (time_t)(nanoseconds / 1000000000), (long)(nanoseconds % 1000000000)};
+}
+
 static void await_return(const struct trip *trip)
 {
-    struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec += ERRAND_PATIENCE_MS / 1000;
+    struct timespec deadline = errand_deadline(ERRAND_PATIENCE_MS);
     while (!trip->is_done && pthread_cond_timedwait(&returned, &lock, &deadline) == 0)
         continue;
 }
@@ -88,7 +93,7 @@ bool errand_run(const struct errand *errand, uint64_t subject, void *state)
 
     pthread_mutex_lock(&lock);
     struct trip **slot = find_slot(errand, subject);
-    bool started = slot && set_out(trip);
+    bool started = slot && errand_start_thread(travel, trip);
     if (started)
         await_return(trip);
     bool is_done = trip->is_done;
@@ -102,6 +107,8 @@ bool errand_run(const struct errand *errand, uint64_t subject, void *state)
         memcpy(state, trip->state, errand->state_size);
     if (is_done || !started)
         free(trip);
+    if (!slot && errand->discard)
+        errand->discard(state);
     if (slot && !started)
         errand->run(state); /* out of threads: the small risk of a hang is better than a sure failure */
     return is_done || (slot && !started);

@@ -2,9 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "base/outlet.h"
 #include "base/text.h"
 
 static const char *program = "rspd";
@@ -34,21 +36,29 @@ void log_switch(enum log_part part, bool is_on)
 
 static void write_line(int fd, const char *label, const void *bytes, size_t len)
 {
+    static unsigned dropped[2]; /* from the log file, and from stderr */
+    unsigned *missing = &dropped[fd == STDERR_FILENO];
     int saved_errno = errno;
     struct buf line = {0};
-    if (logs[LOG_TIMES] && label != program) {
+    if (*missing)
+        buf_printf(&line, "%s: %u lines were dropped here, as they were not being read\n", program, *missing);
+    if (logs[LOG_TIMES] && label && label != program) {
         struct timespec now;
         clock_gettime(CLOCK_REALTIME, &now);
         buf_printf(&line, "%lld.%06ld ", (long long)now.tv_sec, (long)now.tv_nsec / 1000);
     }
-    buf_printf(&line, "%s: ", label);
+    if (label)
+        buf_printf(&line, "%s: ", label);
     text_put_terminal_bytes(&line, bytes, len);
     buf_put_byte(&line, '\n');
-    /* A message that cannot be written has nowhere else to go. */
-    while (write(fd, line.data, line.len) < 0 && errno == EINTR)
-        continue;
+    *missing = outlet_write(fd, line.data, line.len) ? 0 : *missing + 1;
     buf_free(&line);
     errno = saved_errno;
+}
+
+void log_plain(const char *text)
+{
+    write_line(STDERR_FILENO, NULL, text, strlen(text));
 }
 
 void log_notice(const char *format, ...)

@@ -1,4 +1,5 @@
-/* Messages for the person who runs the program, and the diagnostic log. Each is one line, made safe for a terminal. */
+/* Messages for the person who runs the program, and the diagnostic log. Each is one line, made safe for a terminal,
+ * and none waits for a reader. */
 #pragma once
 
 #include "base/error.h"
@@ -17,6 +18,9 @@ enum log_part {
 
 /* Switches a part of the log while running. With no log open, it goes to stderr. */
 void log_switch(enum log_part part, bool is_on);
+
+/* Goes to stderr, without the program's name. */
+void log_plain(const char *text);
 
 /* Goes to stderr and to the log. */
 void log_notice(const char *format, ...) PRINTF_LIKE(1, 2);

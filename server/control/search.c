@@ -3,33 +3,40 @@
 #include <limits.h>
 #include <unistd.h>
 
-#include "target/target.h"
-
 struct search {
     const char *name;
-    struct pid_list *found;
+    struct pid_list *found, *by_file;
 };
+
+bool search_is_called(const struct process_entry *entry, const char *name)
+{
+    const char *first = entry->args.len ? path_basename((const char *)entry->args.data) : "";
+    return name[0] && (!strcmp(entry->name, name) || !strcmp(entry->command, name) || !strcmp(first, name));
+}
 
 static bool collect(const struct process_entry *entry, void *context)
 {
     const struct search *search = context;
-    if (!entry->is_zombie && entry->pid != getpid() && strcmp(entry->name, search->name) == 0)
-        VEC_PUSH(&search->found->pids, entry->pid);
+    if (entry->is_zombie || entry->pid == getpid() || !search_is_called(entry, search->name))
+        return true;
+    VEC_PUSH(&search->found->pids, entry->pid);
+    if (search->by_file && strcmp(entry->name, search->name) == 0)
+        VEC_PUSH(&search->by_file->pids, entry->pid);
     return true;
 }
 
 void search_processes(const char *name, struct pid_list *found)
 {
-    target_list_processes(0, collect, &(struct search){path_basename(name), found});
+    target_list_processes(0, collect, &(struct search){path_basename(name), found, NULL});
 }
 
 bool search_one_process(const char *name, int *pid, struct error *err)
 {
-    struct pid_list found = {0};
-    search_processes(name, &found);
-    size_t count = found.pids.count;
+    struct pid_list found = {0}, by_file = {0};
+    target_list_processes(0, collect, &(struct search){path_basename(name), &found, &by_file});
+    size_t count = by_file.pids.count == 1 ? 1 : found.pids.count;
     if (count == 1) {
-        *pid = found.pids.items[0];
+        *pid = (by_file.pids.count == 1 ? &by_file : &found)->pids.items[0];
     } else if (count == 0) {
         error_set(err, ERROR_NOT_FOUND, "no process is named %s: check the name, or wait for it with --waitfor", name);
     } else {
@@ -41,6 +48,7 @@ bool search_one_process(const char *name, int *pid, struct error *err)
         buf_free(&list);
     }
     VEC_FREE(&found.pids);
+    VEC_FREE(&by_file.pids);
     return count == 1;
 }
 

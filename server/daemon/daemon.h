@@ -3,5 +3,6 @@
 
 #include "daemon/options.h"
 
-/* Returns the exit status. */
+/* Each returns the exit status. The second is `rspd session`, which the first starts. */
 int daemon_run(const struct options *options);
+int worker_run(char **argv);

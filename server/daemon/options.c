@@ -6,14 +6,15 @@
 #include "base/arguments.h"
 
 enum {
-    DEFAULT_LINGER_SECONDS = 300
+    DEFAULT_LINGER_SECONDS = 300,
+    DEFAULT_MAX_SESSIONS = 16,
 };
 
 static const char usage[] =
     "Usage: rspd [OPTIONS] ADDRESS [--] PROGRAM [ARGS...]   launch a program\n"
     "       rspd [OPTIONS] ADDRESS --attach PID|NAME        attach (also: --attach ADDRESS PID)\n"
     "       rspd [OPTIONS] ADDRESS --waitfor NAME           attach to the next program of that name\n"
-    "       rspd [OPTIONS] [--multi] ADDRESS                let the client launch or attach\n"
+    "       rspd [OPTIONS] [--multi] ADDRESS                let the client launch or attach; be lldb's platform\n"
     "\n"
     "       rspd backtrace [--json] PID|NAME                print the stack of every thread\n"
     "       rspd crash [--json] [--output FILE] (--attach PID | -- PROGRAM [ARGS...])\n"
@@ -29,6 +30,10 @@ static const char usage[] =
     "  --once              exit after the first client\n"
     "  --multi             keep serving when the process has ended\n"
     "  --linger SECONDS    how long to hold a process for a lost client (300; 0 with --once)\n"
+    "  --max-sessions N    how many sessions lldb's platform may have at once (16)\n"
+    "  --working-dir DIR   where programs start\n"
+    "  --env NAME=VALUE    set a variable for them; may repeat\n"
+    "  --programs-dir DIR  where rspd-link puts the programs that it copies over ($TMPDIR/rspd-UID)\n"
     "  --token-file FILE   serve only peers that present this secret, as rspd-link does\n"
     "  --allow CIDR        accept only these peers; may repeat\n"
     "  --keep-aslr         launch programs at random addresses\n"
@@ -78,6 +83,16 @@ static void take_allow(struct arguments *arguments, const char *cidr)
         arguments_refuse(arguments, "%s", err.text);
 }
 
+static void take_variable(struct arguments *arguments, const char *setting)
+{
+    struct options *options = arguments->context;
+    if (setting[0] == '=' || !strchr(setting, '='))
+        arguments_refuse(arguments, "--env takes NAME=VALUE, not '%s'", setting);
+    if (options->variable_count == COUNT(options->variables))
+        arguments_refuse(arguments, "--env may be given at most %zu times", COUNT(options->variables));
+    options->variables[options->variable_count++] = (char *)setting;
+}
+
 static void disable_aslr(struct arguments *arguments, const char *value UNUSED)
 {
     ((struct options *)arguments->context)->keep_aslr = false;
@@ -119,9 +134,9 @@ static void take_wrapper(struct arguments *arguments, const char *value UNUSED)
 
 void options_parse(char **argv, struct options *options)
 {
-    const char *linger = NULL, *port_pipe = NULL;
-    bool reverses = false, chose_channels = false;
-    *options = (struct options){0};
+    const char *linger = NULL, *port_pipe = NULL, *max_sessions = NULL;
+    bool reverses = false, chose_channels = false, is_server = false;
+    *options = (struct options){.words = argv + 1};
     const struct flag flags[] = {
         {"allow", 0, "a range of addresses", .take = take_allow},
         {"attach", 'a', "a pid or a name", .value = &options->attach, .take = take_attach},
@@ -132,6 +147,10 @@ void options_parse(char **argv, struct options *options)
         {"linger", 0, "a number", .value = &linger},
         {"log", 0, "a file", .value = &options->log_file},
         {"log-packets", .is_given = &options->logs_packets},
+        {"env", 'e', "NAME=VALUE", .take = take_variable},
+        {"max-sessions", 0, "a number", .value = &max_sessions},
+        {"programs-dir", 0, "a folder", .value = &options->programs_folder},
+        {"working-dir", 'W', "a folder", .value = &options->directory},
         {"multi", .is_given = &options->multi},
         {"once", .is_given = &options->once},
         {"reverse-connect", 'R', .is_given = &reverses},
@@ -150,14 +169,23 @@ void options_parse(char **argv, struct options *options)
         {"pipe", 0, "a number", .value = &port_pipe},
         {"setsid", 'S', .is_given = &options->new_session},
         {"unmask-signals", .letter = 'U'},
+        /* lldb-server's platform. Its sessions need no ports of their own here. */
+        {"listen", 'L', "an address", .take = take_address},
+        {"server", .is_given = &is_server},
+        {"socket-file", 0, "a file", .value = &options->port_file},
+        {"gdbserver-port", .needs = "a port"},
+        {"min-gdbserver-port", .needs = "a port"},
+        {"max-gdbserver-port", .needs = "a port"},
         /* What GDB's test suite passes to gdbserver. */
         {"disable-randomization", .take = disable_aslr},
         {"no-disable-randomization", .is_given = &options->keep_aslr},
         {.name = "no-startup-with-shell"},
         {0},
     };
-    /* Away from a Mac, lldb starts its server with lldb-server's subcommand. */
-    argv += argv[1] && strcmp(argv[1], "gdbserver") == 0;
+    /* lldb-server's subcommands. */
+    const char *first = argv[1] ? argv[1] : "";
+    bool is_platform = !strcmp(first, "platform") || !strcmp(first, "p");
+    argv += is_platform || !strcmp(first, "gdbserver") || !strcmp(first, "g");
     struct arguments arguments = {"rspd", usage, flags, options, .has_several_forms = true, .argv = argv};
     char **word = arguments_next(&arguments);
     if (*word && options->address.kind == ADDRESS_NONE) {
@@ -173,12 +201,17 @@ void options_parse(char **argv, struct options *options)
         arguments_refuse(&arguments, "give only one of PROGRAM, --attach and --waitfor");
     if (reverses && kind != ADDRESS_TCP && kind != ADDRESS_UNIX)
         arguments_refuse(&arguments, "--reverse-connect needs HOST:PORT or unix:PATH to connect to");
-    options->address.reverse = reverses;
-    options->once |= reverses || kind == ADDRESS_STDIO || kind == ADDRESS_FD;
+    options->address.reverse |= reverses;
+    options->once |=
+        (is_platform && !is_server) || options->address.reverse || kind == ADDRESS_STDIO || kind == ADDRESS_FD;
     options->logs = options->log_file || options->logs_packets;
     options->logs_packets |= chose_channels;
     options->linger_seconds = options->once ? 0 : DEFAULT_LINGER_SECONDS;
     if (linger)
         options->linger_seconds = arguments_number(&arguments, "--linger", linger, INT_MAX);
+    options->max_sessions = max_sessions ? arguments_number(&arguments, "--max-sessions", max_sessions, SESSIONS_MAX)
+                                         : DEFAULT_MAX_SESSIONS;
+    if (!options->max_sessions)
+        arguments_refuse(&arguments, "--max-sessions must be at least 1");
     options->port_pipe_fd = port_pipe ? (int)arguments_number(&arguments, "--pipe", port_pipe, INT_MAX) : -1;
 }

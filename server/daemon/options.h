@@ -3,7 +3,10 @@
 
 #include "transport/address.h"
 
+#define SESSIONS_MAX 256
+
 struct options {
+    char *const *words; /* the command line, after rspd's name */
     struct address address;
     struct allow_list allow;
     const char *token_file;
@@ -15,9 +18,12 @@ struct options {
 
     char *const *wrapper; /* words that go before each program that is launched */
     size_t wrapper_count;
+    char *variables[256]; /* NAME=VALUE, set in each one's environment */
+    size_t variable_count;
 
     bool once, multi;
-    uint64_t linger_seconds;
+    uint64_t linger_seconds, max_sessions;
+    const char *directory, *programs_folder;
     bool keep_aslr, compress;
 
     const char *log_file;
@@ -25,9 +31,14 @@ struct options {
 
     /* For lldb, when it starts the server itself. */
     bool new_session;
-    const char *port_pipe_path;
+    const char *port_pipe_path, *port_file;
     int port_pipe_fd; /* or -1 */
 };
 
 /* The options point into argv. */
 void options_parse(char **argv, struct options *options);
+
+static inline bool options_name_process(const struct options *options)
+{
+    return options->program || options->attach || options->wait_for;
+}

@@ -1,125 +1,35 @@
 #include "daemon/session.h"
 
-#include <unistd.h>
-
 #include "base/log.h"
+#include "daemon/services.h"
+#include "daemon/spawned.h"
 
 extern char **environ;
 
-static void send_bytes(void *context, const void *bytes, size_t len)
-{
-    const struct session *session = context;
-    stream_write(session->stream, bytes, len);
-}
+enum {
+    POLL_MS = 2
+};
 
-static void write_to_stdout(const void *bytes, size_t len)
+bool newcomer_add(struct newcomer *newcomer, const void *bytes, size_t len)
 {
-    /* Text that our own output does not take has nowhere else to go. */
-    ssize_t written UNUSED = write(STDOUT_FILENO, bytes, len);
-}
-
-static void print_text(void *context, const char *text, size_t len)
-{
-    struct session *session = context;
-    if (!session->client || !client_print(session->client, text, len))
-        write_to_stdout(text, len);
-    else if (stream_congested(session->stream))
-        session->loop->stalled = true;
-}
-
-/* With no client to take it, the output goes to ours, so that the program is not held up. */
-static bool terminal_may_flow(const struct session *session)
-{
-    if (!session->client)
-        return !session->stream;
-    return session->loop->control.policy.non_stop ||
-           (session->client->owed == OWED_STOP && !stream_congested(session->stream));
-}
-
-static void on_terminal_output(void *context, const void *bytes, size_t len)
-{
-    struct session *session = context;
-    if (!session->client || !client_print(session->client, bytes, len))
-        write_to_stdout(bytes, len);
-    terminal_set_flowing(session->terminal, terminal_may_flow(session));
-}
-
-static bool prepare_stdio(void *context, bool forwarded, struct launch *launch, struct error *err)
-{
-    struct session *session = context;
-    for (int fd = 0; fd < 3; fd++)
-        launch->stdio[fd] = fd;
-    if (!forwarded)
-        return true;
-    if (session->terminal && control_first_process(&session->loop->control))
-        return fail(err, ERROR_BUSY,
-                    "another program is using the terminal: name files for this one's input and output");
-    if (session->terminal)
-        terminal_close(session->terminal);
-    session->terminal = terminal_open(&session->loop->uv, on_terminal_output, session, err);
-    for (int fd = 0; session->terminal && fd < 3; fd++)
-        launch->stdio[fd] = terminal_program_fd(session->terminal);
-    launch->own_group = true;
-    return session->terminal != NULL;
-}
-
-static void release_stdio(void *context)
-{
-    const struct session *session = context;
-    if (session->terminal)
-        terminal_release_program_fd(session->terminal);
-}
-
-static bool feed_terminal(void *context, const void *bytes, size_t len, struct error *err)
-{
-    const struct session *session = context;
-    if (!session->terminal)
-        return fail(err, ERROR_NOT_FOUND, "the program's input does not come from the debugger");
-    return terminal_feed(session->terminal, bytes, len, err);
-}
-
-static void drain_terminal(void *context)
-{
-    const struct session *session = context;
-    if (session->terminal)
-        terminal_drain(session->terminal);
-}
-
-static bool launch_program(void *context, const struct launch *launch, int *pid, struct error *err)
-{
-    struct session *session = context;
-    const struct options *options = session->options;
-    VEC(char *) argv = {0};
-    for (size_t i = 0; i < options->wrapper_count; i++)
-        VEC_PUSH(&argv, options->wrapper[i]);
-    for (char *const *word = launch->argv; *word; word++)
-        VEC_PUSH(&argv, *word);
-    VEC_PUSH(&argv, NULL);
-    struct launch whole = *launch;
-    whole.argv = argv.items;
-    whole.is_wrapped = options->wrapper_count > 0;
-    bool ok = control_launch(&session->loop->control, &whole, pid, err);
-    VEC_FREE(&argv);
-    return ok;
-}
-
-static bool attach_by_name(void *context, const char *name, enum attach_mode mode, struct error *err)
-{
-    struct session *session = context;
-    int pid;
-    if (mode != ATTACH_NEXT && search_one_process(name, &pid, err))
-        return control_attach(&session->loop->control, pid, err);
-    if (mode == ATTACH_EXISTING || (mode == ATTACH_EXISTING_OR_NEXT && err->kind != ERROR_NOT_FOUND))
+    if (len > sizeof newcomer->input - newcomer->input_len)
         return false;
-    waiter_start(&session->waiter, name, mode == ATTACH_NEXT);
+    if (len)
+        memcpy(newcomer->input + newcomer->input_len, bytes, len);
+    newcomer->input_len += len;
     return true;
+}
+
+static bool is_platform(const struct session *session)
+{
+    return session->control == &session->no_control;
 }
 
 static void on_process_found(void *context, int pid)
 {
     struct session *session = context;
     struct error err;
-    if (control_attach(&session->loop->control, pid, &err))
+    if (control_attach(session->control, pid, &err))
         log_debug("attaching to process %d", pid);
     else if (session->client)
         client_fail_request(session->client, &err);
@@ -128,139 +38,168 @@ static void on_process_found(void *context, int pid)
     loop_advance(session->loop);
 }
 
-static bool cancel_attach(void *context)
+/* The client has asked to attach to what this session has held, which is stopped for it already. */
+static void grant_claim(struct session *session)
 {
-    struct session *session = context;
-    return waiter_cancel(&session->waiter);
-}
-
-static void quit(void *context)
-{
-    loop_quit(((struct session *)context)->loop);
+    const struct process *process = control_find_process(session->control, session->newcomer.claim);
+    session->newcomer.claim = 0;
+    if (process && process->threads.count)
+        client_report(session->client, &(struct stop){.kind = STOP_STARTED,
+                                                      .pid = process->pid,
+                                                      .tid = process->threads.items[0]->tid,
+                                                      .answers_request = true});
 }
 
 static void on_input(void *context, struct cursor *input)
 {
     struct session *session = context;
+    struct newcomer *newcomer = &session->newcomer;
+    const uint8_t *start = input->at;
     client_receive(session->client, input);
+    /* The input is kept for as long as the client may yet have to go to another session. */
+    if (session->control->processes.count || !newcomer_add(newcomer, start, (size_t)(input->at - start)))
+        memset(newcomer->held, 0, sizeof newcomer->held);
+    if (!session->is_passing_on && input->at - start >= 3 && input->at[-3] == '#')
+        newcomer->answered = newcomer->input_len;
+    if (newcomer->claim && !session->is_passing_on && session->client->owed != OWED_NOTHING)
+        grant_claim(session);
     session->outlives_process |= session->client->extended;
+    loop_advance(session->loop);
+}
+
+static void on_poll(uv_timer_t *timer)
+{
+    struct session *session = timer->data;
+    if (session->client && session->client->owed == OWED_POLL)
+        client_poll(session->client);
     loop_advance(session->loop);
 }
 
 static void on_drained(void *context)
 {
     struct session *session = context;
-    session->loop->stalled = false;
+    session->loop->stalled &= is_platform(session);
     loop_advance(session->loop);
 }
 
-static void drop_client(struct session *session)
+/* Returns the stream. */
+static struct stream *forget_client(struct session *session)
 {
     struct stream *stream = session->stream;
-    if (!stream)
-        return;
-    control_client_lost(&session->loop->control);
+    control_client_lost(session->control);
     if (session->client) {
         waiter_cancel(&session->waiter);
         client_free(session->client);
     }
     session->client = NULL;
     session->stream = NULL;
-    session->loop->stalled = false;
-    stream_close(stream);
+    session->expected.count = 0;
+    session->is_passing_on = false;
+    session->loop->stalled &= is_platform(session);
+    return stream;
+}
+
+int session_give_up_client(struct session *session)
+{
+    return stream_release(forget_client(session), NULL);
 }
 
 static void on_lost(void *context, const char *reason)
 {
     struct session *session = context;
-    const struct process *process = control_first_process(&session->loop->control);
-    uint64_t seconds = session->loop->control.processes.count ? session->options->linger_seconds : 0;
+    const struct process *process = control_first_process(session->control);
+    uint64_t seconds = session->control->processes.count ? session->options->linger_seconds : 0;
     log_debug("the client at %s is gone: %s", stream_name(session->stream), reason);
     if (process && seconds)
         log_notice("the client is gone; holding process %d for %llu seconds", process->pid,
                    (unsigned long long)seconds);
-    drop_client(session);
-    loop_release_after(session->loop, seconds * 1000);
-    session->outlives_process &= !session->options->once;
-    if (session->options->once && !seconds)
+    stream_close(forget_client(session));
+    if (!is_platform(session))
+        loop_release_after(session->loop, seconds * 1000);
+    if (session->options->once && session->control->processes.count && !seconds)
         loop_quit(session->loop);
     loop_advance(session->loop);
 }
 
-void session_accept(struct session *session, struct stream *stream)
+void session_accept(struct session *session, struct stream *stream, const struct newcomer *newcomer)
 {
     log_debug("a client has come from %s", stream_name(stream));
     session->stream = stream;
-    loop_keep(session->loop);
-    control_client_arrived(&session->loop->control);
+    session->newcomer = *newcomer;
+    if (!is_platform(session))
+        loop_keep(session->loop);
+    control_client_arrived(session->control);
     loop_advance(session->loop);
 }
 
-/* An iPhone is always reached through a cable or the air, though usbmuxd makes it look like loopback. */
-static bool link_is_slow(const struct session *session)
+void session_adopt(struct session *session, int fd, const struct newcomer *newcomer)
 {
-    const char *peer = stream_name(session->stream);
-    bool is_remote =
-        session->options->address.kind == ADDRESS_TCP && !starts_with(peer, "127.") && !starts_with(peer, "[::1]");
-    return session->options->compress || is_remote || strcmp(target_host()->os_type, "ios") == 0;
-}
-
-/* These are the ways in which lldb reaches a server of its own. */
-static bool was_started_by_client(const struct options *options)
-{
-    return options->address.kind == ADDRESS_FD || options->address.reverse || options->port_pipe_path ||
-           options->port_pipe_fd >= 0;
+    struct error err;
+    struct stream *stream = stream_open(&session->loop->uv, fd, fd, newcomer->name, &err);
+    if (!stream) {
+        log_notice("%s", err.text);
+        return;
+    }
+    if (newcomer->arrival.is_link)
+        stream_use_link(stream, newcomer->arrival.hello.beat_ms, true);
+    session_accept(session, stream, newcomer);
 }
 
 static void begin_conversation(struct session *session)
 {
     static const struct stream_handlers handlers = {on_input, on_drained, on_lost};
-    struct client_host host = {
-        .send = send_bytes,
-        .launch = launch_program,
-        .prepare_stdio = prepare_stdio,
-        .release_stdio = release_stdio,
-        .feed_terminal = feed_terminal,
-        .drain_terminal = drain_terminal,
-        .attach_by_name = attach_by_name,
-        .cancel_attach = cancel_attach,
-        .quit = quit,
-        .context = session,
-        .default_argv = session->options->program,
-        .keep_aslr = session->options->keep_aslr,
-        .started_by_client = was_started_by_client(session->options),
-        .link_is_slow = link_is_slow(session),
-    };
-    session->client = client_new(&session->loop->control, host);
+    struct newcomer *newcomer = &session->newcomer;
+    session->client = client_new(session->control, services_for(session));
+    session->is_catching_up = true;
+    for (struct cursor answered = cursor_over(newcomer->input, newcomer->answered); cursor_left(&answered);)
+        client_receive(session->client, &answered);
+    session->is_catching_up = false;
+    stream_unread(session->stream, newcomer->input + newcomer->answered, newcomer->input_len - newcomer->answered);
+    newcomer->input_len = newcomer->answered;
     stream_start(session->stream, &handlers, session);
+}
+
+int session_held_process(const struct session *session)
+{
+    const struct process *process = session->stream ? NULL : control_first_process(session->control);
+    return process ? process->pid : 0;
 }
 
 static bool is_over(const struct session *session)
 {
-    return !session->loop->control.processes.count && !session->outlives_process &&
-           session->state != SESSION_STARTING && !(session->client && client_has_unread_stops(session->client));
+    return !session->control->processes.count && !session->outlives_process && session->state != SESSION_STARTING &&
+           !(session->client && client_has_unread_stops(session->client));
+}
+
+static void end_with_loop(struct session *session)
+{
+    if (session->stream)
+        stream_close(forget_client(session));
+    if (is_platform(session))
+        return;
+    waiter_close(&session->waiter);
+    if (session->loop->state != LOOP_STOPPED || uv_is_closing((uv_handle_t *)&session->poll_timer))
+        return;
+    uv_close((uv_handle_t *)&session->poll_timer, NULL);
+    if (session->terminal)
+        terminal_close(session->terminal, session->loop);
+    session->terminal = NULL;
+    spawned_close();
 }
 
 void session_advance(struct session *session)
 {
     if (is_over(session))
         loop_stop(session->loop);
-    if (session->loop->state != LOOP_RUNNING) {
-        drop_client(session);
-        waiter_close(&session->waiter);
-    }
-    if (session->loop->state == LOOP_STOPPED && session->terminal) {
-        terminal_drain(session->terminal);
-        terminal_close(session->terminal);
-        session->terminal = NULL;
-    }
-    if (session->stream && !session->client && session->state == SESSION_READY &&
-        control_is_ready(&session->loop->control))
+    if (session->loop->state != LOOP_RUNNING)
+        end_with_loop(session);
+    if (session->stream && !session->client && session->state == SESSION_READY && control_is_ready(session->control))
         begin_conversation(session);
     if (session->client)
-        stream_pause(session->stream, client_is_busy(session->client));
-    if (session->terminal)
-        terminal_set_flowing(session->terminal, terminal_may_flow(session));
+        stream_pause(session->stream, session->awaits_turn || client_is_busy(session->client));
+    if (session->client && session->client->owed == OWED_POLL && !uv_is_active((uv_handle_t *)&session->poll_timer))
+        uv_timer_start(&session->poll_timer, on_poll, POLL_MS, 0);
+    services_update_terminal(session);
 }
 
 void session_fail(struct session *session, const struct error *err)
@@ -304,24 +243,44 @@ bool session_start_process(struct session *session, struct error *err)
         log_notice("waiting for a process named %s to start", options->wait_for);
     }
     if (options->attach)
-        return search_pid_or_name(options->attach, &pid, err) && control_attach(&session->loop->control, pid, err);
-    struct launch launch = {options->program, environ, .stdio = {0, 1, 2}, .keep_aslr = options->keep_aslr};
-    return !options->program || launch_program(session, &launch, &pid, err);
+        return search_pid_or_name(options->attach, &pid, err) && control_attach(session->control, pid, err);
+    struct launch launch = {options->program, environ, options->directory, .stdio = {0, 1, 2},
+                            .keep_aslr = options->keep_aslr};
+    return !options->program || services_launch(session, &launch, &pid, err);
 }
 
 bool session_open(struct session *session, const struct options *options, struct loop *loop, struct error *err)
 {
-    bool has_process = options->program || options->attach || options->wait_for;
+    bool has_process = options_name_process(options);
     *session = (struct session){
         .options = options,
         .loop = loop,
+        .control = &loop->control,
         .state = has_process ? SESSION_STARTING : SESSION_READY,
         .outlives_process = !has_process || options->multi || options->address.kind == ADDRESS_LAUNCHD,
     };
-    loop->listener = (struct control_listener){on_report, print_text, session};
-    if (!loop_open(loop, err))
+    loop->listener = (struct control_listener){on_report, services_print, session};
+    if ((options->logs && !log_open(options->log_file, options->logs_packets, err)) || !loop_open(loop, err))
         return false;
     control_client_lost(&loop->control);
     waiter_init(&session->waiter, &loop->uv, on_process_found, session);
+    uv_timer_init(&loop->uv, &session->poll_timer);
+    session->poll_timer.data = session;
     return true;
+}
+
+void session_open_platform(struct session *session, const struct session *own)
+{
+    *session = (struct session){
+        own->options,      own->loop, &session->no_control, .state = SESSION_READY, .outlives_process = true,
+        .may_expect = true};
+    control_open(session->control, (struct control_listener){on_report, services_print, session});
+    uv_timer_init(&session->loop->uv, &session->poll_timer);
+    session->poll_timer.data = session;
+}
+
+void session_close_platform(struct session *session, uv_close_cb on_closed)
+{
+    control_close(session->control);
+    uv_close((uv_handle_t *)&session->poll_timer, on_closed);
 }

@@ -3,20 +3,27 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
+#include <termios.h>
 #include <unistd.h>
 
-#include "base/buf.h"
+#include "base/log.h"
+#include "daemon/spawned.h"
+
+extern char **environ;
 
 /* A drain takes more than the kernel can hold, yet ends if a child of the program keeps writing. */
 enum {
     READ_SIZE = 16384,
     DRAIN_READS_MAX = 64,
-    INPUT_QUEUE_MAX = 1 << 20
+    INPUT_QUEUE_MAX = 1 << 20,
+    DEFAULT_COLUMNS = 80,
+    DEFAULT_ROWS = 24,
 };
 
 struct terminal {
     uv_poll_t poll;
-    int fd, program_fd;
+    int fd, program_fd, no_input_fd;
     int watched; /* the events that `poll` has */
     bool flowing, hung_up;
     struct buf input;
@@ -70,7 +77,12 @@ static void on_ready(uv_poll_t *poll, int status, int events UNUSED)
     update_watch(terminal);
 }
 
-static bool open_ends(struct terminal *terminal)
+static void resize(struct terminal *terminal, uint16_t columns, uint16_t rows)
+{
+    ioctl(terminal->fd, TIOCSWINSZ, &(struct winsize){.ws_row = rows, .ws_col = columns});
+}
+
+static bool open_ends(struct terminal *terminal, bool is_two_way)
 {
     terminal->fd = posix_openpt(O_RDWR | O_NOCTTY);
     if (terminal->fd < 0 || fcntl(terminal->fd, F_SETFD, FD_CLOEXEC) < 0 || grantpt(terminal->fd) < 0 ||
@@ -78,7 +90,16 @@ static bool open_ends(struct terminal *terminal)
         return false;
     const char *name = ptsname(terminal->fd);
     terminal->program_fd = name ? open(name, O_RDWR | O_NOCTTY | O_CLOEXEC) : -1;
-    return terminal->program_fd >= 0;
+    struct termios modes;
+    if (terminal->program_fd < 0 || tcgetattr(terminal->program_fd, &modes) != 0)
+        return false;
+    resize(terminal, DEFAULT_COLUMNS, DEFAULT_ROWS);
+    if (is_two_way)
+        return true;
+    modes.c_oflag &= ~(tcflag_t)OPOST;
+    tcsetattr(terminal->program_fd, TCSANOW, &modes);
+    terminal->no_input_fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    return terminal->no_input_fd >= 0;
 }
 
 static void free_terminal(struct terminal *terminal)
@@ -90,13 +111,14 @@ static void free_terminal(struct terminal *terminal)
     free(terminal);
 }
 
-struct terminal *terminal_open(uv_loop_t *loop, void (*on_output)(void *context, const void *bytes, size_t len),
-                               void *context, struct error *err)
+struct terminal *terminal_open(uv_loop_t *loop, bool is_two_way,
+                               void (*on_output)(void *context, const void *bytes, size_t len), void *context,
+                               struct error *err)
 {
     struct terminal *terminal = xcalloc(1, sizeof *terminal);
-    *terminal = (struct terminal){.program_fd = -1, .on_output = on_output, .context = context};
-    int status =
-        open_ends(terminal) ? uv_poll_init(loop, &terminal->poll, terminal->fd) : uv_translate_sys_error(errno);
+    *terminal = (struct terminal){.program_fd = -1, .no_input_fd = -1, .on_output = on_output, .context = context};
+    int status = open_ends(terminal, is_two_way) ? uv_poll_init(loop, &terminal->poll, terminal->fd)
+                                                 : uv_translate_sys_error(errno);
     if (status != 0) {
         error_set(err, ERROR_SYSTEM, "cannot make a terminal for the program: %s", uv_strerror(status));
         free_terminal(terminal);
@@ -106,16 +128,18 @@ struct terminal *terminal_open(uv_loop_t *loop, void (*on_output)(void *context,
     return terminal;
 }
 
-int terminal_program_fd(const struct terminal *terminal)
+int terminal_program_fd(const struct terminal *terminal, int number)
 {
-    return terminal->program_fd;
+    return number == STDIN_FILENO && terminal->no_input_fd >= 0 ? terminal->no_input_fd : terminal->program_fd;
 }
 
 void terminal_release_program_fd(struct terminal *terminal)
 {
     if (terminal->program_fd >= 0)
         close(terminal->program_fd);
-    terminal->program_fd = -1;
+    if (terminal->no_input_fd >= 0)
+        close(terminal->no_input_fd);
+    terminal->program_fd = terminal->no_input_fd = -1;
 }
 
 void terminal_set_flowing(struct terminal *terminal, bool flowing)
@@ -148,7 +172,22 @@ static void on_closed(uv_handle_t *handle)
     free_terminal(handle->data);
 }
 
-void terminal_close(struct terminal *terminal)
+/* Closing our end would send SIGHUP to a program that was detached, or to the children of one that has ended. */
+static void leave_to_cat(struct terminal *terminal, struct loop *loop)
 {
+    char *argv[] = {"sh", "-c", "trap '' PIPE; cat 2>/dev/null; exec cat >/dev/null 2>&1", NULL};
+    struct launch launch = {argv, environ, "/", {terminal->fd, STDOUT_FILENO, STDOUT_FILENO}, .own_group = true};
+    struct error err;
+    int pid;
+    fcntl(terminal->fd, F_SETFL, fcntl(terminal->fd, F_GETFL) & ~O_NONBLOCK);
+    if (!spawned_start(loop, &launch, -1, &pid, &err))
+        log_notice("the program loses its terminal: %s", err.text);
+}
+
+void terminal_close(struct terminal *terminal, struct loop *loop)
+{
+    terminal_drain(terminal);
+    if (!terminal->hung_up)
+        leave_to_cat(terminal, loop);
     uv_close((uv_handle_t *)&terminal->poll, on_closed);
 }

@@ -1,6 +1,7 @@
 #include "loop/loop.h"
 
 #include <errno.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "loop/rescue.h"
@@ -9,7 +10,8 @@ enum {
     SCAN_MS = 100,
     CALL_GRACE_MS = 2000, /* for a lost client's call in the program to return before the process is released */
     CALL_POLL_MS = 10,
-    QUIT_MS = 5000, /* for processes to stop and be released, before they are abandoned */
+    QUIT_MS = 3000,    /* for processes to stop and be released, before they are abandoned */
+    STUCK_SECONDS = 4, /* from a signal to quit until the loop itself is given up */
 };
 
 /* The first two come from a failed write, and are only ignored. */
@@ -109,12 +111,25 @@ static void on_signalled(uv_async_t *async UNUSED)
     loop_advance(current);
 }
 
+/* The last resort, for a loop that is stuck in a call. One that has stopped only waits for a peer to read. */
+static void on_stuck(int number UNUSED)
+{
+    if (current->state == LOOP_STOPPED)
+        _exit(current->gave_up);
+    signal(current->quit_signal, SIG_DFL);
+    rescue_and_die(current->quit_signal, 1);
+}
+
 /* libuv's own signal handles do not say who sent the signal. */
 static void on_signal(int number, siginfo_t *info, void *context UNUSED)
 {
     if (current->shares_terminal && !info->si_pid && (number == SIGINT || number == SIGQUIT))
         return;
     int saved_errno = errno;
+    if (!current->quit_signal) {
+        signal(SIGALRM, on_stuck);
+        alarm(STUCK_SECONDS);
+    }
     current->quit_signal = number;
     if (current->state != LOOP_STOPPED)
         uv_async_send(&current->signalled);
@@ -182,6 +197,7 @@ void loop_run(struct loop *loop)
 {
     loop_advance(loop);
     uv_run(&loop->uv, UV_RUN_DEFAULT);
+    alarm(0);
     for (size_t i = 0; loop->listener.report && i < COUNT(signals); i++)
         sigaction(signals[i], &earlier_actions[i], NULL);
     rescue_on_crash(NULL);

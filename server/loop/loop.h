@@ -8,7 +8,7 @@
 
 enum loop_state {
     LOOP_RUNNING,
-    LOOP_QUITTING, /* it stops by itself once its processes are released, and in five seconds at the latest */
+    LOOP_QUITTING, /* it stops by itself once its processes are released, and in three seconds at the latest */
     LOOP_STOPPED,
 };
 

@@ -18,16 +18,24 @@ static void restore_actions(void)
         sigaction(fatal_signals[i], &earlier_actions[i], NULL);
 }
 
-static void on_fatal_signal(int number)
+void rescue_and_die(int number, unsigned seconds)
 {
     static const char message[] = "rspd: fatal signal: restoring the program's code and detaching\n";
     restore_actions();
-    /* The crash may have left a lock held, and a hung rspd would keep the program stopped for good. */
+    /* A lock may be held, and a hung rspd would keep the program stopped for good. */
+    sigset_t none;
+    sigemptyset(&none);
     signal(SIGALRM, SIG_DFL);
-    alarm(RESCUE_SECONDS);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    alarm(seconds);
     control_rescue(watched);
     ssize_t written UNUSED = write(STDERR_FILENO, message, sizeof message - 1);
     raise(number);
+}
+
+static void on_fatal_signal(int number)
+{
+    rescue_and_die(number, RESCUE_SECONDS);
 }
 
 void rescue_on_crash(struct control *control)

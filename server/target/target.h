@@ -207,8 +207,10 @@ struct process_entry {
     int pid, parent;
     uint32_t uid, gid, euid, egid;
     bool is_zombie;
-    char name[256];  /* the executable's whole base name, where it can be learnt */
-    struct buf args; /* each followed by a zero byte; empty if they cannot be read */
+    char name[256];             /* the executable's whole base name, where it can be learnt */
+    char command[32];           /* the kernel's short name for it, which ps shows */
+    char path[TARGET_PATH_MAX]; /* of the executable, or empty */
+    struct buf args;            /* each followed by a zero byte; empty if they cannot be read */
 };
 
 /* Calls `visit` for the process `pid` or, if that is 0, for each one, until it returns false. */

@@ -31,8 +31,9 @@ static char folder[] = "/tmp/rspd-fuzz-XXXXXX";
 /* Every path becomes one of two in our own folder, but for the plain files of /proc, which the backend reads. */
 static const char *confine(const char *path, bool only_reads)
 {
-    static char replaced[sizeof folder + 8];
-    if (!is_confined ||
+    static _Thread_local char replaced[sizeof folder + 8];
+    /* Another thread may still be at work on the last input. */
+    if ((!is_confined && (only_reads || gettid() == getpid())) ||
         (only_reads && starts_with(path, "/proc/") && path[6] >= '1' && path[6] <= '9' && !strstr(path, "..") &&
          !strstr(path, "/root") && !strstr(path, "/cwd") && !strstr(path, "/fd") && !strstr(path, "map_files")))
         return path;
@@ -45,7 +46,7 @@ int __real_open64(const char *path, int flags, unsigned mode);
 int __real_unlink(const char *path);
 int __real_mkdir(const char *path, mode_t mode);
 int __real_chmod(const char *path, mode_t mode);
-bool __real_target_attach(int pid, struct error *err);
+int __real_symlink(const char *target, const char *path);
 
 int __wrap_open64(const char *path, int flags, unsigned mode)
 {
@@ -67,9 +68,9 @@ int __wrap_chmod(const char *path, mode_t mode)
     return __real_chmod(confine(path, false), mode);
 }
 
-bool __wrap_target_attach(int pid, struct error *err)
+int __wrap_symlink(const char *target UNUSED, const char *path)
 {
-    return is_confined ? fail(err, ERROR_DENIED, "not attaching") : __real_target_attach(pid, err);
+    return __real_symlink("nowhere", confine(path, false));
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
 
@@ -100,6 +101,21 @@ static bool refuse_launch(void *context UNUSED, const struct launch *launch, int
 static bool refuse_input(void *context UNUSED, const void *bytes UNUSED, size_t len UNUSED, struct error *err)
 {
     return fail(err, ERROR_NOT_FOUND, "no terminal");
+}
+
+static bool refuse_attach(void *context UNUSED, int pid UNUSED, struct error *err)
+{
+    return fail(err, ERROR_DENIED, "not attaching");
+}
+
+static bool has_none(void *context UNUSED, int pid UNUSED)
+{
+    return false;
+}
+
+static bool refuse_session(void *context UNUSED, const char *directory UNUSED, uint16_t *port UNUSED, struct error *err)
+{
+    return fail(err, ERROR_DENIED, "no other session");
 }
 
 static bool refuse_name(void *context UNUSED, const char *name, enum attach_mode mode UNUSED, struct error *err)
@@ -235,6 +251,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         .release_stdio = do_nothing,
         .feed_terminal = refuse_input,
         .drain_terminal = do_nothing,
+        .attach = refuse_attach,
+        .spawn = refuse_launch,
+        .kill_spawned = has_none,
+        .expect_session = refuse_session,
         .attach_by_name = refuse_name,
         .cancel_attach = never_waits,
         .quit = do_nothing,

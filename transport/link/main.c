@@ -22,7 +22,7 @@ static const char usage[] =
     "  --udid UDID          the device, if more than one is attached\n"
     "  --tcp HOST           reach the device over TCP\n"
     "  --token-file FILE    the secret that rspd was given\n"
-    "  --listen ADDRESS     serve one debugger after another at HOST:PORT or unix:PATH, instead of one on stdio\n"
+    "  --listen ADDRESS     serve debuggers at HOST:PORT or unix:PATH, instead of one on stdio\n"
     "  --no-cache           let rspd answer every packet\n"
     "  --heartbeat MS       check the connection this often; 0 for never (default 5000)\n"
     "  --help, --version\n"
@@ -133,7 +133,13 @@ static bool serve_stdio(struct session_options *session, struct error *err)
     return client;
 }
 
-static void on_client(void *context, struct stream *client)
+/* How many may be served at once is for rspd to say. */
+static enum admission admit_all(void *context UNUSED, const struct arrival *arrival UNUSED, struct error *reason UNUSED)
+{
+    return ADMIT_BESIDE;
+}
+
+static void on_client(void *context, struct stream *client, const struct arrival *arrival UNUSED)
 {
     session_start(uv_default_loop(), client, context);
 }
@@ -147,8 +153,11 @@ static void on_signal(uv_signal_t *handle UNUSED, int signal UNUSED)
 static bool serve_listening(const struct address *address, struct session_options *session, struct error *err)
 {
     bool has_token = session->hello.token.len;
-    struct gate_options options = {
-        .context = session, .on_client = on_client, .vet = has_token ? peer_is_own_user : NULL, .is_relay = true};
+    struct gate_options options = {.context = session,
+                                   .on_client = on_client,
+                                   .judge = admit_all,
+                                   .vet = has_token ? peer_is_own_user : NULL,
+                                   .is_relay = true};
     gate = gate_open(uv_default_loop(), address, &options, err);
     if (!gate)
         return false;
@@ -157,6 +166,7 @@ static bool serve_listening(const struct address *address, struct session_option
         return fail(err, ERROR_DENIED,
                     "a link that holds a token must not lend it to other hosts: listen on localhost:PORT or unix:PATH");
     }
+    session->hello.port = gate_port(gate);
     static const int quitting[] = {SIGTERM, SIGINT, SIGHUP};
     static uv_signal_t handles[COUNT(quitting)];
     for (size_t i = 0; i < COUNT(quitting); i++) {

@@ -180,8 +180,38 @@ bool client_is_busy(const struct client *client)
     return client->owed != OWED_NOTHING && client->owed != OWED_STOP && client->owed_pid;
 }
 
+bool client_wait(struct client *client, client_poller *poller)
+{
+    client->owed = OWED_POLL;
+    client->owed_pid = 0;
+    client->poller = poller;
+    return true;
+}
+
+static void end_poll(struct client *client, bool gives_up)
+{
+    struct error err;
+    client->owed = OWED_NOTHING;
+    client->reply.len = 0;
+    if (!client->poller(client, gives_up, &err)) {
+        client->owed = OWED_NOTHING;
+        client_send_error(client, &err);
+    } else if (client->owed == OWED_NOTHING) {
+        client_send(client, buf_text(&client->reply), client->reply.len);
+    }
+}
+
+void client_poll(struct client *client)
+{
+    end_poll(client, false);
+}
+
 static bool cancel_wait(struct client *client)
 {
+    if (client->owed == OWED_POLL) {
+        end_poll(client, true);
+        return true;
+    }
     bool cancelled = client->host.cancel_attach(client->host.context);
     if (cancelled)
         client_fail_request(client, &(struct error){ERROR_BUSY, "the wait for the process was cancelled"});

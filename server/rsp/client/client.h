@@ -20,16 +20,26 @@ struct client_host {
     bool (*feed_terminal)(void *context, const void *bytes, size_t len, struct error *err);
     /* Passes on what the program has written so far. */
     void (*drain_terminal)(void *context);
+    bool (*attach)(void *context, int pid, struct error *err);
     /* Attaches now or later. A later failure comes through client_fail_request. */
     bool (*attach_by_name)(void *context, const char *name, enum attach_mode mode, struct error *err);
     /* Returns whether a wait for a name was ended. */
     bool (*cancel_attach)(void *context);
+    /* Starts a program that is not debugged, in a process group of its own; and kills that group. */
+    bool (*spawn)(void *context, const struct launch *launch, int *pid, struct error *err);
+    bool (*kill_spawned)(void *context, int pid);
+    /* The client will open another connection, for a session that works in `directory`. Says to which port. */
+    bool (*expect_session)(void *context, const char *directory, uint16_t *port, struct error *err);
     void (*quit)(void *context);
     void *context;
-    char *const *default_argv; /* the program on rspd's command line, or null */
-    bool keep_aslr;            /* unless the client says otherwise */
-    bool started_by_client;    /* so the two share a machine */
-    bool link_is_slow;         /* so compression is worth offering */
+    char *const *default_argv;   /* the program on rspd's command line, or null */
+    const char *directory;       /* where programs start unless the client says otherwise, or null */
+    const char *programs_folder; /* for the programs that rspd-link copies here, or null for the default */
+    bool is_platform;            /* the client debugs nothing on this connection, and launches to let run */
+    bool returns_output;         /* of a launched program, though the client does not expect it */
+    bool keep_aslr;              /* unless the client says otherwise */
+    bool started_by_client;      /* so the two share a machine */
+    bool link_is_slow;           /* so compression is worth offering */
 };
 
 /* The reply that is still owed to the last packet. */
@@ -41,6 +51,7 @@ enum owed {
     OWED_END_OK,     /* to D or vKill */
     OWED_END_STATUS, /* to k, from a client that expects one */
     OWED_END_SILENT,
+    OWED_POLL, /* to whatever called client_wait */
 };
 
 /* A pid or tid of 0 means any, and -1 means all. */
@@ -48,6 +59,11 @@ struct thread_id {
     int pid;
     int64_t tid;
 };
+
+struct client;
+
+/* Carries on as a packet's handler does, and may wait again. With `gives_up` it must end the wait. */
+typedef bool client_poller(struct client *client, bool gives_up, struct error *err);
 
 struct client {
     struct control *control;
@@ -58,6 +74,7 @@ struct client {
     struct buf reply; /* the payload that a handler is building */
     enum owed owed;
     int owed_pid;            /* 0 while the host waits for a name */
+    client_poller *poller;   /* under OWED_POLL */
     struct error last_error; /* for a client that was sent only its number */
 
     struct thread_id selected; /* for registers and memory: Hg, and each all-stop report */
@@ -81,6 +98,9 @@ void client_free(struct client *client);
 /* Handles input up to the end of one packet. Pump control before the next call. */
 void client_receive(struct client *client, struct cursor *input);
 
+/* Call it every few milliseconds while the client is owed OWED_POLL. */
+void client_poll(struct client *client);
+
 /* Whether the last packet must be answered before another is read. */
 bool client_is_busy(const struct client *client);
 
@@ -88,7 +108,8 @@ bool client_is_busy(const struct client *client);
 bool client_print(struct client *client, const void *text, size_t len);
 void client_fail_request(struct client *client, const struct error *err);
 
-/* For handlers. */
+/* For handlers. client_wait puts off the reply, until the client's next packet or ^C at the latest, and yields true. */
+bool client_wait(struct client *client, client_poller *poller);
 void client_send(struct client *client, const void *payload, size_t len);
 void client_notify(struct client *client, const void *payload, size_t len);
 void client_send_text(struct client *client, const void *text, size_t len); /* as O packets */

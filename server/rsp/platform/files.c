@@ -1,13 +1,16 @@
 /* vFile: the device's files. Flags, error numbers and the stat record are the protocol's, never the host's. */
+#include "rsp/platform/files.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/log.h"
-#include "rsp/client/packets.h"
+#include "base/md5.h"
 #include "rsp/darwin/elf_views.h"
+#include "rsp/platform/file_calls.h"
+#include "rsp/platform/launch.h"
 
 enum {
     OPEN_FILES_MAX = 4096,
@@ -31,7 +34,7 @@ static int release_file(struct open_file *file)
 {
     file->is_open = false;
     if (!file->view)
-        return close(file->fd);
+        return (int)file_call(&(struct file_call){FILE_CLOSE, .fd = file->fd});
     served_view_close(file->view);
     return 0;
 }
@@ -87,20 +90,40 @@ static bool reply_bytes(struct client *client, const void *bytes, int64_t len)
     return true;
 }
 
-struct path {
-    char as_named[TARGET_PATH_MAX + 1]; /* one that fills this is too long for the system, which will say so */
-    char resolved[TARGET_NAME_MAX + TARGET_PATH_MAX + 1];
-};
-
-static void parse_path(struct client *client, struct cursor *args, struct path *path)
+static void join_path(const char *directory, const char *named, struct file_call *call)
 {
-    char root[TARGET_NAME_MAX] = "";
+    bool is_relative = directory && named[0] != '/';
+    snprintf(call->path, sizeof call->path, "%s%s%s", is_relative ? directory : "", is_relative ? "/" : "", named);
+}
+
+/* Returns where the client's own words start in call->path. gdb, which alone uses extended mode, sets a directory for
+ * the program and not for its files. */
+static const char *parse_path(struct client *client, struct cursor *args, struct file_call *call)
+{
     char *named = cursor_hex_string(args);
-    copy_text(path->as_named, sizeof path->as_named, named);
-    free(named);
-    if (files_of(client)->pid && path->as_named[0] == '/')
+    size_t len = strlen(named);
+    char root[TARGET_NAME_MAX] = "";
+    if (files_of(client)->pid && named[0] == '/')
         target_filesystem_root(files_of(client)->pid, root);
-    snprintf(path->resolved, sizeof path->resolved, "%s%s", root, path->as_named);
+    if (root[0])
+        snprintf(call->path, sizeof call->path, "%s%s", root, named);
+    else
+        join_path(client->extended ? client->host.directory : launch_directory(client), named, call);
+    free(named);
+    return strchr(call->path, '\0') - min_u64(len, strlen(call->path));
+}
+
+char *files_find_directory(const char *from, const char *named, struct error *err)
+{
+    struct file_call call = {.operation = FILE_REALPATH};
+    join_path(from, named, &call);
+    bool exists = file_call(&call) == 0;
+    if (exists && S_ISDIR(call.status.st_mode))
+        return (char *)call.bytes.data;
+    errno = exists ? ENOTDIR : errno;
+    error_set_errno(err, "cannot work in %s", named);
+    buf_free(&call.bytes);
+    return NULL;
 }
 
 static uint64_t parse_next_number(struct cursor *args)
@@ -124,7 +147,7 @@ static int host_open_flags(uint64_t flags)
     static const int options[][2] = {
         {0x8, O_APPEND}, {0x200, O_CREAT}, {0x400, O_TRUNC}, {0x800, O_EXCL}, {1 << 29, O_NOFOLLOW},
     };
-    /* A pipe or a device must never hold up the loop. */
+    /* A pipe or a device is not to wait for its other end. */
     int host = access_modes[flags & 3] | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
     for (size_t i = 0; i < COUNT(options); i++)
         host |= flags & (uint64_t)options[i][0] ? options[i][1] : 0;
@@ -134,10 +157,10 @@ static int host_open_flags(uint64_t flags)
 static bool open_file(struct client *client, struct cursor *args, struct error *err)
 {
     struct files *files = files_of(client);
-    struct path path;
-    parse_path(client, args, &path);
-    uint64_t flags = parse_next_number(args);
-    uint64_t mode = parse_next_number(args);
+    struct file_call call = {.operation = FILE_OPEN};
+    const char *as_named = parse_path(client, args, &call);
+    call.flags = host_open_flags(parse_next_number(args));
+    call.mode = parse_next_number(args) & 0777;
     if (!cursor_finish(args, err))
         return false;
     size_t index = 0;
@@ -146,13 +169,14 @@ static bool open_file(struct client *client, struct cursor *args, struct error *
     if (index == OPEN_FILES_MAX)
         return reply_errno(client, EMFILE);
     struct open_file file = {.is_open = true, .fd = -1};
-    int host_flags = host_open_flags(flags);
-    if ((host_flags & O_ACCMODE) == O_RDONLY && !elf_views_open(client, files->pid, path.as_named, &file.view, err)) {
+    if ((call.flags & O_ACCMODE) == O_RDONLY && !elf_views_open(client, files->pid, as_named, &file.view, err)) {
         log_notice("%s", err->text);
         return reply_errno(client, EINVAL);
     }
+    if (client->host.is_platform && (call.flags & (O_CREAT | O_TRUNC | O_EXCL)) == (O_CREAT | O_TRUNC))
+        call.operation = FILE_REPLACE;
     if (!file.view)
-        file.fd = open(path.resolved, host_flags, (unsigned)(mode & 0777));
+        file.fd = (int)file_call(&call);
     if (!file.view && file.fd < 0)
         return reply_errno(client, errno);
     if (index == files->handles.count)
@@ -192,33 +216,28 @@ static bool read_file(struct client *client, struct cursor *args, struct error *
         return false;
     if (!file)
         return reply_errno(client, EBADF);
+    struct file_call call = {FILE_READ, .fd = file->fd, .offset = offset};
     size_t len = fit_read(file, count, offset);
-    uint8_t *bytes = xrealloc(NULL, len, 1);
-    ssize_t got = file->view ? (ssize_t)served_view_read(file->view, offset, bytes, len)
-                             : pread(file->fd, bytes, len, (off_t)offset);
+    uint8_t *bytes = buf_extend(&call.bytes, len);
+    int64_t got = file->view ? (int64_t)served_view_read(file->view, offset, bytes, len) : file_call(&call);
     file->next_offset = offset + (uint64_t)got;
-    reply_bytes(client, bytes, got);
-    free(bytes);
+    reply_bytes(client, call.bytes.data, got);
+    buf_free(&call.bytes);
     return true;
 }
 
 static bool write_file(struct client *client, struct cursor *args, struct error *err)
 {
-    struct buf bytes = {0};
     const struct open_file *file = parse_handle(client, args);
-    uint64_t offset = parse_next_number(args);
+    struct file_call call = {FILE_WRITE, .fd = file ? file->fd : -1, .offset = parse_next_number(args)};
     cursor_expect(args, ',');
-    cursor_unescape(args, &bytes);
-    bool ok = cursor_finish(args, err);
-    if (ok && file)
-        reply_result(client, pwrite(file->fd, bytes.data, bytes.len, (off_t)offset));
-    else if (ok)
-        reply_errno(client, EBADF);
-    buf_free(&bytes);
+    cursor_unescape(args, &call.bytes);
+    bool ok = cursor_finish(args, err) && reply_result(client, file_call(&call));
+    buf_free(&call.bytes);
     return ok;
 }
 
-static bool reply_stat(struct client *client, int result, const struct stat *status)
+static bool reply_stat(struct client *client, int64_t result, const struct stat *status)
 {
     if (result < 0)
         return reply_errno(client, errno);
@@ -253,14 +272,14 @@ static bool reply_stat(struct client *client, int result, const struct stat *sta
 
 static bool stat_handle(struct client *client, struct cursor *args, struct error *err)
 {
-    struct stat status;
     const struct open_file *file = parse_handle(client, args);
+    struct file_call call = {FILE_FSTAT, .fd = file ? file->fd : -1};
     if (!cursor_finish(args, err))
         return false;
     if (file && file->view)
         return reply_stat(client, 0,
                           &(struct stat){.st_mode = S_IFREG | 0555, .st_size = (off_t)served_view_size(file->view)});
-    return reply_stat(client, file ? fstat(file->fd, &status) : -1, &status);
+    return reply_stat(client, file_call(&call), &call.status);
 }
 
 static bool choose_file_system(struct client *client, struct cursor *args, struct error *err)
@@ -272,97 +291,163 @@ static bool choose_file_system(struct client *client, struct cursor *args, struc
     return reply_result(client, 0);
 }
 
-static bool stat_path(struct client *client, const char *path)
+static bool reply_status(struct client *client, const struct file_call *call, int64_t result)
 {
-    struct stat status;
-    return reply_stat(client, stat(path, &status), &status);
+    return reply_stat(client, result, &call->status);
 }
 
-static bool stat_link(struct client *client, const char *path)
+static bool reply_size(struct client *client, const struct file_call *call, int64_t result)
 {
-    struct stat status;
-    return reply_stat(client, lstat(path, &status), &status);
+    return reply_result(client, result < 0 ? result : call->status.st_size);
 }
 
-static bool size_of_path(struct client *client, const char *path)
+static bool reply_mode(struct client *client, const struct file_call *call, int64_t result)
 {
-    struct stat status;
-    return reply_result(client, stat(path, &status) == 0 ? status.st_size : -1);
+    return reply_result(client, result < 0 ? result : (int64_t)(call->status.st_mode & 0777));
 }
 
-static bool mode_of_path(struct client *client, const char *path)
+static bool reply_existence(struct client *client, const struct file_call *call UNUSED, int64_t result)
 {
-    struct stat status;
-    return reply_result(client, stat(path, &status) == 0 ? (int64_t)(status.st_mode & 0777) : -1);
-}
-
-static bool path_exists(struct client *client, const char *path)
-{
-    buf_printf(&client->reply, "F,%d", access(path, F_OK) == 0);
+    buf_printf(&client->reply, "F,%d", result == 0);
     return true;
 }
 
-static bool read_link(struct client *client, const char *path)
+static bool reply_link(struct client *client, const struct file_call *call, int64_t result)
 {
-    char target[TARGET_PATH_MAX];
-    return reply_bytes(client, target, readlink(path, target, sizeof target));
+    return reply_bytes(client, call->bytes.data, result);
 }
 
-static bool remove_path(struct client *client, const char *path)
+static bool reply_plainly(struct client *client, const struct file_call *call UNUSED, int64_t result)
 {
-    return reply_result(client, unlink(path));
+    return reply_result(client, result);
 }
 
-static bool file_operation(struct client *client, struct cursor *args, struct error *err)
+/* As two little-endian numbers. */
+static bool reply_digest(struct client *client, const struct file_call *call, int64_t result)
+{
+    buf_put_text(&client->reply, result < 0 ? "F,x" : "F,");
+    for (size_t at = 0; result == 0 && at < MD5_SIZE; at += 8)
+        buf_printf(&client->reply, "%016llx", (unsigned long long)load_le(call->bytes.data + at, 8));
+    return true;
+}
+
+/* The operations whose last argument is a path. */
+static bool operate_on_path(struct client *client, struct cursor *args, struct error *err)
 {
     static const struct {
         const char *name;
-        bool (*handle)(struct client *client, struct cursor *args, struct error *err);
-        bool (*handle_path)(struct client *client, const char *path); /* if a path is its only argument */
+        enum file_operation operation;
+        bool (*reply)(struct client *client, const struct file_call *call, int64_t result);
     } operations[] = {
-        {":pread:", read_file, NULL},    {":open:", open_file, NULL},     {":close:", close_file, NULL},
-        {":pwrite:", write_file, NULL},  {":fstat:", stat_handle, NULL},  {":setfs:", choose_file_system, NULL},
-        {":stat:", NULL, stat_path},     {":lstat:", NULL, stat_link},    {":size:", NULL, size_of_path},
-        {":mode:", NULL, mode_of_path},  {":exists:", NULL, path_exists}, {":readlink:", NULL, read_link},
-        {":unlink:", NULL, remove_path},
+        {":stat:", FILE_STAT, reply_status},      {":lstat:", FILE_LSTAT, reply_status},
+        {":size:", FILE_STAT, reply_size},        {":mode:", FILE_STAT, reply_mode},
+        {":exists:", FILE_STAT, reply_existence}, {":readlink:", FILE_READLINK, reply_link},
+        {":unlink:", FILE_UNLINK, reply_plainly}, {":symlink:", FILE_SYMLINK, reply_plainly},
+        {":MD5:", FILE_MD5, reply_digest},
     };
     for (size_t i = 0; i < COUNT(operations); i++) {
         if (!cursor_accept_text(args, operations[i].name))
             continue;
-        if (operations[i].handle)
-            return operations[i].handle(client, args, err);
-        struct path path;
-        parse_path(client, args, &path);
-        return cursor_finish(args, err) && operations[i].handle_path(client, path.resolved);
+        struct file_call call = {.operation = operations[i].operation};
+        if (call.operation == FILE_SYMLINK) {
+            cursor_hex_run(args, &call.bytes);
+            cursor_expect(args, ',');
+        }
+        parse_path(client, args, &call);
+        bool ok = cursor_finish(args, err) && operations[i].reply(client, &call, file_call(&call));
+        buf_free(&call.bytes);
+        return ok;
     }
     return true;
 }
 
-static bool change_with_mode(struct client *client, struct cursor *args, int (*change)(const char *, mode_t),
+static bool change_with_mode(struct client *client, struct cursor *args, enum file_operation operation,
                              struct error *err)
 {
-    struct path path;
     cursor_expect(args, ':');
-    uint64_t mode = cursor_hex(args);
+    struct file_call call = {operation, .mode = cursor_hex(args) & 0777};
     cursor_expect(args, ',');
-    parse_path(client, args, &path);
-    /* These two answer with the error number itself. */
-    return cursor_finish(args, err) && reply_result(client, change(path.resolved, mode & 0777) == 0 ? 0 : errno);
+    parse_path(client, args, &call);
+    if (!cursor_finish(args, err))
+        return false;
+    /* These two answer with the error number itself, and lldb takes a folder that is there already for made. */
+    int number = file_call(&call) == 0 ? 0 : errno;
+    call.operation = FILE_STAT;
+    bool was_there =
+        number == EEXIST && client->host.is_platform && file_call(&call) == 0 && S_ISDIR(call.status.st_mode);
+    return reply_result(client, was_there ? 0 : number);
 }
 
 static bool make_directory(struct client *client, struct cursor *args, struct error *err)
 {
-    return change_with_mode(client, args, mkdir, err);
+    return change_with_mode(client, args, FILE_MKDIR, err);
 }
 
 static bool change_mode(struct client *client, struct cursor *args, struct error *err)
 {
-    return change_with_mode(client, args, chmod, err);
+    return change_with_mode(client, args, FILE_CHMOD, err);
+}
+
+static bool complete_path(struct client *client, struct cursor *args, struct error *err)
+{
+    struct file_call call = {.operation = FILE_COMPLETE};
+    cursor_expect(args, ':');
+    bool only_folders = cursor_hex(args);
+    cursor_expect(args, ',');
+    size_t added = (size_t)(parse_path(client, args, &call) - call.path);
+    if (!cursor_finish(args, err))
+        return false;
+    file_call(&call);
+    buf_put_byte(&client->reply, 'M');
+    for (struct cursor paths = cursor_over(buf_text(&call.bytes), call.bytes.len);
+         cursor_left(&paths) && client->reply.len < PACKET_MAX / 2;) {
+        struct cursor path = cursor_field(&paths, '\0');
+        if (only_folders && path.end[-1] != '/')
+            continue;
+        cursor_take(&path, added);
+        buf_put_text(&client->reply, client->reply.len > 1 ? "," : "");
+        buf_put_hex(&client->reply, path.at, cursor_left(&path));
+    }
+    buf_free(&call.bytes);
+    return true;
+}
+
+/* Where rspd-link is to put programs. Whoever else could write there could choose what we run. */
+static bool name_programs_folder(struct client *client, struct cursor *args UNUSED, struct error *err)
+{
+    struct file_call call = {FILE_MKDIR, .mode = 0700};
+    const char *temporary = getenv("TMPDIR");
+    if (client->host.programs_folder)
+        copy_text(call.path, sizeof call.path, client->host.programs_folder);
+    else
+        snprintf(call.path, sizeof call.path, "%s/rspd-%u", temporary && *temporary ? temporary : "/tmp",
+                 (unsigned)geteuid());
+    if (file_call(&call) != 0 && errno != EEXIST)
+        return fail_errno(err, "cannot make %s, the folder for programs (rspd's --programs-dir)", call.path);
+    call.operation = FILE_LSTAT;
+    if (file_call(&call) != 0 || call.status.st_uid != geteuid() ||
+        (S_ISDIR(call.status.st_mode) && (call.status.st_mode & 022)))
+        return fail(err, ERROR_DENIED, "%s is not this user's alone: remove it, or give rspd another --programs-dir",
+                    call.path);
+    char *absolute = files_find_directory(NULL, call.path, err);
+    if (!absolute)
+        return false;
+    put_hex_field(&client->reply, "folder", absolute);
+    free(absolute);
+    return true;
 }
 
 const struct packet file_packets[] = {
-    {"vFile", NEEDS_NOTHING, file_operation},
+    {"vFile:open:", NEEDS_NOTHING, open_file},
+    {"vFile:close:", NEEDS_NOTHING, close_file},
+    {"vFile:pread:", NEEDS_NOTHING, read_file},
+    {"vFile:pwrite:", NEEDS_NOTHING, write_file},
+    {"vFile:fstat:", NEEDS_NOTHING, stat_handle},
+    {"vFile:setfs:", NEEDS_NOTHING, choose_file_system},
+    {"vFile", NEEDS_NOTHING, operate_on_path},
     {"qPlatform_mkdir", NEEDS_NOTHING, make_directory},
     {"qPlatform_chmod", NEEDS_NOTHING, change_mode},
+    {"qPathComplete", NEEDS_NOTHING, complete_path},
+    {"qRspdProgramsFolder", NEEDS_NOTHING, name_programs_folder},
     {0},
 };

@@ -1,10 +1,13 @@
 /* Starting and ending: launch and its settings, attach, detach and kill. */
+#include "rsp/platform/launch.h"
+
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/log.h"
-#include "rsp/client/packets.h"
+#include "rsp/platform/files.h"
+#include "rsp/platform/stdio_files.h"
 
 extern char **environ;
 
@@ -23,6 +26,9 @@ struct settings {
     size_t change_bytes;
     char *directory, *arch_name, *stdio[3];
     bool keep_aslr, aslr_chosen;
+    struct stdio_files *files; /* of a launch that waits for them */
+    enum owed owed;            /* to that launch */
+    int spawned;
     struct error failure; /* of the last `A`, for qLaunchSuccess */
 };
 
@@ -38,6 +44,8 @@ static void release_settings(void *state)
     struct settings *settings = state;
     strings_free(&settings->argv);
     strings_free(&settings->changes);
+    if (settings->files)
+        stdio_files_close(settings->files);
     free(settings->directory);
     free(settings->arch_name);
     for (size_t i = 0; i < COUNT(settings->stdio); i++)
@@ -77,15 +85,33 @@ static bool set_text(struct client *client, char **setting, char *text)
     return reply_ok(client);
 }
 
+const char *launch_directory(struct client *client)
+{
+    const char *chosen = settings_of(client)->directory;
+    return chosen ? chosen : client->host.directory;
+}
+
+int launch_last_spawned(struct client *client)
+{
+    return settings_of(client)->spawned;
+}
+
+/* For the platform it is a change of directory, and otherwise a setting that the launch will judge. */
 static bool set_directory(struct client *client, struct cursor *args, struct error *err)
 {
-    return set_text(client, &settings_of(client)->directory, parse_text(args, true, err));
+    char *text = parse_text(args, true, err);
+    if (text && text[0] && client->host.is_platform) {
+        char *named = text;
+        text = files_find_directory(launch_directory(client), named, err);
+        free(named);
+    }
+    return set_text(client, &settings_of(client)->directory, text);
 }
 
 static bool get_directory(struct client *client, struct cursor *args UNUSED, struct error *err)
 {
     char ours[TARGET_PATH_MAX];
-    const char *directory = settings_of(client)->directory;
+    const char *directory = launch_directory(client);
     if (!directory && !getcwd(ours, sizeof ours))
         return fail_errno(err, "cannot find the working directory");
     buf_put_hex_text(&client->reply, directory ? directory : ours);
@@ -158,10 +184,15 @@ static bool unset_variable(struct client *client, struct cursor *args, struct er
     return change_environment(client, parse_text(args, true, err), false, err);
 }
 
+static void reset_changes(struct settings *settings)
+{
+    strings_free(&settings->changes);
+    settings->change_bytes = 0;
+}
+
 static bool reset_environment(struct client *client, struct cursor *args UNUSED, struct error *err UNUSED)
 {
-    strings_free(&settings_of(client)->changes);
-    settings_of(client)->change_bytes = 0;
+    reset_changes(settings_of(client));
     return reply_ok(client);
 }
 
@@ -220,52 +251,56 @@ static void forget_clients_terminal(struct settings *settings)
     }
 }
 
-/* Opens the files that the client named in place of launch->stdio. The caller closes `opened`. */
-static bool open_named_files(const struct settings *settings, struct launch *launch, int opened[3], struct error *err)
+static bool start_program(struct client *client, struct settings *settings, struct error *err)
 {
-    for (int i = 0; i < 3; i++) {
-        const char *path = settings->stdio[i];
-        if (!path)
-            continue;
-        if (i == 2 && settings->stdio[1] && strcmp(path, settings->stdio[1]) == 0) {
-            launch->stdio[2] = launch->stdio[1];
-            continue;
-        }
-        /* Without O_NONBLOCK, a named pipe would hold up the whole server. */
-        opened[i] = open(path, (i ? O_WRONLY | O_CREAT | O_TRUNC : O_RDONLY) | O_NOCTTY | O_NONBLOCK | O_CLOEXEC, 0666);
-        if (opened[i] < 0)
-            return fail_errno(err, "cannot open %s for the program's %s", path, i ? "output" : "input");
-        fcntl(opened[i], F_SETFL, fcntl(opened[i], F_GETFL) & ~O_NONBLOCK);
-        launch->stdio[i] = opened[i];
-    }
-    return true;
-}
-
-static bool launch_with_settings(struct client *client, struct settings *settings, struct error *err)
-{
+    const struct client_host *host = &client->host;
     struct strings envp = {0};
-    int opened[] = {-1, -1, -1};
     build_environment(client, settings, &envp);
     struct launch launch = {
         .argv = settings->argv.list.items,
         .envp = envp.list.items,
-        .directory = settings->directory,
-        .keep_aslr = settings->aslr_chosen ? settings->keep_aslr : client->host.keep_aslr,
+        .directory = launch_directory(client),
+        .keep_aslr = settings->aslr_chosen ? settings->keep_aslr : host->keep_aslr,
         .arch_name = settings->arch_name,
     };
-    if (!client->host.started_by_client)
-        forget_clients_terminal(settings);
-    bool forwarded =
-        client->dialect.forwards_terminal && !(settings->stdio[0] && settings->stdio[1] && settings->stdio[2]);
-    bool ok = client->host.prepare_stdio(client->host.context, forwarded, &launch, err) &&
-              open_named_files(settings, &launch, opened, err) &&
-              client->host.launch(client->host.context, &launch, &client->owed_pid, err);
-    client->host.release_stdio(client->host.context);
-    for (size_t i = 0; i < COUNT(opened); i++) {
-        if (opened[i] >= 0)
-            close(opened[i]);
+    bool forwarded = (client->dialect.forwards_terminal || host->returns_output) &&
+                     !(settings->stdio[0] && settings->stdio[1] && settings->stdio[2]);
+    bool ok = host->prepare_stdio(host->context, forwarded, &launch, err) &&
+              stdio_files_get(settings->files, launch.stdio, err);
+    launch.own_group |= ok && settings->stdio[0] && isatty(launch.stdio[0]);
+    if (host->is_platform) {
+        ok = ok && host->spawn(host->context, &launch, &settings->spawned, err) && reply_ok(client);
+    } else {
+        client->owed = settings->owed;
+        ok = ok && host->launch(host->context, &launch, &client->owed_pid, err);
     }
+    host->release_stdio(host->context);
     VEC_FREE(&envp.list);
+    return ok;
+}
+
+static bool launch_when_files_open(struct client *client, bool gives_up, struct error *err)
+{
+    struct settings *settings = settings_of(client);
+    const char *awaited = stdio_files_awaited(settings->files);
+    if (awaited && !gives_up)
+        return client_wait(client, launch_when_files_open);
+    bool ok =
+        gives_up
+            ? fail(err, ERROR_BUSY,
+                   "the launch was cancelled while it waited to open %s: a named pipe needs someone at its other end",
+                   awaited ? awaited : "a file")
+            : start_program(client, settings, err);
+    stdio_files_close(settings->files);
+    settings->files = NULL;
+    settings->failure = ok ? (struct error){0} : *err;
+    if (client->dialect.sends_whole_environment || client->host.is_platform)
+        reset_changes(settings);
+    /* lldb's platform names only the streams that this launch redirects. */
+    for (size_t i = 0; client->host.is_platform && i < COUNT(settings->stdio); i++) {
+        free(settings->stdio[i]);
+        settings->stdio[i] = NULL;
+    }
     /* gdb 13 has no way to show the reason. */
     if (!ok)
         log_notice("%s", err->text);
@@ -291,13 +326,11 @@ static bool launch(struct client *client, struct cursor *args, struct strings ar
     VEC_PUSH(&argv.list, NULL);
     strings_free(&settings->argv);
     settings->argv = argv;
-    client->owed = owed;
-    ok = launch_with_settings(client, settings, err);
-    if (client->dialect.sends_whole_environment) {
-        strings_free(&settings->changes);
-        settings->change_bytes = 0;
-    }
-    return ok;
+    settings->owed = owed;
+    if (!client->host.started_by_client)
+        forget_clients_terminal(settings);
+    settings->files = stdio_files_open(settings->stdio, launch_directory(client));
+    return launch_when_files_open(client, false, err);
 }
 
 static void take_argument(struct cursor *args, struct strings *argv)
@@ -362,7 +395,8 @@ static bool launch_by_arguments(struct client *client, struct cursor *args, stru
 static bool say_whether_launched(struct client *client, struct cursor *args UNUSED, struct error *err)
 {
     *err = settings_of(client)->failure;
-    return err->kind == ERROR_NONE && client_find_process(client, 0, err) && reply_ok(client);
+    return err->kind == ERROR_NONE && (settings_of(client)->spawned || client_find_process(client, 0, err)) &&
+           reply_ok(client);
 }
 
 static bool await_attach(struct client *client, int pid, bool began, struct error *err)
@@ -384,7 +418,8 @@ static bool attach(struct client *client, struct cursor *args, struct error *err
     int pid = parse_pid(args);
     if (pid <= 0)
         cursor_fail(args, "a process id");
-    return cursor_finish(args, err) && await_attach(client, pid, control_attach(client->control, pid, err), err);
+    return cursor_finish(args, err) &&
+           await_attach(client, pid, client->host.attach(client->host.context, pid, err), err);
 }
 
 static bool attach_by_name(struct client *client, struct cursor *args, enum attach_mode mode, struct error *err)

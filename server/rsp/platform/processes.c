@@ -4,6 +4,7 @@
 #include <grp.h>
 #include <pwd.h>
 
+#include "base/errand.h"
 #include "base/text.h"
 #include "rsp/client/packets.h"
 
@@ -11,22 +12,53 @@ enum {
     ARGUMENTS_SHOWN_MAX = 4096
 };
 
-void platform_put_triple(struct buf *out, enum cpu cpu)
+void platform_triple(struct buf *out, enum cpu cpu)
 {
     static const char *const on_linux[CPU_COUNT] = {
         [CPU_ARM64] = "aarch64-unknown-linux-gnu",
         [CPU_ARMV7] = "armv7-unknown-linux-gnueabihf",
         [CPU_X86_64] = "x86_64-pc-linux-gnu",
     };
-    buf_put_text(out, "triple:");
-    if (target_host()->os == OS_LINUX) {
-        buf_put_hex_text(out, on_linux[cpu]);
-    } else {
-        buf_put_hex_text(out, arch_of(cpu)->name);
-        buf_put_hex_text(out, "-apple-");
-        buf_put_hex_text(out, target_host()->os_type);
-    }
-    buf_put_byte(out, ';');
+    if (target_host()->os == OS_LINUX)
+        buf_put_text(out, on_linux[cpu]);
+    else
+        buf_printf(out, "%s-apple-%s", arch_of(cpu)->name, target_host()->os_type);
+}
+
+void platform_put_triple(struct buf *out, enum cpu cpu)
+{
+    struct buf triple = {0};
+    platform_triple(&triple, cpu);
+    put_hex_field(out, "triple", buf_text(&triple));
+    buf_free(&triple);
+}
+
+struct owner {
+    bool is_group;
+    uint32_t id;
+    char name[256]; /* empty if it has none */
+};
+
+static void ask_directory(void *state)
+{
+    struct owner *owner = state;
+    char space[1 << 16];
+    struct passwd user, *found_user = NULL;
+    struct group group, *found_group = NULL;
+    if (owner->is_group)
+        getgrgid_r(owner->id, &group, space, sizeof space, &found_group);
+    else
+        getpwuid_r(owner->id, &user, space, sizeof space, &found_user);
+    copy_text(owner->name, sizeof owner->name, found_user ? user.pw_name : found_group ? group.gr_name : "");
+}
+
+/* The answer may have to come from a server on the network. */
+static struct owner find_owner(bool is_group, uint32_t id)
+{
+    static const struct errand errand = {ask_directory, NULL, .state_size = sizeof(struct owner)};
+    struct owner owner = {is_group, .id = id};
+    errand_run(&errand, 1, &owner);
+    return owner;
 }
 
 static struct cursor shown_arguments(const struct process_entry *entry)
@@ -49,9 +81,9 @@ static bool put_process_item(const struct process_entry *entry, void *out)
     buf_printf(&text, "%d", entry->pid);
     put_column(out, "pid", &text);
 
-    const struct passwd *user = getpwuid(entry->uid);
-    if (user)
-        buf_put_text(&text, user->pw_name);
+    struct owner user = find_owner(false, entry->uid);
+    if (user.name[0])
+        buf_put_text(&text, user.name);
     else
         buf_printf(&text, "%u", entry->uid);
     put_column(out, "user", &text);
@@ -102,7 +134,8 @@ static bool put_process_fields(const struct process_entry *entry, void *out)
 {
     buf_printf(out, "pid:%d;ppid:%d;uid:%u;gid:%u;euid:%u;egid:%u;name:", entry->pid, entry->parent, entry->uid,
                entry->gid, entry->euid, entry->egid);
-    put_hex_shown(out, entry->name, strlen(entry->name));
+    const char *file = entry->path[0] ? entry->path : entry->name;
+    put_hex_shown(out, file, strlen(file));
     buf_put_text(out, ";args:");
     for (struct cursor args = shown_arguments(entry); cursor_left(&args);) {
         struct cursor arg = cursor_field(&args, '\0');
@@ -159,10 +192,17 @@ static bool name_matches(const struct listing *listing, const char *name)
     return strcmp(name, listing->name) == 0;
 }
 
+static bool is_named(const struct listing *listing, const struct process_entry *entry)
+{
+    if (listing->name && strcmp(listing->name_match, "equals") == 0)
+        return search_is_called(entry, listing->name);
+    return name_matches(listing, entry->name);
+}
+
 static bool list_if_matching(const struct process_entry *entry, void *context)
 {
     struct listing *listing = context;
-    if (!entry->is_zombie && name_matches(listing, entry->name) && (listing->pid < 0 || listing->pid == entry->pid) &&
+    if (!entry->is_zombie && is_named(listing, entry) && (listing->pid < 0 || listing->pid == entry->pid) &&
         (listing->parent < 0 || listing->parent == entry->parent) && (listing->uid < 0 || listing->uid == entry->uid)) {
         put_process_fields(entry, &listing->entries);
         buf_put_byte(&listing->entries, '\0');
@@ -214,26 +254,25 @@ static bool begin_listing(struct client *client, struct cursor *args, struct err
     return continue_listing(client, args, err);
 }
 
-static bool name_user(struct client *client, struct cursor *args, struct error *err)
+static bool name_owner(struct client *client, struct cursor *args, bool is_group, struct error *err)
 {
     cursor_expect(args, ':');
-    const struct passwd *user = getpwuid((uid_t)cursor_decimal(args));
+    uint32_t id = (uint32_t)cursor_decimal(args);
     if (!cursor_finish(args, err))
         return false;
-    if (user)
-        buf_put_hex_text(&client->reply, user->pw_name);
-    return user || fail(err, ERROR_NOT_FOUND, "there is no such user");
+    struct owner owner = find_owner(is_group, id);
+    buf_put_hex_text(&client->reply, owner.name);
+    return owner.name[0] || fail(err, ERROR_NOT_FOUND, "there is no such %s", is_group ? "group" : "user");
+}
+
+static bool name_user(struct client *client, struct cursor *args, struct error *err)
+{
+    return name_owner(client, args, false, err);
 }
 
 static bool name_group(struct client *client, struct cursor *args, struct error *err)
 {
-    cursor_expect(args, ':');
-    const struct group *group = getgrgid((gid_t)cursor_decimal(args));
-    if (!cursor_finish(args, err))
-        return false;
-    if (group)
-        buf_put_hex_text(&client->reply, group->gr_name);
-    return group || fail(err, ERROR_NOT_FOUND, "there is no such group");
+    return name_owner(client, args, true, err);
 }
 
 const struct packet process_packets[] = {

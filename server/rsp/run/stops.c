@@ -122,7 +122,7 @@ static void forget_process(struct client *client, const struct stop *end)
 
 static void complete_request(struct client *client, const struct stop *stop)
 {
-    if (client->owed == OWED_NOTHING || client->owed == OWED_STOP ||
+    if (client->owed == OWED_NOTHING || client->owed == OWED_STOP || client->owed == OWED_POLL ||
         (client->owed_pid && client->owed_pid != stop->pid))
         return;
     if (client->owed == OWED_START || client->owed == OWED_START_OK) {

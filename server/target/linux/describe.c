@@ -128,11 +128,11 @@ struct listing {
 
 static void find_name(int pid, const char *comm, struct process_entry *entry)
 {
-    char path[TARGET_PATH_MAX];
     const char *name = comm;
-    if (proc_read_link(pid, "exe", path)) {
-        cut_deleted_mark(path);
-        name = path_basename(path);
+    copy_text(entry->command, sizeof entry->command, comm);
+    if (proc_read_link(pid, "exe", entry->path)) {
+        cut_deleted_mark(entry->path);
+        name = path_basename(entry->path);
     } else if (strlen(comm) == COMM_LENGTH && starts_with(path_basename(buf_text(&entry->args)), comm)) {
         name = path_basename(buf_text(&entry->args));
     }

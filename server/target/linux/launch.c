@@ -1,6 +1,7 @@
 /* Starting a program. It is seized between fork and exec, so it never gets a signal of ours. */
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/ioctl.h>
 #include <sys/personality.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -78,13 +79,14 @@ static bool leads_terminal(int pid)
     return terminal >= 0 && close(terminal) == 0;
 }
 
-/* A background group of our session would be stopped when it reads the terminal; another session is not. */
+/* A background group of our session would be stopped when it reads the terminal; another session is not. The terminal
+ * becomes that session's own, unless it is somebody's already. */
 static void leave_group(void)
 {
-    if (isatty(STDIN_FILENO))
-        setsid();
-    else
+    if (!isatty(STDIN_FILENO))
         setpgid(0, 0);
+    else if (setsid() > 0)
+        ioctl(STDIN_FILENO, TIOCSCTTY, 0);
 }
 
 static _Noreturn void become_program(const struct launch *launch, const char *path, int channel)

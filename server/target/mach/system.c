@@ -331,9 +331,10 @@ static void describe_record(const struct kinfo_proc *record, struct process_entr
     entry->is_zombie = record->kp_proc.p_stat == SZOMB;
 
     /* The kernel's own name for it is cut to 16 bytes. */
-    char path[TARGET_PATH_MAX];
-    bool has_path = proc_pidpath(entry->pid, path, sizeof path) > 0;
-    copy_text(entry->name, sizeof entry->name, has_path ? path_basename(path) : record->kp_proc.p_comm);
+    copy_text(entry->command, sizeof entry->command, record->kp_proc.p_comm);
+    if (proc_pidpath(entry->pid, entry->path, sizeof entry->path) <= 0)
+        entry->path[0] = '\0';
+    copy_text(entry->name, sizeof entry->name, entry->path[0] ? path_basename(entry->path) : entry->command);
 }
 
 void target_list_processes(int pid, bool (*visit)(const struct process_entry *entry, void *context), void *context)

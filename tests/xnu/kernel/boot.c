@@ -212,6 +212,7 @@ __attribute__((constructor)) static void boot(void)
     ipc_boot();
     atexit(shut_down);
     read_plans(setting ? setting : "");
+    unsetenv("XNU_RUN"); /* a process that rspd starts for another session boots a kernel of its own */
     start_due_processes();
     while (anything_runnable() && statistics.instructions < settings.head_start)
         run_awhile(NULL, NULL);
