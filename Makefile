@@ -42,7 +42,7 @@ HOST_BACKEND_SOURCES := $(if $(filter Darwin,$(HOST_OS)),$(MACH_SOURCES),$(LINUX
 
 # All of rspd but its backend.
 SERVER_SOURCES := $(filter-out $(LINUX_SOURCES) $(MACH_SOURCES),$(wildcard server/*.c server/*/*.c server/*/*/*.c)) \
-	$(wildcard arch/*.c) $(TRANSPORT_SOURCES)
+	$(wildcard arch/*.c arch/*/*.c) $(TRANSPORT_SOURCES)
 
 # $(call objects,VARIANT,SOURCES)
 objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(2))

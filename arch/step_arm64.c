@@ -1,89 +1,7 @@
-/* Emulating and displacing arm64 instructions. The few that depend on pc are known by their encodings in the Arm ARM,
- * so any other, however new, can be moved. */
-#include "arch/step_cpu.h"
+/* Emulating and displacing arm64 instructions. */
+#include "arch/arm64_instruction.h"
 
-#define ZERO_REGISTER 31
-#define LINK_REGISTER 30
 #define CPSR_SOFTWARE_STEP 0x200000U
-
-static bool fetch(const struct memory *memory, uint64_t address, uint32_t *word)
-{
-    uint64_t value;
-    if (address % 4 != 0 || !memory_read_le(memory, address, 4, &value))
-        return false;
-    *word = (uint32_t)value;
-    return true;
-}
-
-static bool is_branch_immediate(uint32_t word)
-{
-    return (word & 0x7c000000) == 0x14000000; /* b, bl */
-}
-
-static bool is_branch_on_flags(uint32_t word)
-{
-    return (word & 0xff000000) == 0x54000000; /* b.cond, bc.cond */
-}
-
-static bool is_branch_on_zero(uint32_t word)
-{
-    return (word & 0x7e000000) == 0x34000000; /* cbz, cbnz */
-}
-
-static bool is_branch_on_bit(uint32_t word)
-{
-    return (word & 0x7e000000) == 0x36000000; /* tbz, tbnz */
-}
-
-static bool is_branch_to_register(uint32_t word)
-{
-    return (word & 0xff9ffc1f) == 0xd61f0000 && field_of(word, 22, 21) != 3; /* br, blr, ret */
-}
-
-static bool is_call(uint32_t word)
-{
-    return is_branch_immediate(word) ? bit_of(word, 31) : is_branch_to_register(word) && bit_of(word, 21);
-}
-
-/* The whole group of branches and exceptions, without the hints, barriers and system registers that share it. */
-static bool changes_flow(uint32_t word)
-{
-    return (word & 0x1c000000) == 0x14000000 && (word & 0xff000000) != 0xd5000000;
-}
-
-static bool is_address(uint32_t word)
-{
-    return (word & 0x1f000000) == 0x10000000; /* adr, adrp */
-}
-
-static bool is_literal_load(uint32_t word)
-{
-    return (word & 0x3b000000) == 0x18000000;
-}
-
-static bool is_exclusive(uint32_t word)
-{
-    bool is_compare_and_swap_pair = !bit_of(word, 31) && bit_of(word, 21);
-    return (word & 0x3f800000) == 0x08000000 && !is_compare_and_swap_pair;
-}
-
-static int64_t offset_19(uint32_t word)
-{
-    return sign_extend(field_of(word, 23, 5), 19) * 4;
-}
-
-static bool direct_target(uint32_t word, uint64_t pc, uint64_t *target)
-{
-    if (is_branch_immediate(word))
-        *target = pc + sign_extend(word, 26) * 4;
-    else if (is_branch_on_flags(word) || is_branch_on_zero(word))
-        *target = pc + offset_19(word);
-    else if (is_branch_on_bit(word))
-        *target = pc + sign_extend(field_of(word, 18, 5), 14) * 4;
-    else
-        return false;
-    return true;
-}
 
 /* Any stop between the load and the store makes the store fail, so a thread that is stepped would loop for ever. */
 void arm64_exclusive_targets(const struct arm64_general *regs, const struct memory *memory,
@@ -132,12 +50,6 @@ static bool branch_is_taken(uint32_t word, const struct arm64_general *regs)
     return true;
 }
 
-static uint64_t computed_address(uint32_t word, uint64_t pc)
-{
-    int64_t offset = offset_19(word) + field_of(word, 30, 29);
-    return bit_of(word, 31) ? align_down(pc, 4096) + offset * 4096 : pc + offset;
-}
-
 bool arm64_emulate(struct arm64_general *regs, const struct memory *memory)
 {
     uint32_t word;
@@ -183,24 +95,10 @@ void arm64_step_targets(const struct arm64_general *regs, const struct memory *m
     step_targets_add(targets, next, 4);
 }
 
-static bool must_stay(uint32_t word)
-{
-    bool is_return = (word & 0xfffffc1f) == 0xd65f0000 || (word & 0xfffffbff) == 0xd65f0bff; /* ret, retaa, retab */
-    bool is_undefined = (word >> 16) == 0;
-
-    /* FEAT_PAuth_LR mixes pc into a signature: pacm, pac*sppc and aut*sppc. */
-    bool signs_with_pc = word == 0xd50324ff || (word & 0xffff801f) == 0xdac1801e || (word & 0xffc0001f) == 0xf380001f;
-    return (changes_flow(word) && !is_return) || is_address(word) || is_exclusive(word) || is_undefined ||
-           signs_with_pc;
-}
-
 static bool relocate_literal_load(uint32_t *word, struct displaced *displaced)
 {
-    /* The same loads from [register], by the V and opc fields: w, x, sw, prefetch; s, d, q. */
-    static const uint32_t through_register[] = {0xb9400000, 0xf9400000, 0xb9800000, 0xf9800000,
-                                                0xbd400000, 0xfd400000, 0x3dc00000};
-    unsigned form = bit_of(*word, 26) * 4 + field_of(*word, 31, 30), destination = field_of(*word, 4, 0);
-    if (form >= COUNT(through_register))
+    unsigned base = field_of(*word, 4, 0) == 0 ? 1 : 0;
+    if (!load_through_register(*word, base))
         return false;
     uint64_t address = displaced->from + offset_19(*word);
     int64_t distance = (int64_t)(address - displaced->to);
@@ -208,8 +106,7 @@ static bool relocate_literal_load(uint32_t *word, struct displaced *displaced)
         *word = (*word & 0xff00001f) | field_of((uint32_t)distance, 20, 2) << 5;
         return true;
     }
-    unsigned base = destination == 0 ? 1 : 0;
-    *word = through_register[form] | base << 5 | destination;
+    *word = load_through_register(*word, base);
     displaced->borrowed = base + 1;
     displaced->stand_in = address;
     return true;

@@ -37,7 +37,7 @@ demo:
 # Debian has capstone 4 and Homebrew has 5. Only arch/ includes it, so only arch/ is compiled again; the unit tests
 # are linked to the result, and `make test` runs those that use it.
 CAPSTONE5 := $(TOOLS)/capstone5
-CAPSTONE5_OBJECTS := $(call objects,capstone5,$(wildcard arch/*.c))
+CAPSTONE5_OBJECTS := $(call objects,capstone5,$(wildcard arch/*.c arch/*/*.c))
 CAPSTONE5_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/capstone5/unit/%,$(shell \
 	grep -l -E '"(arch/(decoder|effect|step)|unwind/(analysis/code|verify/verify))\.h"' tests/unit/test_*.c 2>/dev/null))
 

@@ -1,5 +1,5 @@
 # Unicorn judges the effects of instructions, their emulation and their copies, and mutated unwind tables.
-UNICORN_TESTS := $(foreach folder,unit capstone5/unit,$(addprefix $(BUILD)/$(folder)/,test_effect test_step))
+UNICORN_TESTS := $(foreach folder,unit capstone5/unit,$(addprefix $(BUILD)/$(folder)/,test_effect test_step test_trampoline))
 $(UNICORN_TESTS): $(BUILD)/sanitized/tests/harness/emulator.o
 $(UNICORN_TESTS): UNIT_LIBS += -lunicorn
 

@@ -1,11 +1,7 @@
 #include "expression/bytecode.h"
 
 #include "expression/format.h"
-
-/* A frame that is further than this above sp is not taken for one. */
-enum {
-    FRAME_SIZE_MAX = 64 << 20
-};
+#include "expression/instruction.h"
 
 struct machine {
     const struct bytecode_scope *scope;
@@ -22,50 +18,6 @@ void bytecodes_free(struct bytecodes *codes)
     VEC_FREE(&codes->list);
 }
 
-/* The bytes that follow an opcode, not counting OP_PRINTF's format. The numbers without a name are tracing's. */
-static size_t operand_size(uint8_t opcode)
-{
-    switch (opcode) {
-    case 0x0d:
-    case OP_EXT:
-    case OP_ZERO_EXT:
-    case OP_CONST8:
-    case OP_PICK:
-    case OP_PRINTF:
-        return 1;
-    case 0x2d:
-    case 0x2e:
-    case 0x30:
-    case OP_IF_GOTO:
-    case OP_GOTO:
-    case OP_CONST16:
-    case OP_REG:
-    case OP_GETV:
-        return 2;
-    case OP_CONST32:
-        return 4;
-    case OP_CONST64:
-        return 8;
-    default:
-        return 0;
-    }
-}
-
-struct instruction {
-    uint8_t opcode;
-    uint64_t operand;
-    struct cursor format; /* OP_PRINTF */
-};
-
-static struct instruction decode(struct cursor *code)
-{
-    struct instruction instruction = {.opcode = cursor_u8(code)};
-    instruction.operand = cursor_be(code, operand_size(instruction.opcode));
-    if (instruction.opcode == OP_PRINTF)
-        instruction.format = cursor_slice(code, cursor_be(code, 2));
-    return instruction;
-}
-
 bool bytecode_check(const struct bytecode *code, struct error *err)
 {
     if (code->len > BYTECODE_SIZE_MAX)
@@ -73,7 +25,7 @@ bool bytecode_check(const struct bytecode *code, struct error *err)
     struct cursor cursor = cursor_over(code->bytes, code->len);
     do {
         size_t at = cursor_offset(&cursor);
-        struct instruction instruction = decode(&cursor);
+        struct instruction instruction = instruction_decode(&cursor);
         if (!cursor_ok(&cursor))
             return fail(err, ERROR_MALFORMED, "the bytecode ends inside the instruction at byte %zu", at);
         if ((instruction.opcode == OP_GOTO || instruction.opcode == OP_IF_GOTO) && instruction.operand >= code->len)
@@ -153,11 +105,6 @@ static bool run_binary(struct machine *machine, uint8_t opcode)
     }
 }
 
-static bool is_load(uint8_t opcode)
-{
-    return opcode >= OP_REF8 && opcode <= OP_REF64;
-}
-
 static bool load(struct machine *machine, uint64_t address, size_t size)
 {
     const struct bytecode_scope *scope = machine->scope;
@@ -207,35 +154,17 @@ static bool read_register(const struct machine *machine, uint64_t number, uint64
     return bytes != NULL;
 }
 
-/* When a function's frame base is a register, as clang has it, gdb takes the base for a variable of the local's own
- * type, and extends it from that size. That cuts the address, and the condition could never be read. It is told from a
- * real variable in that register by pointing into the stack and being used as an address. */
-static void skip_truncation_of_frame_base(struct machine *machine, uint64_t number, uint64_t value)
-{
-    const char *role = machine->scope->program->registers->registers[number].role;
-    if (!role || (strcmp(role, "fp") != 0 && strcmp(role, "sp") != 0))
-        return;
-    struct cursor after = machine->code;
-    uint8_t extension = decode(&after).opcode;
-    struct cursor ahead = after;
-    uint8_t next = decode(&ahead).opcode;
-    if (next >= OP_CONST8 && next <= OP_CONST64) {
-        struct instruction following = decode(&ahead);
-        next = following.opcode == OP_EXT ? decode(&ahead).opcode : following.opcode;
-    }
-    uint64_t sp;
-    if ((extension == OP_EXT || extension == OP_ZERO_EXT) && (is_load(next) || next == OP_ADD || next == OP_SUB) &&
-        read_register(machine, (uint64_t)register_named(machine->scope->program->registers, "sp"), &sp) &&
-        value - sp < FRAME_SIZE_MAX)
-        machine->code = after;
-}
-
 static bool push_register(struct machine *machine, uint64_t number)
 {
     uint64_t value;
     if (!read_register(machine, number, &value))
         return false;
-    skip_truncation_of_frame_base(machine, number, value);
+    const struct register_table *registers = machine->scope->program->registers;
+    struct cursor after = machine->code;
+    uint64_t sp;
+    if (instruction_may_truncate_frame_base(&registers->registers[number], &after) &&
+        read_register(machine, (uint64_t)register_named(registers, "sp"), &sp) && value - sp < FRAME_SIZE_MAX)
+        machine->code = after;
     return push(machine, value);
 }
 
@@ -315,7 +244,7 @@ bool bytecode_run(const struct bytecode *code, const struct bytecode_scope *scop
     machine.depth = 0;
     machine.err = err;
     for (int steps = 0; steps < BYTECODE_STEPS_MAX; steps++) {
-        struct instruction instruction = decode(&machine.code);
+        struct instruction instruction = instruction_decode(&machine.code);
         if (!cursor_ok(&machine.code))
             return fail(err, ERROR_MALFORMED, "the bytecode runs past its end");
         if (instruction.opcode == OP_END) {
