@@ -98,6 +98,7 @@ def _unmet_need(item):
     needs = [need for mark in marks for need in mark.args]
     needs += ["x86_64"] * (parameters.get("debugger") == "gdb18")
     case = parameters.get("backend")
+    needs = [need for need in needs if getattr(case, "name", None) != f"model-{need}"]
     return next((NEEDS[need] for need in needs if isinstance(case, Case) and not case.machine.offers(need)), None)
 
 

@@ -120,6 +120,9 @@ void dialect_negotiate(struct dialect *dialect, struct control_policy *policy, s
     dialect->native_signals = is_lldb;
     if (is_lldb)
         buf_put_text(reply, ";native-signals+");
+    /* Or else lldb gives a slot no more than eight bytes. */
+    if (is_lldb && target_host()->os == OS_DARWIN && target_host()->cpu == CPU_ARM64)
+        buf_put_text(reply, ";SupportedWatchpointTypes=aarch64-mask,aarch64-bas");
 }
 
 int dialect_signal_out(const struct dialect *dialect, int signal)

@@ -17,6 +17,8 @@
 #define IOS_TASK_ENTITLEMENT "task_for_pid-allow"
 #define EXCEPTION_PORT_ENTITLEMENT "com.apple.private.set-exception-port"
 #define THREAD_STATE_ENTITLEMENT "com.apple.private.thread-set-state"
+#define BROWSER_ENTITLEMENTS "com.apple.developer.web-browser-engine."
+#define HARDENING_ENTITLEMENTS "com.apple.security.hardened-process"
 
 enum {
     ENTITLEMENTS_MAX = 16384,
@@ -26,24 +28,27 @@ enum {
     SIP_UNRESTRICTED_FILESYSTEM = 2,
 };
 
-/* The signature holds them as an XML property list. */
-static bool has_entitlement(const char *name)
+/* The signature holds them as an XML property list. A name stands for all that begin with it. */
+static bool process_has_entitlement(int pid, const char *name)
 {
     char *blob = xcalloc(1, ENTITLEMENTS_MAX + 1);
     struct buf key = {0};
-    buf_printf(&key, "<key>%s</key>", name);
+    buf_printf(&key, "<key>%s", name);
 
     bool is_granted = false;
-    const char *found = NULL;
-    if (csops(getpid(), CODESIGN_GET_ENTITLEMENTS, blob, ENTITLEMENTS_MAX) == 0)
-        found = strstr(blob + BLOB_HEADER_SIZE, buf_text(&key));
-    if (found) {
-        const char *value = found + key.len;
-        is_granted = starts_with(value + strspn(value, " \t\r\n"), "<true");
+    const char *found = csops(pid, CODESIGN_GET_ENTITLEMENTS, blob, ENTITLEMENTS_MAX) ? "" : blob + BLOB_HEADER_SIZE;
+    while (!is_granted && (found = strstr(found, buf_text(&key))) && (found = strstr(found, "</key>"))) {
+        found += strlen("</key>");
+        is_granted = starts_with(found + strspn(found, " \t\r\n"), "<true");
     }
     buf_free(&key);
     free(blob);
     return is_granted;
+}
+
+static bool has_entitlement(const char *name)
+{
+    return process_has_entitlement(getpid(), name);
 }
 
 static uint32_t signing_status(int pid)
@@ -59,18 +64,29 @@ static bool integrity_protection_is_off(void)
     return check && strcmp(target_host()->os_type, "macosx") == 0 && check(SIP_UNRESTRICTED_FILESYSTEM) == 0;
 }
 
+/* Why the kernel guards the process against debuggers, or null: task_is_hardened_binary. It does not publish that. */
+static const char *hardening_of(int pid)
+{
+    if (signing_status(pid) & CODESIGN_PLATFORM_BINARY)
+        return "is a hardened part of the system";
+    if (process_has_entitlement(pid, BROWSER_ENTITLEMENTS))
+        return "is part of a browser engine";
+    if (kernel_is_at_least(25, 0) && process_has_entitlement(pid, HARDENING_ENTITLEMENTS))
+        return "was built with Enhanced Security (" HARDENING_ENTITLEMENTS ")";
+    return NULL;
+}
+
 /* thread_set_state_allowed, from Darwin 22.4 on. */
 bool access_guards_state(int pid)
 {
-    return (signing_status(pid) & CODESIGN_PLATFORM_BINARY) && kernel_is_at_least(22, 4) &&
-           !has_entitlement(THREAD_STATE_ENTITLEMENT);
+    return kernel_is_at_least(22, 4) && hardening_of(pid) && !has_entitlement(THREAD_STATE_ENTITLEMENT);
 }
 
 /* exception_is_identity_protected, from Darwin 23.4 on. */
 bool access_guards_ports(int pid)
 {
-    return (signing_status(pid) & CODESIGN_PLATFORM_BINARY) && kernel_is_at_least(23, 4) &&
-           !integrity_protection_is_off() && !has_entitlement(EXCEPTION_PORT_ENTITLEMENT);
+    return kernel_is_at_least(23, 4) && hardening_of(pid) && !integrity_protection_is_off() &&
+           !has_entitlement(EXCEPTION_PORT_ENTITLEMENT);
 }
 
 static const char *task_entitlement(void)
@@ -155,11 +171,12 @@ bool access_open_task(int pid, task_t *task, struct error *err)
     *task = request.task;
     if (!*task)
         return check_debuggable(pid, &record, err) && explain_refusal(pid, &record, err);
-    if (access_guards_ports(pid)) {
+    const char *hardening = hardening_of(pid);
+    if (hardening && access_guards_ports(pid)) {
         port_release(*task);
-        return fail(err, ERROR_DENIED,
-                    "process %d is a hardened part of the system: to debug it, rspd needs the entitlement %s", pid,
-                    EXCEPTION_PORT_ENTITLEMENT);
+        return fail(err, ERROR_DENIED, "process %d %s: to debug it, rspd needs the entitlement %s%s", pid, hardening,
+                    EXCEPTION_PORT_ENTITLEMENT,
+                    strstr(hardening, HARDENING_ENTITLEMENTS) ? ", or debug a build without that" : "");
     }
     return true;
 }

@@ -453,6 +453,9 @@ bool step_trap_is_coming(const struct mach_process *process, const struct mach_t
 /* x86: reads and clears the debug status. Returns the slot that fired, or null. */
 const struct debug_slot *debug_take_x86_hit(const struct mach_thread *thread, bool *stepped);
 
+/* arm64: the address of a watched access, with the tag of the slot that it hit in place of the pointer's own. */
+uint64_t debug_retag(const struct mach_thread *thread, uint64_t address);
+
 /* Clears the step bits and slots of every thread, and of those to come. */
 void debug_clear(struct mach_process *process);
 

@@ -9,6 +9,9 @@ enum {
     DR6_STEP = 0x4000,
 };
 
+/* The top byte of an arm64 pointer is no part of its address. */
+#define TAG_BITS (UINT64_C(0xff) << 56)
+
 struct debug_state {
     int flavor;
     size_t size;
@@ -36,7 +39,7 @@ static void encode_arm(enum cpu cpu, const struct debug_slots *slots, struct deb
         if (index >= ARM_SLOTS_MAX)
             continue;
         if (cpu == CPU_ARM64) {
-            (is_breakpoint ? wide->bvr : wide->wvr)[index] = debug_arm_value(arch, slot);
+            (is_breakpoint ? wide->bvr : wide->wvr)[index] = debug_arm_value(arch, slot) & ~TAG_BITS;
             (is_breakpoint ? wide->bcr : wide->wcr)[index] = debug_arm_control(arch, slot);
         } else {
             (is_breakpoint ? narrow->bvr : narrow->wvr)[index] = (uint32_t)debug_arm_value(arch, slot);
@@ -161,6 +164,23 @@ const struct debug_slot *debug_take_x86_hit(const struct mach_thread *thread, bo
         state_set(thread->port.name, FLAVOR_X86_DEBUG, &state, sizeof state);
     }
     return slot;
+}
+
+uint64_t debug_retag(const struct mach_thread *thread, uint64_t address)
+{
+    uint64_t least = UINT64_MAX;
+    uint64_t tag = 0;
+    address &= ~TAG_BITS;
+    for (const struct debug_slot *slot = thread->slots.slots; slot < thread->slots.slots + thread->slots.count;
+         slot++) {
+        uint64_t start = slot->address & ~TAG_BITS;
+        uint64_t distance = address < start ? start - address : address - min_u64(address, start + slot->length - 1);
+        if (slot->kind != WATCH_EXECUTE && distance < least) {
+            least = distance;
+            tag = slot->address & TAG_BITS;
+        }
+    }
+    return address | tag;
 }
 
 static bool same_slots(const struct debug_slots *a, const struct debug_slots *b)

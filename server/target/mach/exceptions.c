@@ -172,7 +172,7 @@ static void on_breakpoint(struct mach_process *process, struct mach_thread *thre
         else if (pc && detail == pc) /* bkpt raises the same debug abort as the debug registers */
             tell(process, thread, (struct target_event){.kind = EVENT_TRAP});
         else
-            tell(process, thread, (struct target_event){.kind = EVENT_WATCH, .address = detail});
+            tell(process, thread, (struct target_event){.kind = EVENT_WATCH, .address = debug_retag(thread, detail)});
     } else if (cpu == CPU_ARM64 && code == CODE_ARM_BREAKPOINT && detail == 0) {
         on_step_trap(process, thread);
     } else {

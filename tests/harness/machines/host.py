@@ -18,6 +18,7 @@ NEEDS = {
     "c++": "C++ programs are built only for the host's own system and CPU",
     "exec path": "after an exec on Linux, lldb looks for the new program in its own machine's /proc",
     "x86_64": "it uses a debugger or an instruction set that exists only for x86-64",
+    "arm64": "it uses what only arm64 has",
 }
 
 
@@ -57,7 +58,7 @@ class Machine:
 
     def offers(self, need):
         facts = {"host": self.is_host, "system": self.has_system, "c++": self.toolchain.is_native}
-        return {**facts, "exec path": self.is_host or self.os == "darwin", "x86_64": self.cpu == "x86_64"}[need]
+        return {**facts, "exec path": self.is_host or self.os == "darwin", self.cpu: True}.get(need, False)
 
     def kill(self, pid, number):
         os.kill(pid, number)

@@ -10,8 +10,8 @@ struct statistics statistics;
 static uint64_t chance_state;
 static int report_fd = -1;
 
-static const char *const trait_names[] = {"hardened",   "restricted",   "other-user",   "deny-attach", "arm64e",
-                                          "translated", "resets-ports", "needs-dialog", NULL};
+static const char *const trait_names[] = {"hardened",   "restricted",   "other-user",   "deny-attach",       "arm64e",
+                                          "translated", "resets-ports", "needs-dialog", "enhanced-security", NULL};
 static const char *const lack_names[] = {"debugger", "set-exception-port", "thread-set-state", "developer-mode", "root",
                                          NULL};
 
@@ -66,8 +66,9 @@ void settings_read(void)
     settings.arm64e_debugger = setting_is("XNU_DEBUGGER", "arm64", "arm64e");
     settings.ios = setting_is("XNU_OS", "macos", "ios");
     settings.kernel = (enum kernel)atoi(setting("XNU_KERNEL", "11417"));
-    if (settings.kernel != XNU_7195 && settings.kernel != XNU_8019 && settings.kernel != XNU_11417)
-        panic("XNU_KERNEL must be 7195, 8019 or 11417");
+    if (settings.kernel != XNU_7195 && settings.kernel != XNU_8019 && settings.kernel != XNU_11417 &&
+        settings.kernel != XNU_12377)
+        panic("XNU_KERNEL must be 7195, 8019, 11417 or 12377");
     settings.dyld_stays = setting_is("XNU_DYLD", "move", "stay") || settings.kernel < XNU_11417;
     settings.hung_file = setting("XNU_HUNG_FILE", NULL);
     settings.trace = setting_is("XNU_TRACE", "0", "1");

@@ -41,6 +41,7 @@ enum trait {
     TRAIT_TRANSLATED = 32,
     TRAIT_RESETS_PORTS = 64,
     TRAIT_NEEDS_DIALOG = 128,
+    TRAIT_ENHANCED_SECURITY = 256,
 };
 
 enum lack {
@@ -56,6 +57,7 @@ enum kernel {
     XNU_7195 = 7195,   /* macOS 11, iOS 14 */
     XNU_8019 = 8019,   /* macOS 12, iOS 15 */
     XNU_11417 = 11417, /* macOS 15, iOS 18 */
+    XNU_12377 = 12377, /* macOS 26, iOS 26 */
 };
 
 struct settings {

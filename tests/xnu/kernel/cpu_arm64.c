@@ -110,6 +110,23 @@ static struct exception abort_at(struct thread *thread, uint64_t address, vm_pro
     return exception;
 }
 
+/* TCR_EL1.TBI0, which Unicorn's memory map does not heed. The base register lacks its tag for one instruction, and gets
+ * it back unless it was loaded. FAR keeps it. */
+void arm64_ignore_tag(struct thread *thread, const struct triggers *triggers, struct stop *stop)
+{
+    struct task *task = thread->task;
+    uint32_t opcode = 0;
+    copyin(&task->map, thread->registers.pc, &opcode, sizeof opcode);
+    uint64_t *base = &thread->registers.r[opcode >> 5 & 31], tag = *base >> 56 << 56, untagged = *base ^ tag;
+    if (!tag || stop->address >> 56 << 56 != tag)
+        return;
+    *base = untagged;
+    *stop = engine_run(&task->engine, task->machine, &task->map, &thread->registers, triggers, 1);
+    stop->address |= tag;
+    if (*base - untagged + 1024 < 2048)
+        *base |= tag;
+}
+
 /* sleh_synchronous */
 static void trap(struct thread *thread, const struct stop *stop, struct exception *exception)
 {

@@ -142,8 +142,8 @@ static kern_return_t exception_ports_set(const struct task *task, struct excepti
     if (MACH_PORT_VALID(name) && !port && !(right && right->type == MACH_PORT_TYPE_DEAD_NAME))
         return MACH_SEND_INVALID_RIGHT;
     TRY(exception_actions_set(task, actions, mask, (struct exception_action){port, behavior, flavor}));
-    if (port && task->proc->traits & TRAIT_HARDENED && kind < EXCEPTION_IDENTITY_PROTECTED &&
-        settings.kernel >= XNU_11417 && settings.lacks & LACKS_SET_EXCEPTION_PORT)
+    if (port && proc_is_hardened(task->proc) && kind < EXCEPTION_IDENTITY_PROTECTED &&
+        settings.lacks & LACKS_SET_EXCEPTION_PORT)
         kill_debugger("it set an exception port of a hardened process without com.apple.private.set-exception-port");
     return KERN_SUCCESS;
 }

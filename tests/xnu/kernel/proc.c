@@ -130,6 +130,12 @@ struct proc *proc_find(int pid)
     return proc && proc->task ? proc : NULL;
 }
 
+bool proc_is_hardened(const struct proc *proc)
+{
+    return (proc->traits & TRAIT_HARDENED && settings.kernel >= XNU_11417) ||
+           (proc->traits & TRAIT_ENHANCED_SECURITY && settings.kernel >= XNU_12377);
+}
+
 struct proc *proc_create(int pid, int parent)
 {
     static int last_pid = 500;

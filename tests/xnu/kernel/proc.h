@@ -277,6 +277,8 @@ struct proc *proc_create(int pid, int parent);
 /* proc_find misses a process that is exiting; proc_find_any finds even a zombie. */
 struct proc *proc_find(int pid);
 struct proc *proc_find_any(int pid);
+/* task_is_hardened_binary, on the kernels that act on it. */
+bool proc_is_hardened(const struct proc *proc);
 void proc_discard(struct proc *proc);
 void proc_exit(struct proc *proc, int status);
 void proc_continue_exit(struct proc *proc);
@@ -298,6 +300,9 @@ void bury_the_dead(void);
 
 /* cpu_arm.c: the debug registers of the core on which an arm64 thread returns to user mode. */
 const struct debug_state *arm_debug_load(struct thread *thread);
+
+/* cpu_arm64.c: makes an access again if it faulted for the tag in its address. */
+void arm64_ignore_tag(struct thread *thread, const struct triggers *triggers, struct stop *stop);
 
 /* task.c, thread_act.c: from a port name to its object, or else to what a MIG call on it would return. */
 kern_return_t task_named(mach_port_name_t name, bool to_change, struct task **task);

@@ -96,6 +96,8 @@ static uint64_t run_user_code(struct thread *thread, uint64_t budget)
     struct stop stop = {.kind = STOP_STEP};
     if (!steps_without_running(thread, &triggers))
         stop = engine_run(&task->engine, task->machine, &task->map, &thread->registers, &triggers, budget);
+    if (task->machine == &machine_arm64 && stop.kind == STOP_FAULT && stop.access != VM_PROT_EXECUTE)
+        arm64_ignore_tag(thread, &triggers, &stop);
 
     if (stop.kind == STOP_SYSCALL) {
         thread->step_due = triggers.step;

@@ -39,6 +39,7 @@ static const struct release *release(void)
         {XNU_7195, "20.5.0", "11.4", "20F71", "14.6", "18F72"},
         {XNU_8019, "21.1.0", "12.0.1", "21A559", "15.1", "19B74"},
         {XNU_11417, "24.4.0", "15.4", "24E248", "18.4", "22E240"},
+        {XNU_12377, "25.0.0", "26.0", "25A354", "26.0", "23A341"},
     };
     static const struct release last_for_armv7 = {.darwin = "16.7.0", .ios = "10.3.4", .ios_build = "14G61"};
     const struct release *found = releases;
@@ -277,17 +278,19 @@ static uint32_t signing_flags(const struct proc *proc)
 }
 
 /* A blob is a magic number and a length, both big-endian, then the property list. */
-static int give_entitlements(bool own, void *buffer, size_t size)
+static int give_entitlements(const struct proc *proc, void *buffer, size_t size)
 {
     bool ios = settings.ios || settings.machine == &machine_armv7;
     const char *const keys[] = {ios ? "task_for_pid-allow" : "com.apple.security.cs.debugger",
                                 "com.apple.private.set-exception-port", "com.apple.private.thread-set-state"};
     char blob[512];
     size_t length = 8 + (size_t)snprintf(blob + 8, sizeof blob - 8, "<plist version=\"1.0\"><dict>");
-    for (size_t i = 0; own && i < COUNT(keys); i++)
+    for (size_t i = 0; !proc && i < COUNT(keys); i++)
         if (!(settings.lacks >> i & 1))
             length += (size_t)snprintf(blob + length, sizeof blob - length, "<key>%s</key><true/>", keys[i]);
-    length += (size_t)snprintf(blob + length, sizeof blob - length, "</dict></plist>");
+    bool opts_in = proc && proc->traits & TRAIT_ENHANCED_SECURITY;
+    length += (size_t)snprintf(blob + length, sizeof blob - length, "%s</dict></plist>",
+                               opts_in ? "<key>com.apple.security.hardened-process</key>\n\t<true/>" : "");
     uint32_t head[] = {__builtin_bswap32(0xfade7171), __builtin_bswap32((uint32_t)length)};
     memcpy(blob, head, sizeof head);
     if (size >= sizeof head)
@@ -303,5 +306,5 @@ int csops(pid_t pid, unsigned int operation, void *buffer, size_t size)
         return fail_with(ESRCH);
     if (operation == CS_OPS_STATUS)
         return give(&(uint32_t){signing_flags(proc)}, sizeof(uint32_t), buffer, &size);
-    return operation == CS_OPS_ENTITLEMENTS_BLOB ? give_entitlements(!proc, buffer, size) : fail_with(EINVAL);
+    return operation == CS_OPS_ENTITLEMENTS_BLOB ? give_entitlements(proc, buffer, size) : fail_with(EINVAL);
 }

@@ -137,7 +137,7 @@ kern_return_t thread_get_state(thread_act_t name, thread_state_flavor_t flavor, 
 static bool needs_entitlement(const struct thread *thread, thread_state_flavor_t flavor)
 {
     const struct task *task = thread->task;
-    if (!(task->proc->traits & TRAIT_HARDENED) || settings.kernel < XNU_11417)
+    if (!proc_is_hardened(task->proc))
         return false;
     if (flavor == task->machine->general_flavor)
         return thread->phase != THREAD_WAITING;
