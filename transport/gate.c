@@ -6,7 +6,6 @@
 #include "base/framer.h"
 #include "base/log.h"
 #include "base/vec.h"
-#include "transport/fetch.h"
 #include "transport/listener.h"
 #include "transport/opening.h"
 #include "transport/refusal.h"
@@ -266,8 +265,8 @@ static void take_first_packet(struct peer *peer, struct cursor packet)
     frame_put(&frame, '$', packet.at, cursor_left(&packet));
     stream_unread(peer->stream, frame.data, frame.len);
     buf_free(&frame);
-    peer->known.is_platform = peer->known.stopped_acks && (cursor_is(&packet, "qHostInfo") ||
-                                                           cursor_accept_text(&packet, FETCH_PACKET ";c9:qHostInfo"));
+    packet = debuggers_packet(packet);
+    peer->known.is_platform = peer->known.stopped_acks && cursor_is(&packet, "qHostInfo");
     if (may_pass)
         enter(peer, PEER_PASSED, now(gate));
     else

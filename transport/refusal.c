@@ -1,6 +1,9 @@
 #include "transport/refusal.h"
 
+#include <string.h>
+
 #include "base/framer.h"
+#include "transport/fetch.h"
 
 #define REFUSAL_PACKETS_MAX 1000 /* lldb sends one for each variable of its environment */
 
@@ -55,10 +58,27 @@ static bool answer_platform(const struct refusal *refusal, struct buf *reply)
     return true;
 }
 
+struct cursor debuggers_packet(struct cursor packet)
+{
+    struct cursor items = packet;
+    bool is_fetch = cursor_accept_text(&items, FETCH_PACKET);
+    while (is_fetch && cursor_accept(&items, ';')) {
+        int kind = cursor_u8(&items);
+        uint64_t len = cursor_hex(&items);
+        cursor_expect(&items, ':');
+        struct cursor item = cursor_slice(&items, len);
+        if (kind == FETCH_CLIENT && cursor_ok(&items))
+            return item;
+    }
+    return packet;
+}
+
 bool refusal_answer(struct refusal *refusal, struct cursor packet, struct buf *out)
 {
     struct buf reply = {0};
-    refusal->is_lldb |= cursor_is(&packet, "QThreadSuffixSupported");
+    static const char mark[] = "QThreadSuffixSupported"; /* which a link passes on with a later packet */
+    refusal->is_lldb |= cursor_left(&packet) && memmem(packet.at, cursor_left(&packet), mark, strlen(mark));
+    packet = debuggers_packet(packet);
     bool goes_on;
     if (refusal->is_lldb)
         goes_on = refusal->awaits_launch ? answer_lldb_without_process(refusal, &reply)

@@ -14,3 +14,6 @@ struct refusal {
 
 /* Appends the acknowledgement and the answer to a packet. False once the connection should be closed. */
 bool refusal_answer(struct refusal *refusal, struct cursor packet, struct buf *out);
+
+/* The debugger's own packet, which rspd-link may have wrapped in a fetch. */
+struct cursor debuggers_packet(struct cursor packet);

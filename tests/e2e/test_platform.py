@@ -7,7 +7,7 @@ import signal
 
 import pytest
 from harness import CommandError, is_error, until
-from harness.linking import tcp_link, token_file
+from harness.linking import tcp_link, token_file, what_the_user_sees
 
 pytestmark = pytest.mark.heavy
 
@@ -207,6 +207,14 @@ def test_a_further_connection_needs_the_token_too(backend, lldb):
     assert "needs a token" in backend.connect(server, None).request("QStartNoAckMode")
     with pytest.raises(AssertionError, match="REFUSED: this rspd needs a token"):
         connect(backend, lldb, server)
+
+
+@pytest.mark.parametrize("client", ["gdb", "lldb"])
+def test_outside_the_platform_there_is_one_debugger_at_a_time(backend, client):
+    _, link = served(backend)
+    backend.connect(link)
+
+    assert "another client is already connected" in what_the_user_sees(backend, client, f"127.0.0.1:{link.port}")
 
 
 def lose_a_session(backend, *options):
