@@ -139,6 +139,17 @@ def test_a_process_that_job_control_stopped_runs_only_if_the_client_continues_it
     assert (service.finish(), service.stdout.expect("it (.*)\n")[1]) == (0, outcome)
 
 
+def test_a_stopped_process_that_is_continued_meanwhile_runs_after_the_detach(backend):
+    service = backend.service("darwin", "stopped")
+    client = backend.connect(backend.attach(service), "lldb")
+    client.status()
+    service.ask("", "continued 0\n")
+
+    client.detach()
+
+    assert (service.finish(), service.stdout.expect("it (.*)\n")[1]) == (0, "ran")
+
+
 @pytest.mark.backends("model-arm64")
 def test_a_process_under_rosetta_is_refused_and_left_alone(backend):
     service = backend.service("service", traits=["translated"])

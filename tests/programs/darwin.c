@@ -127,8 +127,8 @@ static int replace_handlers(void)
     return 0;
 }
 
-/* A child stops it, as job control would, and prints `ready`. At the end of the input the child says whether it has run
- * since, and continues it. */
+/* A child stops it, as job control would, and prints `ready`. It continues it for each line of input. At the end of the
+ * input the child says whether it has run since, and continues it. */
 static int be_stopped(void)
 {
     int call[2], echo[2];
@@ -140,9 +140,10 @@ static int be_stopped(void)
         kill(self, SIGSTOP);
         write(call[1], "", 1);
         SAY("ready\n");
-        while (read_line(line, sizeof line))
-            continue;
-        SAY("it %s\n", poll(&(struct pollfd){echo[0], POLLIN, 0}, 1, 0) > 0 ? "ran" : "stayed stopped");
+        int patience = 0;
+        for (; read_line(line, sizeof line); patience = 10000)
+            SAY("continued %d\n", kill(self, SIGCONT));
+        SAY("it %s\n", poll(&(struct pollfd){echo[0], POLLIN, 0}, 1, patience) > 0 ? "ran" : "stayed stopped");
         kill(self, SIGCONT);
         _exit(0);
     }

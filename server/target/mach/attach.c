@@ -39,7 +39,7 @@ bool process_seize(int pid, bool launched, struct error *err)
     process_register(process);
 
     struct kinfo_proc record;
-    process->stays_stopped = !launched && process_record(pid, &record) && record.kp_proc.p_stat == SSTOP;
+    process->was_stopped = !launched && process_record(pid, &record) && record.kp_proc.p_stat == SSTOP;
     if (!trace(process, err)) {
         handlers_restore(process, task);
         unwatch_process(pid);
@@ -83,6 +83,11 @@ static void finish_start(struct mach_process *process, const struct mach_thread 
     process_survey(process, stopped);
     if (!task_hold(process) || !threads_scan(process))
         return;
+    /* The attach lifted job control's suspension. A SIGSTOP that is left pending brings it back after a detach, unless
+     * a SIGCONT has cancelled it. If the client resumes the process, a traced one takes that signal without effect. */
+    struct mach_thread *holder = thread_named(process, process->signal_holder);
+    if (process->was_stopped && holder && thread_kill(holder, SIGNAL_STOP))
+        holder->signals_to_pass |= SIGNAL_BIT(SIGNAL_STOP);
     process->phase = PHASE_ACTIVE;
     uint64_t first = announce_threads(process);
     emit_stop(process, thread_named(process, first), (struct target_event){.kind = EVENT_STARTED});
@@ -97,7 +102,7 @@ void start_on_exception(struct mach_process *process, struct mach_thread *thread
     }
     if (!stop_has_come(process, thread))
         return;
-    if (process->stays_stopped || !image_list_is_changing(process->task.name) ||
+    if (process->was_stopped || !image_list_is_changing(process->task.name) ||
         process->start_attempts++ >= START_ATTEMPTS_MAX) {
         finish_start(process, thread);
         return;

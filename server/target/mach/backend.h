@@ -138,7 +138,7 @@ struct mach_process {
     int pid;
     enum phase phase;
     bool launched;
-    bool stays_stopped; /* job control had stopped it before the attach, and it has not been resumed since */
+    bool was_stopped; /* by job control, before the attach */
     struct right task;
     bool task_is_held;
     struct saved_handler saved[EXC_GUARD + 1];

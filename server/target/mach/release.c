@@ -86,8 +86,6 @@ static void finish_detach(struct mach_process *process, struct mach_thread *hold
         else
             kill(process->pid, parting->signal);
     }
-    if (process->stays_stopped)
-        kill(process->pid, SIGNAL_STOP); /* the attach lifted job control's suspension */
     task_unhold(process);
     process_on_detach(process);
 }

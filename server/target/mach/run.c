@@ -23,7 +23,6 @@ void target_resume(int pid, uint64_t tid, struct resume how)
     }
     thread->resume = how;
     thread->running = true;
-    process->stays_stopped = false;
     VEC_PUSH(&process->resumed, tid);
 }
 
