@@ -10,14 +10,24 @@ static const struct arch arches[CPU_COUNT] = {
                    .watch_fires_before = true,
                    .dwarf_sp = 31,
                    .dwarf_fp = 29,
-                   .dwarf_return = 30},
+                   .dwarf_return = 30,
+                   .dwarf_pc = 32,
+                   .watches_reads_alone = true,
+                   .has_link_register = true,
+                   .debug_trap = 0xd43e0000,
+                   .arguments = {{"x0", 0}, {"x1", 1}, {"x2", 2}, {"x3", 3}, {"x4", 4}, {"x5", 5}}},
     [CPU_ARMV7] = {.cpu = CPU_ARMV7,
                    .name = "armv7",
                    .pointer_size = 4,
                    .watch_fires_before = true,
                    .dwarf_sp = 13,
                    .dwarf_fp = 7,
-                   .dwarf_return = 14},
+                   .dwarf_return = 14,
+                   .dwarf_pc = 15,
+                   .watches_reads_alone = true,
+                   .has_link_register = true,
+                   .mode_bits = 1,
+                   .arguments = {{"r0", 0}, {"r1", 1}, {"r2", 2}, {"r3", 3}}},
     [CPU_X86_64] = {.cpu = CPU_X86_64,
                     .name = "x86_64",
                     .pointer_size = 8,
@@ -25,10 +35,10 @@ static const struct arch arches[CPU_COUNT] = {
                     .red_zone = 128,
                     .dwarf_sp = 7,
                     .dwarf_fp = 6,
-                    .dwarf_return = 16},
+                    .dwarf_return = 16,
+                    .dwarf_pc = 16,
+                    .arguments = {{"rdi", 5}, {"rsi", 4}, {"rdx", 1}, {"rcx", 2}, {"r8", 8}, {"r9", 9}}},
 };
-
-static const uint8_t dwarf_pc[CPU_COUNT] = {[CPU_ARM64] = 32, [CPU_ARMV7] = 15, [CPU_X86_64] = 16};
 
 const struct arch *arch_of(enum cpu cpu)
 {
@@ -74,7 +84,7 @@ static uint64_t dwarf_value(const struct arch *arch, const union general_regs *r
 
 bool arch_dwarf_value(const struct arch *arch, const union general_regs *regs, unsigned number, uint64_t *value)
 {
-    if (number > dwarf_pc[arch->cpu])
+    if (number > arch->dwarf_pc)
         return false;
     *value = dwarf_value(arch, regs, number);
     return true;
@@ -82,7 +92,7 @@ bool arch_dwarf_value(const struct arch *arch, const union general_regs *regs, u
 
 uint64_t arch_pc(const struct arch *arch, const union general_regs *regs)
 {
-    return dwarf_value(arch, regs, dwarf_pc[arch->cpu]);
+    return dwarf_value(arch, regs, arch->dwarf_pc);
 }
 
 uint64_t arch_sp(const struct arch *arch, const union general_regs *regs)
@@ -105,16 +115,29 @@ bool arch_in_thumb(const struct arch *arch, const union general_regs *regs)
     return arch->cpu == CPU_ARMV7 && (regs->armv7.cpsr & ARMV7_CPSR_THUMB);
 }
 
+bool arch_in_it_block(const struct arch *arch, const union general_regs *regs)
+{
+    return arch->cpu == CPU_ARMV7 && (regs->armv7.cpsr & 0x0600fc00);
+}
+
 uint64_t arch_argument(const struct arch *arch, const union general_regs *regs, unsigned index)
 {
-    static const uint8_t x86_64_arguments[] = {5, 4, 1, 2}; /* rdi, rsi, rdx, rcx */
-    return dwarf_value(arch, regs, arch->cpu == CPU_X86_64 ? x86_64_arguments[index] : index);
+    return dwarf_value(arch, regs, arch->arguments[index].dwarf);
+}
+
+uint64_t arch_return_address(const struct arch *arch, const union general_regs *regs, const struct memory *memory)
+{
+    uint64_t address = 0;
+    if (arch->has_link_register)
+        return dwarf_value(arch, regs, arch->dwarf_return);
+    memory_read_le(memory, arch_sp(arch, regs), arch->pointer_size, &address);
+    return address;
 }
 
 uint64_t arch_state_digest(const struct arch *arch, const union general_regs *regs)
 {
     uint64_t digest = 0;
-    for (unsigned number = 0; number <= dwarf_pc[arch->cpu]; number++) {
+    for (unsigned number = 0; number <= arch->dwarf_pc; number++) {
         digest = (digest ^ dwarf_value(arch, regs, number)) * 0x9e3779b97f4a7c15U;
         digest ^= digest >> 29;
     }

@@ -1,7 +1,7 @@
 /* What rspd knows of each CPU. Every build holds all of them, and nothing here depends on the host. */
 #pragma once
 
-#include "base/util.h"
+#include "base/memory.h"
 
 enum cpu {
     CPU_ARM64,
@@ -78,16 +78,25 @@ union vector_regs {
 struct trap {
     uint8_t bytes[4];
     uint8_t size;
+    uint8_t alignment; /* of the instructions that it can replace */
 };
 
 struct arch {
     enum cpu cpu;
     const char *name; /* "arm64", "armv7", "x86_64" */
     uint8_t pointer_size;
-    uint8_t trap_pc_advance;                  /* how far past a trap instruction the kernel reports pc */
-    uint8_t red_zone;                         /* the most that any ABI lets a function use below sp */
-    bool watch_fires_before;                  /* a watchpoint stops the thread with the access still to do */
-    uint8_t dwarf_sp, dwarf_fp, dwarf_return; /* on armv7, dwarf_fp is Apple's r7 */
+    uint8_t trap_pc_advance; /* how far past a trap instruction the kernel reports pc */
+    uint8_t red_zone;        /* the most that any ABI lets a function use below sp */
+    bool watch_fires_before; /* a watchpoint stops the thread with the access still to do */
+    bool watches_reads_alone;
+    bool has_link_register;
+    uint8_t mode_bits;                                  /* those of a code pointer that choose an instruction set */
+    uint32_t debug_trap;                                /* __builtin_debugtrap, if pc stays on it; otherwise 0 */
+    uint8_t dwarf_sp, dwarf_fp, dwarf_return, dwarf_pc; /* on armv7, dwarf_fp is Apple's r7 */
+    struct {
+        const char *name; /* null past the last */
+        uint8_t dwarf;
+    } arguments[6];
 };
 
 const struct arch *arch_of(enum cpu cpu);
@@ -100,11 +109,22 @@ uint64_t arch_sp(const struct arch *arch, const union general_regs *regs);
 void arch_set_pc(const struct arch *arch, union general_regs *regs, uint64_t pc);
 bool arch_in_thumb(const struct arch *arch, const union general_regs *regs);
 
+/* Whether what the instruction at pc does depends on a Thumb IT instruction before it. */
+bool arch_in_it_block(const struct arch *arch, const union general_regs *regs);
+
+static inline uint64_t arch_code_address(const struct arch *arch, uint64_t pointer)
+{
+    return pointer & ~(uint64_t)arch->mode_bits;
+}
+
 /* An integer register by its DWARF number (pc is 32 on arm64, 15 on armv7, 16 on x86-64). False for any other. */
 bool arch_dwarf_value(const struct arch *arch, const union general_regs *regs, unsigned number, uint64_t *value);
 
 /* Integer argument `index` (0 to 3) of a call, with pc at the callee's first instruction. */
 uint64_t arch_argument(const struct arch *arch, const union general_regs *regs, unsigned index);
+
+/* Likewise where the call will return to; 0 if that cannot be read. */
+uint64_t arch_return_address(const struct arch *arch, const union general_regs *regs, const struct memory *memory);
 
 /* Equal for two states in which the program is at the same point with the same values. */
 uint64_t arch_state_digest(const struct arch *arch, const union general_regs *regs);

@@ -5,8 +5,8 @@ static bool armv7_trap(enum os os, unsigned kind, struct trap *trap)
     /* Undefined instructions that each kernel turns into SIGTRAP. Linux has one as wide as a 32-bit Thumb instruction,
      * because in an IT block a narrow one may be skipped, and the other half would then run. */
     static const struct trap traps[][3] = {
-        [OS_LINUX] = {{{0x01, 0xde}, 2}, {{0xf0, 0xf7, 0x00, 0xa0}, 4}, {{0xf0, 0x01, 0xf0, 0xe7}, 4}},
-        [OS_DARWIN] = {{{0xfe, 0xde}, 2}, {{0xfe, 0xde}, 2}, {{0xfe, 0xde, 0xff, 0xe7}, 4}},
+        [OS_LINUX] = {{{0x01, 0xde}, 2, 2}, {{0xf0, 0xf7, 0x00, 0xa0}, 4, 2}, {{0xf0, 0x01, 0xf0, 0xe7}, 4, 4}},
+        [OS_DARWIN] = {{{0xfe, 0xde}, 2, 2}, {{0xfe, 0xde}, 2, 2}, {{0xfe, 0xde, 0xff, 0xe7}, 4, 4}},
     };
     if (kind < 2 || kind > 4)
         return false;
@@ -16,7 +16,7 @@ static bool armv7_trap(enum os os, unsigned kind, struct trap *trap)
 
 bool arch_trap(const struct arch *arch, enum os os, unsigned kind, struct trap *trap)
 {
-    static const struct trap int3 = {{0xcc}, 1}, brk = {{0x00, 0x00, 0x20, 0xd4}, 4};
+    static const struct trap int3 = {{0xcc}, 1, 1}, brk = {{0x00, 0x00, 0x20, 0xd4}, 4, 4};
     if (arch->cpu == CPU_ARMV7)
         return armv7_trap(os, kind, trap);
     *trap = arch->cpu == CPU_X86_64 ? int3 : brk;
@@ -150,4 +150,9 @@ bool arch_displaced_leave(const struct arch *arch, const struct displaced *displ
     arch_set_pc(arch, regs, has_run ? displaced->next : displaced->from);
     swap_borrowed(arch, displaced, borrowed_value, regs);
     return has_run;
+}
+
+bool arch_pushes_relative_call(const struct arch *arch, const struct memory *memory, uint64_t address)
+{
+    return arch->cpu == CPU_X86_64 && x86_is_relative_call(memory, address);
 }

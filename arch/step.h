@@ -36,6 +36,9 @@ bool arch_step_left_trap_flag(const struct arch *arch, uint64_t pc, uint64_t sp,
 /* Whether the instruction at pc enters the kernel, and so may block. */
 bool arch_at_system_call(const struct arch *arch, const union general_regs *regs, const struct memory *memory);
 
+/* Whether the instruction is a call that pushes its return address and names its target by distance. */
+bool arch_pushes_relative_call(const struct arch *arch, const struct memory *memory, uint64_t address);
+
 /* Carries out the instruction at pc on *regs, if it is one that depends on pc and needs no store and no load that
  * could fault: a branch, an address computation, a no-op. False leaves *regs alone. */
 bool arch_emulate(const struct arch *arch, union general_regs *regs, const struct memory *memory);

@@ -35,6 +35,7 @@ bool arm_condition_holds(unsigned condition, uint32_t cpsr);
 
 bool x86_step_left_trap_flag(uint64_t pc, uint64_t sp, const struct x86_64_general *regs, const struct memory *memory,
                              uint64_t *address, uint8_t *repaired);
+bool x86_is_relative_call(const struct memory *memory, uint64_t address);
 bool x86_at_system_call(const struct x86_64_general *regs, const struct memory *memory);
 bool x86_emulate(struct x86_64_general *regs, const struct memory *memory);
 bool x86_displace(enum os os, const struct memory *memory, struct displaced *displaced);

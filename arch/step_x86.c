@@ -132,6 +132,12 @@ bool x86_at_system_call(const struct x86_64_general *regs, const struct memory *
     return fetch(memory, regs->rip, &in) && enters_kernel(&in);
 }
 
+bool x86_is_relative_call(const struct memory *memory, uint64_t address)
+{
+    struct instruction in;
+    return fetch(memory, address, &in) && in.opcode == CALL;
+}
+
 /* The registers show the trap flag only if the program has set it. */
 bool x86_step_left_trap_flag(uint64_t pc, uint64_t sp, const struct x86_64_general *regs, const struct memory *memory,
                              uint64_t *address, uint8_t *repaired)

@@ -40,6 +40,24 @@ static inline void *vec_grow(void *items, size_t *capacity, size_t needed, size_
                 ((vec)->count - removed_) * sizeof(__typeof__(*(vec)->items)));                                        \
     } while (0)
 
+#define VEC_INSERT(vec, index, ...)                                                                                    \
+    do {                                                                                                               \
+        size_t inserted_ = (index);                                                                                    \
+        VEC_RESERVE(vec, (vec)->count + 1);                                                                            \
+        memmove(&(vec)->items[inserted_ + 1], &(vec)->items[inserted_],                                                \
+                ((vec)->count++ - inserted_) * sizeof(__typeof__(*(vec)->items)));                                     \
+        (vec)->items[inserted_] = (__VA_ARGS__);                                                                       \
+    } while (0)
+
+/* The array holds it. The search starts at the end. */
+#define VEC_REMOVE_ITEM(vec, item)                                                                                     \
+    do {                                                                                                               \
+        size_t found_ = (vec)->count - 1;                                                                              \
+        while ((vec)->items[found_] != (item))                                                                         \
+            found_--;                                                                                                  \
+        VEC_REMOVE(vec, found_);                                                                                       \
+    } while (0)
+
 #define VEC_FREE(vec) (free((vec)->items), (vec)->items = NULL, (vec)->count = (vec)->capacity = 0)
 
 /* Declares `item`, a pointer to each item in turn. The array must not change size meanwhile. */

@@ -39,7 +39,7 @@ const struct filter *filter_set(struct process *process, uint64_t address, const
 bool filter_clear(struct process *process, uint64_t address);
 
 /* Each filter in address order and then null, starting from *position = 0. Clearing one meanwhile is allowed. */
-const struct filter *filter_next(const struct process *process, size_t *position);
+const struct filter *filter_next(const struct process *process, uint64_t *position);
 
 /* A breakpoint that the client never sees. `hit` runs with that thread alone stopped, at the address; it may read
  * anything and add or remove hooks. It returns true to report *stop, which comes filled in as a STOP_HOOK.

@@ -38,9 +38,9 @@ struct control {
     bool awaiting;    /* all-stop: the client has resumed and waits for a report */
     bool interrupted; /* a ^C is still to be honoured */
     bool stop_shown;
-    bool unsettled;              /* something was asked of the backend, or changed, since the last look */
-    uint64_t clock;              /* orders events and breakpoint changes */
-    VEC(struct stop) departures; /* unreported stops that have no thread to wait in */
+    bool unsettled;                   /* something was asked of the backend, or changed, since the last look */
+    uint64_t clock;                   /* orders events and breakpoint changes */
+    VEC(struct stop) unreported_ends; /* stops of threads and processes that are gone */
 };
 
 /* The caller opens and closes the backend. control_close only frees: see control_release_all. */
@@ -83,6 +83,9 @@ void control_interrupt(struct control *control);
  * stop has then had its effect. */
 void control_stop_shown(struct control *control);
 
+/* Whether the end of a thread or a process has yet to be reported. */
+bool control_has_unreported_end(const struct control *control);
+
 /* Takes the report of a process that ended while the client was not waiting: `pid`, or any if that is 0. */
 bool control_take_exit(struct control *control, int pid, struct stop *stop);
 
@@ -92,6 +95,9 @@ void control_scan_threads(struct control *control);
 
 /* Whether the client waits for something that only control_scan_threads can find. */
 bool control_needs_scans(const struct control *control);
+
+/* Mach: bit n set leaves exceptions of type n to the program, so that they are first seen as signals. */
+bool control_ignore_exceptions(uint32_t mask, struct error *err);
 
 /* Reports these system calls, or all if `count` is 0. */
 void process_catch_syscalls(struct process *process, bool enabled, const int *numbers, size_t count);

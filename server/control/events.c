@@ -2,16 +2,12 @@
 #include "base/log.h"
 #include "control/internal.h"
 
-/* What __builtin_debugtrap is on arm64. Clients expect to find pc past it, as it is after an int3. */
-#define ARM64_DEBUG_TRAP 0xd43e0000U
-
 /* gdb ends its calls at a breakpoint on the stack, which faults instead of trapping. */
 static bool is_unexecutable_breakpoint(struct thread *thread, const struct target_event *event)
 {
     int signal = signal_to_gdb(target_host()->os, event->signal);
-    uint64_t pc;
-    return event->is_fault && (signal == SIGNAL_SEGV || signal == SIGNAL_BUS) && thread_pc(thread, &pc) &&
-           event->address == pc && site_is_clients(site_find(thread->process, pc));
+    return event->is_fault && (signal == SIGNAL_SEGV || signal == SIGNAL_BUS) && thread_is_at(thread, event->address) &&
+           breakpoint_is_set(thread->process, event->address);
 }
 
 /* Whether this very fault was the thread's last event too. */
@@ -59,8 +55,9 @@ static void on_programs_trap(struct thread *thread, struct target_event *event, 
 {
     struct process *process = thread->process;
     uint64_t instruction;
-    if (process->arch->cpu == CPU_ARM64 && event->exception.type && process_is_attended(process) &&
-        memory_read_le(&process->memory, address, 4, &instruction) && instruction == ARM64_DEBUG_TRAP)
+    /* Clients expect to find pc past __builtin_debugtrap, as it is after an int3. */
+    if (process->arch->debug_trap && event->exception.type && process_is_attended(process) &&
+        memory_read_le(&process->program.memory, address, 4, &instruction) && instruction == process->arch->debug_trap)
         arch_set_pc(process->arch, thread_edit_general(thread), address + 4);
     event->signal = SIGNAL_TRAP;
     on_signal(thread, event, 0);
@@ -84,8 +81,9 @@ static void on_trap(struct thread *thread, struct target_event *event, bool was_
     bool by_hardware = event->kind == EVENT_HW_BREAK;
     uint64_t address = by_hardware ? pc : pc - process->arch->trap_pc_advance;
     struct site *site = site_find(process, address);
-    bool is_live = site && (site->armed || (site->hardware.is_set && address == pc));
-    bool was_ours = site && site->disarmed_at > thread->state->heard_at;
+    const struct patch *patch = journal_find(process->pid, address);
+    bool is_live = address == pc ? site_is_live(site) : site_needs_trap(site);
+    bool was_ours = patch && patch->changed_at > thread->state->heard_at;
     if (!is_live && !was_ours) {
         if (!by_hardware && !was_expected)
             on_programs_trap(thread, event, address);
@@ -93,17 +91,14 @@ static void on_trap(struct thread *thread, struct target_event *event, bool was_
     }
     if (address != pc)
         arch_set_pc(process->arch, thread_edit_general(thread), address);
-    if (is_live && !pass_site(thread) && !has_pending_hit(thread, address))
-        judge_hit(thread, site);
+    if (is_live && !judged_site(thread) && !has_pending_hit(thread, address))
+        judge_hit(thread, address);
 }
 
 void finish_step(struct thread *thread)
 {
-    const struct thread_state *state = thread->state;
     uint64_t pc;
-    if (thread->want != WANT_STEP || !thread_pc(thread, &pc))
-        return;
-    if (pc < state->range_start || pc >= state->range_end)
+    if (thread->want == WANT_STEP && thread_pc(thread, &pc) && !thread_step_goes_on_at(thread, pc))
         stop_pend(thread, (struct stop){.kind = STOP_STEPPED, .address = pc});
 }
 
@@ -139,25 +134,21 @@ static void on_fork(struct thread *thread, const struct target_event *event)
 {
     struct process *parent = thread->process;
     struct control *control = parent->control;
-    struct process *child = process_new(control, event->child, event->shares_memory ? parent->state->space : NULL);
-    child->phase = PHASE_LIVE;
-    child->hidden = true;
-    child->launched = parent->launched;
-    child->info = parent->info;
-    child->arch = parent->arch;
-    child->registers = parent->registers;
-    thread_new(child, (uint64_t)event->child);
+    struct process *child = process_new(control, event->child, parent, event->shares_memory);
+    struct writable_memory memory = journal_raw_memory(child->pid);
     if (!event->shares_memory)
-        space_inherit(child, parent, thread->state->heard_at);
-    thread->state->at_vfork = event->is_vfork;
+        journal_undo(journal_of(parent->pid), &memory, UNDO_ALL, thread->state->heard_at);
+    if (event->is_vfork)
+        thread->state->motion = MOTION_STOPPED_AT_VFORK;
 
     /* A client takes its breakpoints out of a forked child, so it must not hear of a clone that shares them. */
     bool is_heard =
         event->is_vfork ? control->policy.hears_vforks : control->policy.hears_forks && !event->shares_memory;
-    if (parent->state->killed) {
+    if (parent->phase == PHASE_KILLED) {
         control_kill(child);
     } else if (is_heard && process_is_attended(parent) && control->processes.count <= PROCESSES_MAX) {
-        child->state->unannounced = true;
+        if (!event->shares_memory)
+            space_inherit(child, parent);
         watchpoints_inherit(child, parent);
         stop_pend(thread, (struct stop){.kind = event->is_vfork ? STOP_VFORK : STOP_FORK, .child = event->child});
     } else {
@@ -167,7 +158,6 @@ static void on_fork(struct thread *thread, const struct target_event *event)
 
 static void on_vfork_done(struct thread *thread)
 {
-    thread->state->at_vfork = false;
     thread_forget_registers(thread);
     if (thread->process->control->policy.hears_vforks)
         stop_pend(thread, (struct stop){.kind = STOP_VFORK_DONE});
@@ -185,9 +175,11 @@ static void on_thread_event(struct thread *thread, struct target_event *event)
         /* A halt may have overtaken a trap. If it has not, ignoring one of the program's only makes it run again. */
         state->expects_late_trap = true;
     }
-    state->running = state->halting = state->leaving = false;
-    detour_end(thread, trap_was_expected, event);
-    if (state->client_step && state->client_step->orphaned)
+    if (!thread_is_at_rest(thread))
+        state->motion = MOTION_STOPPED;
+    state->must_leave_breakpoint = false;
+    step_over_end(thread, trap_was_expected, event);
+    if (state->recovery.client_step && state->recovery.client_step->orphaned)
         client_step_finish(thread);
 
     switch (event->kind) {
@@ -217,7 +209,7 @@ static void on_thread_event(struct thread *thread, struct target_event *event)
     default:
         return;
     }
-    state->heard_at = ++thread->process->control->clock;
+    state->heard_at = journal_now();
 }
 
 /* A new thread stays stopped while the client holds others back to step one, since a breakpoint may be out. */
@@ -240,7 +232,7 @@ static bool newcomers_run(const struct process *process)
 static bool has_lone_step(const struct process *process)
 {
     const struct thread *only = process->threads.count == 1 ? process->threads.items[0] : NULL;
-    return only && only->want == WANT_STEP && only->state->steps_alone;
+    return only && only->want == WANT_STEP && only->state->request.alone;
 }
 
 static void on_thread_born(struct process *process, uint64_t tid)
@@ -267,18 +259,9 @@ static void on_thread_gone(struct thread *thread, int status)
     if (!process_is_attended(process))
         return;
     if (control->policy.hears_thread_events)
-        VEC_PUSH(&control->departures, stop);
+        VEC_PUSH(&control->unreported_ends, stop);
     if (control->policy.non_stop && control->policy.hears_no_resumed && was_resumed && !control_is_running(control))
-        VEC_PUSH(&control->departures, (struct stop){.kind = STOP_NO_RESUMED});
-}
-
-/* The memory that the detours changed is gone, and must not be written to. */
-static void forget_detours(struct process *process)
-{
-    if (process->state->space->users.count > 1)
-        return;
-    VEC_EACH (thread, &process->threads)
-        detour_forget(*thread);
+        VEC_PUSH(&control->unreported_ends, (struct stop){.kind = STOP_NO_RESUMED});
 }
 
 static void on_exec(struct process *process, const struct target_event *event)
@@ -287,7 +270,7 @@ static void on_exec(struct process *process, const struct target_event *event)
     enum want want = former ? former->want : WANT_STOP;
     if (!former && newcomers_run(process))
         want = WANT_CONTINUE;
-    forget_detours(process);
+    step_overs_forget(process);
     process_reset_for_exec(process);
     struct thread *thread = thread_new(process, event->tid);
     thread->want = want;
@@ -296,7 +279,7 @@ static void on_exec(struct process *process, const struct target_event *event)
     if (process->phase == PHASE_LIVE && !process_describe(process, &err)) {
         log_notice("detaching from process %d after its exec: %s", process->pid, err.text);
         if (process_is_attended(process))
-            VEC_PUSH(&process->control->departures, (struct stop){.kind = STOP_EXITED, .pid = process->pid});
+            VEC_PUSH(&process->control->unreported_ends, (struct stop){.kind = STOP_EXITED, .pid = process->pid});
         release_child(process);
     } else if (process->control->policy.hears_execs) {
         stop_pend(thread, (struct stop){.kind = STOP_EXEC});
@@ -332,13 +315,13 @@ static void on_end(struct process *process, const struct target_event *event)
         .status = event->status,
         .answers_request = process->phase != PHASE_LIVE,
     };
-    bool is_heard = !process->hidden;
-    forget_detours(process);
+    bool is_heard = process->state->visibility == VISIBLE;
+    step_overs_forget(process);
     process_free(process);
     if (is_heard && (stop.answers_request || control->unattended))
         report_now(control, &stop);
     else if (is_heard)
-        VEC_PUSH(&control->departures, stop);
+        VEC_PUSH(&control->unreported_ends, stop);
 }
 
 static void on_event(struct process *process, struct target_event *event)

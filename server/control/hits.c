@@ -11,7 +11,7 @@ static bool evaluate(struct thread *thread, const struct site *site, const struc
     struct buf output = {0};
     struct bytecode_scope scope = {
         .program = &process->program,
-        .hits = site->filter ? site->filter->hits : 0,
+        .hits = site_filter(site) ? site_filter(site)->hits : 0,
         .tid = thread->tid,
         .output = &output,
     };
@@ -39,10 +39,10 @@ static bool holds(struct thread *thread, const struct site *site, const struct b
     return true;
 }
 
-static bool breakpoint_stops(struct thread *thread, const struct site *site, const struct client_breakpoint *breakpoint,
-                             struct stop *stop)
+static bool breakpoint_stops(struct thread *thread, const struct site *site, enum action_kind kind, struct stop *stop)
 {
-    if (!breakpoint->is_set)
+    const struct action *breakpoint = site_action(site, kind);
+    if (!breakpoint)
         return false;
     bool counts = !breakpoint->conditions.list.count;
     VEC_EACH (condition, &breakpoint->conditions.list)
@@ -62,8 +62,8 @@ static bool breakpoint_stops(struct thread *thread, const struct site *site, con
 
 static enum stop_kind judge_for_client(struct thread *thread, struct site *site, struct stop *stop)
 {
-    struct filter *filter = site->filter;
-    if (filter && (filter->stands_alone || site_is_clients(site))) {
+    struct filter *filter = site_filter(site);
+    if (filter && (filter->stands_alone || site_action(site, ACTIONS_REPORTING))) {
         filter->hits++;
         if (!holds(thread, site, &filter->code, stop))
             return STOP_NONE;
@@ -73,23 +73,23 @@ static enum stop_kind judge_for_client(struct thread *thread, struct site *site,
         if (filter->stands_alone)
             return STOP_HOOK;
     }
-    if (breakpoint_stops(thread, site, &site->software, stop))
+    if (breakpoint_stops(thread, site, ACTION_REPORT, stop))
         return STOP_BREAKPOINT;
-    return breakpoint_stops(thread, site, &site->hardware, stop) ? STOP_HW_BREAKPOINT : STOP_NONE;
+    return breakpoint_stops(thread, site, ACTION_REPORT_HARDWARE, stop) ? STOP_HW_BREAKPOINT : STOP_NONE;
 }
 
 /* A hook may add and remove hooks, so they are run from a copy. Returns whether any asked for a stop. */
 static bool run_hooks(struct thread *thread, const struct site *site)
 {
     VEC(struct hook) hooks = {0};
-    VEC_EACH (planted, &site->hooks) {
-        if (planted->owner == thread->process)
-            VEC_PUSH(&hooks, planted->hook);
+    uint64_t address = site->address;
+    VEC_EACH (action, &site->actions) {
+        if (action->owner == thread->process)
+            VEC_PUSH(&hooks, action->hook);
     }
     bool stops = false;
     VEC_EACH (hook, &hooks) {
-        struct stop stop = {.kind = STOP_HOOK, .pid = thread->process->pid, .tid = thread->tid};
-        stop.address = site->address;
+        struct stop stop = {.kind = STOP_HOOK, .pid = thread->process->pid, .tid = thread->tid, .address = address};
         if (hook->hit(hook->context, thread, &stop)) {
             stop_pend(thread, stop);
             stops = true;
@@ -99,16 +99,15 @@ static bool run_hooks(struct thread *thread, const struct site *site)
     return stops;
 }
 
-void judge_hit(struct thread *thread, struct site *site)
+void judge_hit(struct thread *thread, uint64_t address)
 {
-    bool reported = run_hooks(thread, site);
-    uint64_t pc;
-    if (!thread_pc(thread, &pc) || pc != site->address)
+    bool reported = run_hooks(thread, site_find(thread->process, address));
+    if (!thread_is_at(thread, address))
         return;
-    struct stop stop = {.address = site->address};
+    struct stop stop = {.address = address};
     if (process_is_attended(thread->process))
-        stop.kind = judge_for_client(thread, site, &stop);
+        stop.kind = judge_for_client(thread, site_find(thread->process, address), &stop);
     if (stop.kind != STOP_NONE)
         stop_pend(thread, stop);
-    pass_grant(thread, site->address, reported || stop.kind != STOP_NONE);
+    judged_note(thread, address, reported || stop.kind != STOP_NONE);
 }

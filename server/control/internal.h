@@ -1,64 +1,61 @@
 /* What the files of run control share with each other and with nobody else. */
 #pragma once
 
-#include "arch/step.h"
 #include "control/breakpoints.h"
 #include "control/control.h"
+#include "target/journal.h"
 
-/* ---- Address spaces: space.c ---- */
+/* ---- Address spaces and their sites: sites.c, breakpoints.c ---- */
 
-struct client_breakpoint {
-    bool is_set;
+/* Each is a bit, so that a set of them can be asked for. */
+enum action_kind {
+    ACTION_HOOK = 1 << 0,
+    ACTION_FILTER = 1 << 1,          /* decides whether the two below are tried */
+    ACTION_REPORT = 1 << 2,          /* the client's breakpoint */
+    ACTION_REPORT_HARDWARE = 1 << 3, /* the same, with a debug register in place of the trap */
+    ACTION_END_STEP = 1 << 4,
+
+    ACTIONS_REPORTING = ACTION_REPORT | ACTION_REPORT_HARDWARE,
+};
+
+struct action {
+    enum action_kind kind;
+    const void *owner; /* a hook's process, or a step's thread. Null for the client's, of which a site has one a kind */
+    struct hook hook;
+    struct filter *filter;
     struct bytecodes conditions, commands;
 };
 
-struct planted_hook {
-    struct hook hook;
-    struct process *owner;
-};
-
-/* An address that is, or was, of interest. One that nothing uses is kept for a while, since a thread may yet report
- * the trap that was there. */
+/* An address, with what is to be done when a thread reaches it. It lasts as long as it has an action. */
 struct site {
     uint64_t address;
     unsigned kind;
     struct trap trap;
-    uint8_t original[sizeof((struct trap){0}.bytes)];
-    bool armed;  /* something needs the trap here */
-    bool lifted; /* but it is out of memory, while one thread steps past */
-    uint64_t armed_at, disarmed_at;
-
-    struct client_breakpoint software, hardware;
-    struct filter *filter;
-    VEC(struct planted_hook) hooks;
-    unsigned step_users;
+    uint64_t armed_at;
+    VEC(struct action) actions;
 };
 
-/* One displaced instruction in the scratch area. */
+/* Room in the scratch area for the copy of one instruction. */
 struct scratch_slot {
-    struct displaced displaced;
+    uint64_t address;
+    const struct displaced *copy;    /* the journal's; null while it is empty */
     uint8_t source[INSTRUCTION_MAX]; /* the code that it was made from */
-    uint8_t original[DISPLACED_SIZE];
-    bool written;
-    unsigned users; /* threads that may be in it */
+    unsigned users;                  /* threads that may be in it */
 };
 
 struct space {
-    VEC(struct process *) users; /* more than one only during a vfork */
-    VEC(struct site *) sites;    /* by address */
-    size_t sweep_at;             /* the number of sites at which unused ones are next dropped */
-    struct thread *soloist;      /* steps in place; the others wait */
-
-    bool scratch_known;
-    uint64_t scratch_address;
-    VEC(struct scratch_slot) scratch;
+    VEC(struct process *) users;     /* more than one only during a vfork */
+    VEC(struct site *) sites;        /* by address */
+    struct thread *exclusive_thread; /* steps in place, or is about to; the others wait */
+    bool has_sought_scratch;
+    VEC(struct scratch_slot) slots;
 };
 
-void space_join(struct process *process, struct space *space); /* a new one if null */
+void space_join(struct process *process, const struct process *sharer); /* a new one if null */
 void space_leave(struct process *process);
 
-/* Gives a forked child a copy of its parent's space. `since` is a time at which the fork had not yet happened. */
-void space_inherit(struct process *child, const struct process *parent, uint64_t since);
+/* Gives a forked child, whose memory is clean, the client's breakpoints. */
+void space_inherit(struct process *child, const struct process *parent);
 
 /* Whether the client can see a process, other than this one, that uses the same memory. */
 bool space_is_seen_elsewhere(const struct process *process);
@@ -66,42 +63,83 @@ bool space_is_seen_elsewhere(const struct process *process);
 /* The position of the first site at or above `address`. */
 size_t space_position(const struct space *space, uint64_t address);
 struct site *site_find(const struct process *process, uint64_t address);
-struct site *site_make(struct process *process, uint64_t address, unsigned kind, struct error *err);
 
-/* Makes memory agree with the site's users. Only arming can fail. */
-bool site_update(struct process *process, struct site *site, struct error *err);
-void site_lift(struct process *process, struct site *site, bool lifted);
-void site_drop_filter(struct site *site);
-void site_drop_hooks(struct site *site, const struct process *owner);
-void client_breakpoint_clear(struct client_breakpoint *breakpoint);
+/* These take a null site for one with no action. */
+struct action *site_action(const struct site *site, unsigned kinds);
+struct action *site_own_action(const struct site *site, const void *owner, struct hook hook);
+bool site_needs_trap(const struct site *site);
 
-static inline bool site_is_clients(const struct site *site)
+static inline struct filter *site_filter(const struct site *site)
 {
-    return site && (site->software.is_set || site->hardware.is_set);
+    const struct action *action = site_action(site, ACTION_FILTER);
+    return action ? action->filter : NULL;
 }
 
-void space_sweep(struct space *space);
-void space_restore_scratch(struct process *process);
+/* Whether a thread that reaches it stops. */
+static inline bool site_is_live(const struct site *site)
+{
+    return site_needs_trap(site) || site_action(site, ACTION_REPORT_HARDWARE);
+}
 
-/* ---- Threads and processes: process.c, registers.c ---- */
+/* Takes over the action, also on failure. */
+bool site_add(struct process *process, uint64_t address, unsigned kind, struct action action, struct error *err);
+void site_remove(struct process *process, struct site *site, struct action *action);
+void action_free(struct action *action);
 
-/* A hit that was already judged, so that the thread may get past it without being judged again. It is recognised by
- * the registers, because a signal handler or a call may run in between. */
-struct pass {
+/* Removes all actions of these kinds that are the client's or `owner`'s. */
+void sites_remove(struct process *process, unsigned kinds, const void *owner);
+
+/* Makes memory agree with the actions at an address. Only putting a trap in can fail. */
+bool site_update(struct process *process, uint64_t address, struct error *err);
+
+/* ---- A thread: how it runs, its register cache, and its recovery from a lost client ---- */
+
+enum motion {
+    MOTION_STOPPED,
+    MOTION_STOPPED_AT_VFORK,
+
+    /* In these the backend has it running. */
+    MOTION_RUNNING,
+    MOTION_HALTING,
+    MOTION_IN_VFORK, /* it cannot be halted, and runs no instruction before its next event */
+};
+
+/* A hit that is not to be judged again as the thread gets past it. It is recognised by the registers, because a
+ * signal handler or a call may run in between. */
+struct judged_hit {
     uint64_t address, digest;
     uint64_t armed_at; /* 0 until the thread has run elsewhere; then valid only for that arming of the site */
     bool reported;     /* then it is the client's business, for as long as its breakpoint is there */
 };
 
 /* What was changed to get a thread through one instruction. */
-struct detour {
+struct step_over {
+    enum {
+        OVER_NOTHING,
+        OVER_BY_COPY,
+        OVER_IN_PLACE
+    } way;
     uint64_t address;
     struct scratch_slot *slot;
-    uint64_t borrowed_value;
-    bool in_place;
+    bool copy_has_failed; /* the next one must be in place */
     struct step_target targets[STEP_TARGETS_MAX];
     size_t target_count;
     uint64_t step_pc, step_sp; /* where a hardware step began; 0 if there is none */
+};
+
+struct queued_signal {
+    int number;
+    bool is_unseen; /* the client has not heard of it */
+};
+
+struct register_cache {
+    enum {
+        CACHE_EMPTY,
+        CACHE_FILLED,
+        CACHE_EDITED
+    } general_state, vector_state;
+    union general_regs general;
+    union vector_regs *vector;
 };
 
 struct register_copy {
@@ -117,10 +155,14 @@ struct saved_registers {
 
 /* The registers from before the client's writes. */
 struct checkpoint {
+    enum {
+        CHECKPOINT_WRITTEN,  /* the thread has not run since */
+        CHECKPOINT_CALLING,  /* the writes set up a call, which has been started */
+        CHECKPOINT_ORPHANED, /* the same, but its client is gone, so we put the registers back */
+        CHECKPOINT_RETURNED, /* the call is over, and the client is putting them back */
+    } stage;
     struct register_copy regs;
-    uint64_t return_address; /* of the call that the writes set up, once it runs */
-    bool was_call;           /* the call is over, and the client is putting the registers back */
-    bool orphaned;           /* its client is gone, so we put them back */
+    uint64_t return_address;
 };
 
 /* The registers around a displaced step that the client makes itself. */
@@ -129,42 +171,57 @@ struct client_step {
     bool orphaned;
 };
 
-struct queued_signal {
-    int number;
-    bool is_unseen; /* the client has not heard of it */
-};
-
-struct thread_state {
-    bool running, halting;
-    bool at_vfork; /* from the vfork event to its end. While also running, the thread cannot be halted */
-    bool leaving;  /* must step off a breakpoint before the next report */
-    bool expects_late_trap;
-    bool shuns_copy;     /* its next detour must be in place */
-    bool sent_by_client; /* it has not run since the client resumed it */
-    bool steps_alone;
-    bool stepping_off_hit; /* its last resume was a step away from a breakpoint that it had hit */
-    uint64_t range_start, range_end;
-    uint64_t heard_at;      /* its last event, not counting halts: any trap that it reports next came later */
-    uint64_t debug_version; /* of the slots that it has */
-    uint64_t fault_digest;  /* the state at its last event, if that was a fault */
-    VEC(struct stop) pending;
-    VEC(struct queued_signal) signals; /* to deliver, one at each resume */
-    VEC(struct pass) passes;
-    struct detour detour;
-
-    union general_regs general;
-    union vector_regs *vector;
-    bool has_general, has_vector, general_changed;
+/* What is needed to undo the client's changes to the registers, for it or without it. */
+struct recovery {
     VEC(struct saved_registers) saved;
     uint32_t last_saved_number;
     VEC(struct checkpoint) checkpoints;
     struct client_step *client_step; /* of its last resume, or null */
 };
 
-struct kept_data {
-    void (*release)(void *data);
-    void *data;
+struct thread_state {
+    enum motion motion;
+    struct run_request request; /* the client's last to continue or step */
+    bool request_is_fresh;      /* the thread has not run since */
+    bool request_leaves_hit;    /* it is a step away from a breakpoint that the thread had hit */
+    bool must_leave_breakpoint; /* before the next report */
+    bool expects_late_trap;
+    uint64_t heard_at;      /* the journal's time at its last event but a halt: any trap that it reports came later */
+    uint64_t debug_version; /* of the slots that it has */
+    uint64_t fault_digest;  /* the state at its last event, if that was a fault */
+    VEC(struct stop) pending;
+    VEC(struct queued_signal) signals; /* to deliver, one at each resume */
+    VEC(struct judged_hit) judged;
+    struct step_over step_over;
+
+    struct register_cache cache;
+    struct recovery recovery;
 };
+
+/* Whether the backend has it stopped. */
+static inline bool thread_is_at_rest(const struct thread *thread)
+{
+    return thread->state->motion < MOTION_RUNNING;
+}
+
+static inline bool thread_step_goes_on_at(const struct thread *thread, uint64_t pc)
+{
+    return pc >= thread->state->request.range_start && pc < thread->state->request.range_end;
+}
+
+struct thread *thread_new(struct process *process, uint64_t tid);
+void thread_free(struct thread *thread);
+
+/* Our own changes, which reach the kernel at thread_flush. Null if the thread is gone. */
+union general_regs *thread_edit_general(struct thread *thread);
+void thread_flush(struct thread *thread);
+void thread_forget_registers(struct thread *thread);
+bool thread_pc(struct thread *thread, uint64_t *pc);
+bool thread_is_at(struct thread *thread, uint64_t address);
+bool thread_copy_registers(struct thread *thread, struct register_copy *copy, struct error *err);
+bool thread_put_registers(struct thread *thread, const struct register_copy *copy, struct error *err);
+
+/* ---- A process: process.c ---- */
 
 struct allocation {
     uint64_t address, size;
@@ -175,15 +232,19 @@ struct watch {
     uint64_t contents; /* a digest of the bytes, where the hardware cannot tell a read from a write */
 };
 
+enum visibility {
+    VISIBLE,
+    UNANNOUNCED, /* a child whose fork is still to be reported */
+    LET_GO,      /* it runs freely, and is detached once it has memory of its own */
+};
+
 struct process_state {
     struct space *space;
     struct map threads_by_tid;
-    bool halt_sent; /* and no thread has been resumed since */
-
-    bool unannounced; /* a child whose fork is still to be reported */
-    bool arriving;    /* is being stopped for a new client */
-    bool killed;
-    struct thread *vforker; /* its vfork was reported and is not over */
+    enum visibility visibility;
+    bool halt_sent;              /* and no thread has been resumed since */
+    bool arriving;               /* is being stopped for a new client */
+    struct thread *vfork_parent; /* its vfork was reported and is not over */
 
     VEC(struct watch) watches; /* hardware breakpoints included */
     struct debug_slots slots;
@@ -192,33 +253,22 @@ struct process_state {
     bool catches_syscalls;
     VEC(int) syscalls; /* empty: all */
     VEC(struct allocation) allocations;
-    VEC(struct kept_data) kept;
 };
 
-struct process *process_new(struct control *control, int pid, struct space *shared);
+/* `parent` is null unless it was forked. */
+struct process *process_new(struct control *control, int pid, const struct process *parent, bool shares_memory);
 void process_free(struct process *process);
-struct process *process_with_pid(const struct control *control, int pid); /* in any phase, hidden or not */
+struct process *process_with_pid(const struct control *control, int pid); /* in any phase, visible or not */
 bool process_describe(struct process *process, struct error *err);
-void process_release_kept(struct process *process);
 
 /* Forgets the threads and all that belonged to the old program. */
 void process_reset_for_exec(struct process *process);
 
-struct thread *thread_new(struct process *process, uint64_t tid);
-void thread_free(struct thread *thread);
+/* Whether the client hears of what happens in this process. */
+bool process_is_attended(const struct process *process);
 
-/* Our own changes, which reach the kernel at thread_flush. Null if the thread is gone. */
-union general_regs *thread_edit_general(struct thread *thread);
-void thread_flush(struct thread *thread);
-void thread_forget_registers(struct thread *thread);
-bool thread_pc(struct thread *thread, uint64_t *pc);
-bool thread_copy_registers(struct thread *thread, struct register_copy *copy, struct error *err);
-bool thread_put_registers(struct thread *thread, const struct register_copy *copy, struct error *err);
+/* ---- Watchpoints: watchpoints.c ---- */
 
-/* ---- Breakpoints: breakpoints.c, watchpoints.c, hits.c ---- */
-
-/* Removes the client's breakpoints and filters, and this process's hooks. */
-void breakpoints_clear_all(struct process *process);
 void watchpoints_clear_all(struct process *process);
 void watchpoints_inherit(struct process *child, const struct process *parent);
 bool watchpoint_is_set(const struct process *process, const struct debug_slot *watch);
@@ -232,43 +282,46 @@ void thread_update_slots(struct thread *thread);
 /* Gives it the watchpoints alone, until the next update. */
 void thread_drop_hardware_breakpoints(struct thread *thread);
 
-/* Decides about a thread that stands at a site: runs hooks, conditions and commands, and leaves a stop or a pass. */
-void judge_hit(struct thread *thread, struct site *site);
+/* ---- Judging each hit once: hits.c, judged.c ---- */
 
-/* ---- Getting past a breakpoint, and stepping: detour.c ---- */
+/* Decides about a thread that stands at a site: runs its actions, and may leave a stop. */
+void judge_hit(struct thread *thread, uint64_t address);
 
-void pass_grant(struct thread *thread, uint64_t address, bool reported);
+void judged_note(struct thread *thread, uint64_t address, bool reported);
+void judged_forget(struct thread *thread);
 
-/* The site that the thread stands at with a pass, or null. */
-struct site *pass_site(struct thread *thread);
+/* The site that the thread stands at, if it is ours to get it past. */
+struct site *judged_site(struct thread *thread);
 
-/* The thread is about to run, without a detour. `comes_back` if a signal handler may return it to this very state. */
-void pass_leave(struct thread *thread, bool comes_back);
+/* The thread is about to run with no step-over. `comes_back` if a signal handler may return it to this very state. */
+void judged_leave(struct thread *thread, bool comes_back);
 
-enum detour_start {
-    DETOUR_READY,    /* resume the thread as *how says */
-    DETOUR_EMULATED, /* it is past the instruction already */
-    DETOUR_NEEDS_QUIET,
+/* ---- Getting past a breakpoint, and stepping: step_over.c ---- */
+
+enum step_over_start {
+    STEP_OVER_READY,    /* resume the thread as *how says */
+    STEP_OVER_EMULATED, /* it is past the instruction already */
+    STEP_OVER_NEEDS_QUIET,
 };
 
 /* `alone` says that no other thread of the space runs. how->step comes in as the wish to step. */
-enum detour_start detour_begin(struct thread *thread, struct site *site, bool alone, struct resume *how);
+enum step_over_start step_over_begin(struct thread *thread, struct site *site, bool alone, struct resume *how);
 
 /* Replaces how->step with temporary breakpoints where the hardware cannot do it. */
-void detour_plan_step(struct thread *thread, struct resume *how);
+void step_plan(struct thread *thread, struct resume *how);
 
 /* The thread is about to be stepped by the hardware. */
-void detour_note_step(struct thread *thread);
+void step_note_start(struct thread *thread);
 
-/* Undoes any detour of a thread that has stopped. A trap that merely marked its end becomes EVENT_STEPPED, and the
- * program's own trap under a breakpoint becomes EVENT_SIGNAL. */
-void detour_end(struct thread *thread, bool trap_is_expected, struct target_event *event);
+/* Undoes what was changed for a thread that has stopped. A trap that merely marked the end becomes EVENT_STEPPED, and
+ * the program's own trap under a breakpoint becomes EVENT_SIGNAL. */
+void step_over_end(struct thread *thread, bool trap_is_expected, struct target_event *event);
 
 /* The same for a thread that is gone. */
-void detour_abandon(struct thread *thread);
+void step_over_abandon(struct thread *thread);
 
-/* For a thread whose memory is gone as well: leaves detour_abandon nothing to write. */
-void detour_forget(struct thread *thread);
+/* For a process whose memory is gone: leaves step_over_abandon nothing to write. */
+void step_overs_forget(struct process *process);
 
 /* ---- Calls and steps that a client sets up in the program: calls.c, client_step.c ---- */
 
@@ -298,11 +351,9 @@ void client_step_finish(struct thread *thread);
 void take_events(struct control *control);
 void finish_step(struct thread *thread);
 
-/* Whether the client hears of what happens in this process. */
-bool process_is_attended(const struct process *process);
-
 void stop_pend(struct thread *thread, struct stop stop);
 void report_now(struct control *control, const struct stop *stop);
+struct process *stop_child(const struct control *control, const struct stop *stop); /* or null */
 void drop_stale_stops(struct thread *thread);
 
 /* All-stop: whether everything must now come to rest, and the report once it has. */
@@ -318,4 +369,4 @@ void release_child(struct process *child);
 void advance_release(struct process *process);
 
 /* Asks the process to halt if it has not been asked, and says whether it has come to rest. */
-bool quieten(struct process *process);
+bool bring_to_rest(struct process *process);

@@ -7,7 +7,7 @@ enum {
 
 bool process_is_visible(const struct process *process)
 {
-    return process->phase == PHASE_LIVE && !process->hidden;
+    return process->phase == PHASE_LIVE && process->state->visibility == VISIBLE;
 }
 
 bool process_is_attended(const struct process *process)
@@ -39,6 +39,22 @@ struct process *control_first_process(const struct control *control)
     return NULL;
 }
 
+size_t process_read(struct process *process, uint64_t address, void *out, size_t len)
+{
+    return journal_read(process->pid, address, out, len);
+}
+
+bool process_write(struct process *process, uint64_t address, const void *bytes, size_t len, struct error *err)
+{
+    process->epoch++;
+    return !len || journal_write(process->pid, address, bytes, len, err);
+}
+
+bool process_send_signal(struct process *process, int signal, struct error *err)
+{
+    return target_send_signal(process->pid, signal, err);
+}
+
 static size_t read_as_memory(void *process, uint64_t address, void *out, size_t len)
 {
     return process_read(process, address, out, len);
@@ -68,10 +84,10 @@ static uint64_t version_of(void *context)
 static void set_cpu(struct process *process, enum cpu cpu, unsigned features)
 {
     process->arch = process->program.arch = arch_of(cpu);
-    process->registers = process->program.registers = register_table_of(process->arch, features);
+    process->program.registers = register_table_of(process->arch, features);
 }
 
-struct process *process_new(struct control *control, int pid, struct space *shared)
+struct process *process_new(struct control *control, int pid, const struct process *parent, bool shares_memory)
 {
     static const struct program_source live = {thread_at,
                                                registers_of,
@@ -85,13 +101,23 @@ struct process *process_new(struct control *control, int pid, struct space *shar
     struct process *process = xcalloc(1, sizeof *process);
     process->control = control;
     process->pid = pid;
-    process->memory = (struct memory){read_as_memory, process};
-    process->program = (struct program){
-        .source = &live, .pid = pid, .os = target_host()->os, .info = &process->info, .memory = process->memory};
+    process->program = (struct program){.source = &live,
+                                        .pid = pid,
+                                        .os = target_host()->os,
+                                        .info = &process->info,
+                                        .memory = {read_as_memory, process}};
     set_cpu(process, target_host()->cpu, 0);
     process->state = xcalloc(1, sizeof *process->state);
-    space_join(process, shared);
+    space_join(process, shares_memory ? parent : NULL);
     VEC_PUSH(&control->processes, process);
+    if (!parent)
+        return process;
+    process->phase = PHASE_LIVE;
+    process->state->visibility = UNANNOUNCED;
+    process->launched = parent->launched;
+    process->info = parent->info;
+    set_cpu(process, parent->info.cpu, parent->info.features);
+    thread_new(process, (uint64_t)pid);
     return process;
 }
 
@@ -103,35 +129,13 @@ bool process_describe(struct process *process, struct error *err)
     return true;
 }
 
-void process_keep(struct process *process, void (*release)(void *data), void *data)
-{
-    VEC_PUSH(&process->state->kept, (struct kept_data){release, data});
-}
-
-void *process_kept(const struct process *process, void (*release)(void *data))
-{
-    VEC_EACH (kept, &process->state->kept) {
-        if (kept->release == release)
-            return kept->data;
-    }
-    return NULL;
-}
-
-void process_release_kept(struct process *process)
-{
-    for (size_t i = process->state->kept.count; i-- > 0;)
-        process->state->kept.items[i].release(process->state->kept.items[i].data);
-    VEC_FREE(&process->state->kept);
-    program_forget(&process->program);
-}
-
 static void forget_program(struct process *process)
 {
     struct process_state *state = process->state;
     while (process->threads.count)
         thread_free(process->threads.items[process->threads.count - 1]);
     space_leave(process);
-    process_release_kept(process);
+    program_forget(&process->program);
     VEC_FREE(&state->watches);
     VEC_FREE(&state->allocations);
     state->slots.count = 0;
@@ -147,12 +151,8 @@ void process_reset_for_exec(struct process *process)
 
 void process_free(struct process *process)
 {
-    struct control *control = process->control;
     forget_program(process);
-    for (size_t i = control->processes.count; i-- > 0;) {
-        if (control->processes.items[i] == process)
-            VEC_REMOVE(&control->processes, i);
-    }
+    VEC_REMOVE_ITEM(&process->control->processes, process);
     map_free(&process->state->threads_by_tid);
     VEC_FREE(&process->state->syscalls);
     VEC_FREE(&process->threads);
@@ -167,7 +167,7 @@ struct thread *process_find_thread(const struct process *process, uint64_t tid)
 
 bool thread_is_running(const struct thread *thread)
 {
-    return thread->state->running && !thread->state->at_vfork;
+    return thread->state->motion == MOTION_RUNNING || thread->state->motion == MOTION_HALTING;
 }
 
 bool process_is_stopped(const struct process *process)
@@ -194,26 +194,23 @@ void thread_free(struct thread *thread)
 {
     struct process *process = thread->process;
     struct thread_state *state = thread->state;
-    detour_abandon(thread);
+    step_over_abandon(thread);
     client_step_forget(thread);
     VEC_EACH (stop, &state->pending) {
-        struct process *child = stop->child ? process_with_pid(process->control, stop->child) : NULL;
+        struct process *child = stop_child(process->control, stop);
         if (child)
             release_child(child);
     }
-    if (process->state->vforker == thread)
-        process->state->vforker = NULL;
+    if (process->state->vfork_parent == thread)
+        process->state->vfork_parent = NULL;
     map_remove(&process->state->threads_by_tid, thread->tid);
-    size_t index = process->threads.count - 1;
-    while (process->threads.items[index] != thread)
-        index--;
-    VEC_REMOVE(&process->threads, index);
+    VEC_REMOVE_ITEM(&process->threads, thread);
     VEC_FREE(&state->pending);
     VEC_FREE(&state->signals);
-    VEC_FREE(&state->passes);
-    VEC_FREE(&state->saved);
-    VEC_FREE(&state->checkpoints);
-    free(state->vector);
+    VEC_FREE(&state->judged);
+    VEC_FREE(&state->recovery.saved);
+    VEC_FREE(&state->recovery.checkpoints);
+    free(state->cache.vector);
     free(state);
     free(thread);
 }
@@ -221,7 +218,7 @@ void thread_free(struct thread *thread)
 static struct thread *stopped_thread(const struct process *process, struct error *err)
 {
     VEC_EACH (thread, &process->threads) {
-        if (!(*thread)->state->running)
+        if (thread_is_at_rest(*thread))
             return *thread;
     }
     error_set(err, ERROR_BUSY, "process %d has no stopped thread", process->pid);

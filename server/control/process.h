@@ -28,7 +28,8 @@ enum phase {
     PHASE_STARTING,
     PHASE_LIVE,
     PHASE_DETACHING, /* waiting for its threads to stop */
-    PHASE_ENDING,    /* killed or released: only the last event is awaited */
+    PHASE_RELEASED,  /* in this and the next, only the last event is awaited */
+    PHASE_KILLED,
 };
 
 struct process {
@@ -36,11 +37,8 @@ struct process {
     int pid;
     enum phase phase;
     bool launched; /* by us, or forked from one that was */
-    bool hidden;   /* a child that the client has not been told of, or has let go */
     struct process_info info;
     const struct arch *arch;
-    const struct register_table *registers;
-    struct memory memory;         /* reads as process_read does */
     struct program program;       /* all that only reads the process goes through this */
     VEC(struct thread *) threads; /* oldest first */
     uint64_t epoch;               /* changes whenever a thread runs, or memory or registers are written */
@@ -61,10 +59,8 @@ bool process_allocate(struct process *process, uint64_t size, unsigned protectio
                       struct error *err);
 bool process_deallocate(struct process *process, uint64_t address, struct error *err);
 
-/* Data that a higher layer keeps with a process, found by its `release` function. It is released when the process
- * execs or goes, and when the client leaves; hooks are gone by then, and `release` must not call into control. */
-void process_keep(struct process *process, void (*release)(void *data), void *data);
-void *process_kept(const struct process *process, void (*release)(void *data));
+/* As kill would. The signal is reported like any other. */
+bool process_send_signal(struct process *process, int signal, struct error *err);
 
 bool thread_is_running(const struct thread *thread);
 
@@ -72,14 +68,12 @@ bool thread_is_running(const struct thread *thread);
 const union general_regs *thread_general(struct thread *thread, struct error *err);
 const union vector_regs *thread_vector(struct thread *thread, struct error *err);
 
-/* The bytes of one register of the process's table. */
-const uint8_t *thread_register(struct thread *thread, const struct register_info *info, struct error *err);
-
 /* Writes on the client's behalf. What they replace is remembered, in case the client is lost during a call. */
 bool thread_write_general(struct thread *thread, const union general_regs *regs, struct error *err);
 bool thread_write_vector(struct thread *thread, const union vector_regs *regs, struct error *err);
 bool thread_write_register(struct thread *thread, const struct register_info *info, const void *bytes,
                            struct error *err);
+bool thread_write_siginfo(struct thread *thread, const void *bytes, size_t len, struct error *err);
 
 /* A copy of all the registers, kept under a number until it is restored or the thread goes. */
 #define SAVED_REGISTERS_MAX 64

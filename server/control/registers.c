@@ -3,36 +3,30 @@
 
 static bool check_stopped(const struct thread *thread, struct error *err)
 {
-    if (thread->state->running)
+    if (!thread_is_at_rest(thread))
         return fail(err, ERROR_BUSY, "thread %llu is %s", (unsigned long long)thread->tid,
-                    thread->state->at_vfork ? "waiting for its vfork child" : "running");
+                    thread_is_running(thread) ? "running" : "waiting for its vfork child");
     return true;
 }
 
 const union general_regs *thread_general(struct thread *thread, struct error *err)
 {
-    struct thread_state *state = thread->state;
-    if (!state->has_general)
-        state->has_general =
-            check_stopped(thread, err) && target_get_general(thread->process->pid, thread->tid, &state->general, err);
-    return state->has_general ? &state->general : NULL;
+    struct register_cache *cache = &thread->state->cache;
+    if (cache->general_state == CACHE_EMPTY && check_stopped(thread, err) &&
+        target_get_general(thread->process->pid, thread->tid, &cache->general, err))
+        cache->general_state = CACHE_FILLED;
+    return cache->general_state == CACHE_EMPTY ? NULL : &cache->general;
 }
 
 const union vector_regs *thread_vector(struct thread *thread, struct error *err)
 {
-    struct thread_state *state = thread->state;
-    if (!state->vector)
-        state->vector = xcalloc(1, sizeof *state->vector);
-    if (!state->has_vector)
-        state->has_vector =
-            check_stopped(thread, err) && target_get_vector(thread->process->pid, thread->tid, state->vector, err);
-    return state->has_vector ? state->vector : NULL;
-}
-
-const uint8_t *thread_register(struct thread *thread, const struct register_info *info, struct error *err)
-{
-    const void *set = info->set == SET_GENERAL ? (const void *)thread_general(thread, err) : thread_vector(thread, err);
-    return set ? (const uint8_t *)set + info->offset : NULL;
+    struct register_cache *cache = &thread->state->cache;
+    if (!cache->vector)
+        cache->vector = xcalloc(1, sizeof *cache->vector);
+    if (cache->vector_state == CACHE_EMPTY && check_stopped(thread, err) &&
+        target_get_vector(thread->process->pid, thread->tid, cache->vector, err))
+        cache->vector_state = CACHE_FILLED;
+    return cache->vector_state == CACHE_EMPTY ? NULL : cache->vector;
 }
 
 bool thread_pc(struct thread *thread, uint64_t *pc)
@@ -43,25 +37,33 @@ bool thread_pc(struct thread *thread, uint64_t *pc)
     return regs != NULL;
 }
 
+bool thread_is_at(struct thread *thread, uint64_t address)
+{
+    uint64_t pc;
+    return thread_pc(thread, &pc) && pc == address;
+}
+
 union general_regs *thread_edit_general(struct thread *thread)
 {
     if (!thread_general(thread, NULL))
         return NULL;
-    thread->state->general_changed = true;
+    thread->state->cache.general_state = CACHE_EDITED;
     thread->process->epoch++;
-    return &thread->state->general;
+    return &thread->state->cache.general;
 }
 
 void thread_flush(struct thread *thread)
 {
-    if (thread->state->general_changed)
-        target_set_general(thread->process->pid, thread->tid, &thread->state->general, NULL);
-    thread->state->general_changed = false;
+    struct register_cache *cache = &thread->state->cache;
+    if (cache->general_state != CACHE_EDITED)
+        return;
+    target_set_general(thread->process->pid, thread->tid, &cache->general, NULL);
+    cache->general_state = CACHE_FILLED;
 }
 
 void thread_forget_registers(struct thread *thread)
 {
-    thread->state->has_general = thread->state->has_vector = thread->state->general_changed = false;
+    thread->state->cache.general_state = thread->state->cache.vector_state = CACHE_EMPTY;
     thread->process->epoch++;
 }
 
@@ -70,7 +72,7 @@ static bool put_general(struct thread *thread, const union general_regs *regs, s
 {
     if (!check_stopped(thread, err) || !target_set_general(thread->process->pid, thread->tid, regs, err))
         return false;
-    thread->state->has_general = thread->state->general_changed = false;
+    thread->state->cache.general_state = CACHE_EMPTY;
     thread->process->epoch++;
     return true;
 }
@@ -79,7 +81,7 @@ static bool put_vector(struct thread *thread, const union vector_regs *regs, str
 {
     if (!check_stopped(thread, err) || !target_set_vector(thread->process->pid, thread->tid, regs, err))
         return false;
-    thread->state->has_vector = false;
+    thread->state->cache.vector_state = CACHE_EMPTY;
     thread->process->epoch++;
     return true;
 }
@@ -99,25 +101,30 @@ bool thread_write_vector(struct thread *thread, const union vector_regs *regs, s
 bool thread_write_register(struct thread *thread, const struct register_info *info, const void *bytes,
                            struct error *err)
 {
-    if (!thread_register(thread, info, err))
+    if (!program_register(&thread->process->program, thread->tid, info, err))
         return false;
     if (info->set == SET_VECTOR) {
-        union vector_regs vector = *thread->state->vector;
+        union vector_regs vector = *thread->state->cache.vector;
         memcpy((uint8_t *)&vector + info->offset, bytes, info->size);
         return thread_write_vector(thread, &vector, err);
     }
-    union general_regs general = thread->state->general;
+    union general_regs general = thread->state->cache.general;
     memcpy((uint8_t *)&general + info->offset, bytes, info->size);
     return thread_write_general(thread, &general, err);
+}
+
+bool thread_write_siginfo(struct thread *thread, const void *bytes, size_t len, struct error *err)
+{
+    return target_set_siginfo(thread->process->pid, thread->tid, bytes, len, err);
 }
 
 bool thread_copy_registers(struct thread *thread, struct register_copy *copy, struct error *err)
 {
     if (!thread_general(thread, err))
         return false;
-    *copy = (struct register_copy){.general = thread->state->general, .has_vector = thread_vector(thread, NULL)};
+    *copy = (struct register_copy){.general = thread->state->cache.general, .has_vector = thread_vector(thread, NULL)};
     if (copy->has_vector)
-        copy->vector = *thread->state->vector;
+        copy->vector = *thread->state->cache.vector;
     return true;
 }
 
@@ -126,26 +133,16 @@ bool thread_put_registers(struct thread *thread, const struct register_copy *cop
     return put_general(thread, &copy->general, err) && (!copy->has_vector || put_vector(thread, &copy->vector, err));
 }
 
-static bool thread_leave_syscall(struct thread *thread, struct error *err)
-{
-    if (!check_stopped(thread, err))
-        return false;
-    thread_flush(thread);
-    target_leave_syscall(thread->process->pid, thread->tid);
-    thread_forget_registers(thread);
-    return true;
-}
-
 bool thread_save_registers(struct thread *thread, uint32_t *number, struct error *err)
 {
     struct thread_state *state = thread->state;
-    struct saved_registers saved = {.number = ++state->last_saved_number};
-    if (!thread_leave_syscall(thread, err) || !thread_copy_registers(thread, &saved.regs, err))
+    struct saved_registers saved = {.number = ++state->recovery.last_saved_number};
+    if (!check_stopped(thread, err) || !thread_copy_registers(thread, &saved.regs, err))
         return false;
     /* A client need not restore what it saved, so the oldest copy makes way. */
-    if (state->saved.count == SAVED_REGISTERS_MAX)
-        VEC_REMOVE(&state->saved, 0);
-    VEC_PUSH(&state->saved, saved);
+    if (state->recovery.saved.count == SAVED_REGISTERS_MAX)
+        VEC_REMOVE(&state->recovery.saved, 0);
+    VEC_PUSH(&state->recovery.saved, saved);
     *number = saved.number;
     return true;
 }
@@ -153,13 +150,13 @@ bool thread_save_registers(struct thread *thread, uint32_t *number, struct error
 bool thread_restore_registers(struct thread *thread, uint32_t number, struct error *err)
 {
     struct thread_state *state = thread->state;
-    for (size_t i = 0; i < state->saved.count; i++) {
-        if (state->saved.items[i].number != number)
+    for (size_t i = 0; i < state->recovery.saved.count; i++) {
+        if (state->recovery.saved.items[i].number != number)
             continue;
         calls_note_write(thread);
-        if (!thread_put_registers(thread, &state->saved.items[i].regs, err))
+        if (!thread_put_registers(thread, &state->recovery.saved.items[i].regs, err))
             return false;
-        VEC_REMOVE(&state->saved, i);
+        VEC_REMOVE(&state->recovery.saved, i);
         return true;
     }
     return fail(err, ERROR_NOT_FOUND, "thread %llu has no saved registers numbered %u", (unsigned long long)thread->tid,

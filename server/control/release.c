@@ -3,14 +3,13 @@
 
 void control_kill(struct process *process)
 {
-    if (process->state->killed)
+    if (process->phase == PHASE_KILLED)
         return;
-    process->state->killed = true;
-    process->phase = PHASE_ENDING;
+    process->phase = PHASE_KILLED;
     target_kill(process->pid);
     VEC_EACH (thread, &process->threads) {
         VEC_EACH (stop, &(*thread)->state->pending) {
-            struct process *child = stop->child ? process_with_pid(process->control, stop->child) : NULL;
+            struct process *child = stop_child(process->control, stop);
             if (child)
                 control_kill(child);
         }
@@ -38,7 +37,7 @@ static void dissolve_stops(struct thread *thread, bool keep_signals)
     if (!keep_signals || last->kind != STOP_SIGNAL || thread->process->control->policy.withheld[last->signal])
         recall_reported_signal(thread);
     VEC_EACH (stop, &state->pending) {
-        struct process *child = stop->child ? process_with_pid(thread->process->control, stop->child) : NULL;
+        struct process *child = stop_child(thread->process->control, stop);
         if (child)
             release_child(child);
         if (stop->kind != STOP_SIGNAL || stop->is_fault)
@@ -49,12 +48,12 @@ static void dissolve_stops(struct thread *thread, bool keep_signals)
             VEC_PUSH(&state->signals, (struct queued_signal){stop->signal, .is_unseen = true});
     }
     state->pending.count = kept;
-    state->leaving = false;
+    state->must_leave_breakpoint = false;
 }
 
 static void run_freely(struct process *process)
 {
-    process->state->vforker = NULL;
+    process->state->vfork_parent = NULL;
     VEC_EACH (thread, &process->threads) {
         dissolve_stops(*thread, false);
         (*thread)->want = WANT_CONTINUE;
@@ -63,8 +62,7 @@ static void run_freely(struct process *process)
 
 void release_child(struct process *child)
 {
-    child->hidden = true;
-    child->state->unannounced = false;
+    child->state->visibility = LET_GO;
     child->state->catches_syscalls = false;
     child->control->unsettled = true;
     watchpoints_clear_all(child);
@@ -80,7 +78,7 @@ void control_detach(struct process *process)
 static bool waits_in_vfork(const struct process *process)
 {
     VEC_EACH (thread, &process->threads) {
-        if ((*thread)->state->running)
+        if (!thread_is_at_rest(*thread))
             return true;
     }
     return false;
@@ -89,10 +87,16 @@ static bool waits_in_vfork(const struct process *process)
 static bool is_last_in_space(const struct process *process)
 {
     VEC_EACH (user, &process->state->space->users) {
-        if (*user != process && (*user)->phase != PHASE_ENDING)
+        if (*user != process && (*user)->phase < PHASE_RELEASED)
             return false;
     }
     return true;
+}
+
+static void undo_patches(const struct process *process, enum undo_scope scope)
+{
+    struct writable_memory memory = journal_raw_memory(process->pid);
+    journal_undo(journal_of(process->pid), &memory, scope, journal_now());
 }
 
 static void detach_now(struct process *process)
@@ -100,15 +104,15 @@ static void detach_now(struct process *process)
     VEC(struct parting_signal) parting = {0};
     VEC_EACH (thread, &process->threads)
         calls_abandon(*thread);
-    breakpoints_clear_all(process);
+    sites_remove(process, ACTIONS_REPORTING | ACTION_FILTER | ACTION_HOOK, process);
     if (is_last_in_space(process))
-        space_restore_scratch(process);
+        undo_patches(process, UNDO_ALL);
     VEC_EACH (thread, &process->threads) {
         thread_flush(*thread);
         VEC_EACH (signal, &(*thread)->state->signals)
             VEC_PUSH(&parting, (struct parting_signal){(*thread)->tid, signal->number});
     }
-    process->phase = PHASE_ENDING;
+    process->phase = PHASE_RELEASED;
     process->control->unsettled = true;
     target_detach(process->pid, parting.items, parting.count);
     VEC_FREE(&parting);
@@ -116,7 +120,7 @@ static void detach_now(struct process *process)
 
 void advance_release(struct process *process)
 {
-    bool is_let_go = process->phase == PHASE_LIVE && process->hidden && !process->state->unannounced;
+    bool is_let_go = process->phase == PHASE_LIVE && process->state->visibility == LET_GO;
     if (process->phase != PHASE_DETACHING && !is_let_go)
         return;
     /* While it shares memory with a process that is being debugged, it would die at that one's breakpoints. So it is
@@ -133,7 +137,7 @@ void advance_release(struct process *process)
     process->phase = PHASE_DETACHING;
     VEC_EACH (thread, &process->threads)
         dissolve_stops(*thread, false);
-    if (quieten(process) && !waits_in_vfork(process))
+    if (bring_to_rest(process) && !waits_in_vfork(process))
         detach_now(process);
 }
 
@@ -148,7 +152,7 @@ static bool is_held_at_breakpoint(const struct thread *thread)
         return true;
     case STOP_STEPPED:
         /* Clients get past their own breakpoints with a step that the user never sees. */
-        return thread->state->stepping_off_hit && !thread->process->control->stop_shown;
+        return thread->state->request_leaves_hit && !thread->process->control->stop_shown;
     default:
         return false;
     }
@@ -159,14 +163,14 @@ static void lose_client(struct process *process)
     bool runs = false;
     VEC_EACH (thread, &process->threads)
         runs = runs || (*thread)->want != WANT_STOP || (!process->launched && is_held_at_breakpoint(*thread));
-    breakpoints_clear_all(process);
+    sites_remove(process, ACTIONS_REPORTING | ACTION_FILTER | ACTION_HOOK, process);
     watchpoints_clear_all(process);
     process_catch_syscalls(process, false, NULL, 0);
-    process_release_kept(process);
+    program_forget(&process->program);
     VEC_FREE(&process->state->allocations);
-    process->state->vforker = NULL;
+    process->state->vfork_parent = NULL;
     VEC_EACH (thread, &process->threads) {
-        VEC_FREE(&(*thread)->state->saved);
+        VEC_FREE(&(*thread)->state->recovery.saved);
         client_step_finish(*thread);
         calls_orphan(*thread);
         if (runs)
@@ -187,7 +191,7 @@ void control_client_lost(struct control *control)
     control->policy = (struct control_policy){0};
     control->unattended = true;
     control->awaiting = control->interrupted = false;
-    control->departures.count = 0;
+    control->unreported_ends.count = 0;
 }
 
 void control_client_arrived(struct control *control)
@@ -227,7 +231,7 @@ void control_release_all(struct control *control)
 {
     VEC_EACH (entry, &control->processes) {
         struct process *process = *entry;
-        if (process->launched && !process->hidden && process->phase <= PHASE_LIVE) {
+        if (process->launched && process->state->visibility == VISIBLE && process->phase <= PHASE_LIVE) {
             control_kill(process);
         } else if (process->phase == PHASE_LIVE) {
             VEC_EACH (thread, &process->threads)
@@ -243,19 +247,16 @@ void control_rescue(struct control *control)
 {
     VEC_EACH (entry, &control->processes) {
         struct process *process = *entry;
-        if (process->launched && !process->hidden) {
+        if (process->launched && process->state->visibility == VISIBLE) {
             target_kill(process->pid);
             continue;
         }
-        VEC_EACH (site, &process->state->space->sites) {
-            if ((*site)->armed && !(*site)->lifted)
-                site_lift(process, *site, true);
-        }
+        undo_patches(process, UNDO_TRAPS);
         VEC_EACH (thread, &process->threads) {
             const struct thread_state *state = (*thread)->state;
-            if (!state->running && state->checkpoints.count)
-                thread_put_registers(*thread, &state->checkpoints.items[0].regs, NULL);
-            else if (!state->running)
+            if (thread_is_at_rest(*thread) && state->recovery.checkpoints.count)
+                thread_put_registers(*thread, &state->recovery.checkpoints.items[0].regs, NULL);
+            else if (thread_is_at_rest(*thread))
                 thread_flush(*thread);
         }
     }

@@ -18,23 +18,21 @@ void report_now(struct control *control, const struct stop *stop)
     control->listener.report(control->listener.context, stop);
 }
 
-static bool is_at(struct thread *thread, uint64_t address)
+struct process *stop_child(const struct control *control, const struct stop *stop)
 {
-    uint64_t pc;
-    return thread_pc(thread, &pc) && pc == address;
+    return stop->child ? process_with_pid(control, stop->child) : NULL;
 }
 
 static bool still_holds(struct thread *thread, const struct stop *stop)
 {
     const struct process *process = thread->process;
-    const struct thread_state *state = thread->state;
     switch (stop->kind) {
     case STOP_BREAKPOINT:
     case STOP_HW_BREAKPOINT:
-        return site_is_clients(site_find(process, stop->address)) && is_at(thread, stop->address);
+        return breakpoint_is_set(process, stop->address) && thread_is_at(thread, stop->address);
     case STOP_STEPPED:
-        return thread->want == WANT_STEP && is_at(thread, stop->address) &&
-               (stop->address < state->range_start || stop->address >= state->range_end);
+        return thread->want == WANT_STEP && thread_is_at(thread, stop->address) &&
+               !thread_step_goes_on_at(thread, stop->address);
     case STOP_WATCHPOINT:
         return watchpoint_is_set(process, &stop->watch);
     case STOP_SYSCALL_ENTRY:
@@ -66,8 +64,8 @@ void drop_stale_stops(struct thread *thread)
 /* lldb takes its breakpoints out for the length of a vfork, and would miss the other threads' hits. */
 bool thread_waits_for_vfork(const struct thread *thread)
 {
-    const struct thread *vforker = thread->process->state->vforker;
-    return vforker && vforker != thread && vforker->want != WANT_STOP;
+    const struct thread *vfork_parent = thread->process->state->vfork_parent;
+    return vfork_parent && vfork_parent != thread && vfork_parent->want != WANT_STOP;
 }
 
 static const struct stop *reportable_stop(const struct thread *thread)
@@ -85,19 +83,19 @@ static void publish(struct thread *thread)
     thread->want = WANT_STOP;
 
     const struct stop *stop = &thread->last_stop;
-    struct process *child = stop->child ? process_with_pid(process->control, stop->child) : NULL;
+    struct process *child = stop_child(process->control, stop);
     if (child)
-        child->hidden = child->state->unannounced = false;
+        child->state->visibility = VISIBLE;
     if (stop->kind == STOP_VFORK && process->control->policy.hears_all_threads)
-        process->state->vforker = thread;
-    if (stop->kind == STOP_VFORK_DONE && process->state->vforker == thread)
-        process->state->vforker = NULL;
+        process->state->vfork_parent = thread;
+    if (stop->kind == STOP_VFORK_DONE && process->state->vfork_parent == thread)
+        process->state->vfork_parent = NULL;
 }
 
-static void report_departure(struct control *control)
+static void report_oldest_end(struct control *control)
 {
-    struct stop stop = control->departures.items[0];
-    VEC_REMOVE(&control->departures, 0);
+    struct stop stop = control->unreported_ends.items[0];
+    VEC_REMOVE(&control->unreported_ends, 0);
     report_now(control, &stop);
 }
 
@@ -113,8 +111,8 @@ void report_non_stop(struct control *control)
             report_now(control, &thread->last_stop);
         }
     }
-    while (control->departures.count)
-        report_departure(control);
+    while (control->unreported_ends.count)
+        report_oldest_end(control);
 }
 
 /* Calls `visit` for each thread that the client can see, until it returns true, and returns that thread. */
@@ -145,7 +143,7 @@ static bool has_report(struct thread *thread)
 static bool is_alive(struct thread *thread)
 {
     union general_regs regs;
-    return thread->state->running || target_get_general(thread->process->pid, thread->tid, &regs, NULL);
+    return !thread_is_at_rest(thread) || target_get_general(thread->process->pid, thread->tid, &regs, NULL);
 }
 
 static bool is_resumed_and_alive(struct thread *thread)
@@ -168,7 +166,7 @@ bool report_is_due(struct control *control)
 {
     if (!control->awaiting)
         return false;
-    if (control->departures.count || find_thread(control, has_report))
+    if (control->unreported_ends.count || find_thread(control, has_report))
         return true;
     /* A process with no thread alive is about to report its exit, and that is the better answer. */
     return (control->interrupted || !control_is_running(control)) && find_thread(control, is_alive);
@@ -210,17 +208,16 @@ static bool clear_breakpoints_of_bystanders(struct process *process, bool judge_
     VEC_EACH (entry, &process->threads) {
         struct thread *thread = *entry;
         uint64_t pc;
-        if (!is_resumed(thread) || thread->state->pending.count || thread->state->running ||
+        if (!is_resumed(thread) || thread->state->pending.count || !thread_is_at_rest(thread) ||
             thread_waits_for_vfork(thread) || !thread_pc(thread, &pc))
             continue;
-        struct site *site = site_find(process, pc);
-        if (!site_is_clients(site) || !(site->filter || judge_all))
+        if (!breakpoint_is_set(process, pc) || !(site_filter(site_find(process, pc)) || judge_all))
             continue;
         /* A signal that is waiting takes the thread to its handler first. */
-        if (!thread->state->signals.count && !pass_site(thread))
-            judge_hit(thread, site);
-        thread->state->leaving = thread->state->signals.count || pass_site(thread);
-        waits = waits || thread->state->leaving || thread->state->pending.count;
+        if (!thread->state->signals.count && !judged_site(thread))
+            judge_hit(thread, pc);
+        thread->state->must_leave_breakpoint = thread->state->signals.count || judged_site(thread);
+        waits = waits || thread->state->must_leave_breakpoint || thread->state->pending.count;
     }
     return waits;
 }
@@ -237,7 +234,7 @@ static bool publish_alongside(struct thread *thread)
 static struct thread *pend_plain_stop(struct control *control)
 {
     if (!control->interrupted && control->policy.hears_no_resumed) {
-        VEC_PUSH(&control->departures, (struct stop){.kind = STOP_NO_RESUMED});
+        VEC_PUSH(&control->unreported_ends, (struct stop){.kind = STOP_NO_RESUMED});
         return NULL;
     }
     struct thread *thread = find_thread(control, is_resumed_and_alive);
@@ -247,17 +244,15 @@ static struct thread *pend_plain_stop(struct control *control)
         return NULL;
     stop_pend(thread, (struct stop){.kind = control->interrupted ? STOP_INTERRUPTED : STOP_HALTED});
     /* A thread that was not resumed may have older stops, which stay pending behind this one. */
-    struct stop *stops = thread->state->pending.items;
-    struct stop plain = stops[thread->state->pending.count - 1];
-    memmove(stops + 1, stops, (thread->state->pending.count - 1) * sizeof *stops);
-    stops[0] = plain;
+    struct stop plain = thread->state->pending.items[--thread->state->pending.count];
+    VEC_INSERT(&thread->state->pending, 0, plain);
     return thread;
 }
 
 void report_all_stop(struct control *control)
 {
     const struct control_policy *policy = &control->policy;
-    struct thread *chosen = control->departures.count ? NULL : choose_thread(control);
+    struct thread *chosen = control->unreported_ends.count ? NULL : choose_thread(control);
     bool is_vfork = chosen && reportable_stop(chosen)->kind == STOP_VFORK;
     VEC_EACH (process, &control->processes) {
         if (policy->hears_all_threads && process_is_visible(*process) &&
@@ -266,9 +261,9 @@ void report_all_stop(struct control *control)
             return;
         }
     }
-    if (!chosen && !control->departures.count)
+    if (!chosen && !control->unreported_ends.count)
         chosen = pend_plain_stop(control);
-    if (!chosen && !control->departures.count)
+    if (!chosen && !control->unreported_ends.count)
         return;
 
     if (chosen) {
@@ -285,5 +280,5 @@ void report_all_stop(struct control *control)
     if (chosen)
         report_now(control, &chosen->last_stop);
     else
-        report_departure(control);
+        report_oldest_end(control);
 }

@@ -15,12 +15,11 @@ void control_close(struct control *control)
 {
     while (control->processes.count) {
         struct process *process = control->processes.items[0];
-        VEC_EACH (thread, &process->threads)
-            detour_forget(*thread);
+        step_overs_forget(process);
         process_free(process);
     }
     VEC_FREE(&control->processes);
-    VEC_FREE(&control->departures);
+    VEC_FREE(&control->unreported_ends);
 }
 
 static bool make_room(struct control *control, struct error *err)
@@ -36,7 +35,7 @@ bool control_launch(struct control *control, const struct launch *launch, int *p
 {
     if (!make_room(control, err) || !target_launch(launch, pid, err))
         return false;
-    process_new(control, *pid, NULL)->launched = true;
+    process_new(control, *pid, NULL, false)->launched = true;
     return true;
 }
 
@@ -46,7 +45,7 @@ bool control_attach(struct control *control, int pid, struct error *err)
         return fail(err, ERROR_BUSY, "rspd is already attached to process %d", pid);
     if (!make_room(control, err) || !target_attach(pid, err))
         return false;
-    process_new(control, pid, NULL);
+    process_new(control, pid, NULL, false);
     return true;
 }
 
@@ -71,13 +70,11 @@ void control_run(struct thread *thread, struct run_request request)
     if (request.want != WANT_CONTINUE && request.want != WANT_STEP)
         return;
     enum stop_kind last = thread->last_stop.kind;
-    state->stepping_off_hit = request.want == WANT_STEP && request.range_start == request.range_end &&
-                              (last == STOP_BREAKPOINT || last == STOP_HW_BREAKPOINT || last == STOP_WATCHPOINT);
-    state->steps_alone = request.want == WANT_STEP && request.alone;
+    state->request_leaves_hit = request.want == WANT_STEP && request.range_start == request.range_end &&
+                                (last == STOP_BREAKPOINT || last == STOP_HW_BREAKPOINT || last == STOP_WATCHPOINT);
     thread->last_stop.kind = STOP_NONE;
-    state->sent_by_client = true;
-    state->range_start = request.range_start;
-    state->range_end = request.range_end;
+    state->request_is_fresh = true;
+    state->request = request;
     if (request.want == WANT_STEP)
         reveal_signals(thread);
     if (request.signal && state->signals.count < SIGNALS_QUEUED_MAX)
@@ -114,12 +111,18 @@ void control_stop_shown(struct control *control)
     control->stop_shown = true;
 }
 
+bool control_has_unreported_end(const struct control *control)
+{
+    return control->unreported_ends.count > 0;
+}
+
 bool control_take_exit(struct control *control, int pid, struct stop *stop)
 {
-    for (size_t i = 0; i < control->departures.count; i++) {
-        if (control->departures.items[i].kind == STOP_EXITED && (pid <= 0 || control->departures.items[i].pid == pid)) {
-            *stop = control->departures.items[i];
-            VEC_REMOVE(&control->departures, i);
+    for (size_t i = 0; i < control->unreported_ends.count; i++) {
+        if (control->unreported_ends.items[i].kind == STOP_EXITED &&
+            (pid <= 0 || control->unreported_ends.items[i].pid == pid)) {
+            *stop = control->unreported_ends.items[i];
+            VEC_REMOVE(&control->unreported_ends, i);
             return true;
         }
     }
@@ -148,6 +151,11 @@ bool control_needs_scans(const struct control *control)
         }
     }
     return false;
+}
+
+bool control_ignore_exceptions(uint32_t mask, struct error *err)
+{
+    return target_ignore_exceptions(mask, err);
 }
 
 void process_catch_syscalls(struct process *process, bool enabled, const int *numbers, size_t count)

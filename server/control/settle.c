@@ -6,7 +6,7 @@ enum {
     PUMP_ROUNDS = 64
 };
 
-bool quieten(struct process *process)
+bool bring_to_rest(struct process *process)
 {
     if (process->state->halt_sent)
         return process_is_stopped(process);
@@ -17,11 +17,11 @@ bool quieten(struct process *process)
     return false;
 }
 
-static bool quieten_space(const struct space *space)
+static bool bring_space_to_rest(const struct space *space)
 {
     bool quiet = true;
     VEC_EACH (user, &space->users)
-        quiet = ((*user)->phase == PHASE_ENDING || quieten(*user)) && quiet;
+        quiet = ((*user)->phase >= PHASE_RELEASED || bring_to_rest(*user)) && quiet;
     return quiet;
 }
 
@@ -34,8 +34,8 @@ static bool wants_to_run(const struct thread *thread)
 /* `reporting` holds back all but the threads that must leave a breakpoint first. */
 static bool may_start(const struct thread *thread, bool reporting)
 {
-    return !thread->state->running && wants_to_run(thread) &&
-           (!reporting || thread->process->hidden || thread->state->leaving);
+    return thread_is_at_rest(thread) && wants_to_run(thread) &&
+           (!reporting || !process_is_visible(thread->process) || thread->state->must_leave_breakpoint);
 }
 
 static void resume(struct thread *thread, struct resume how)
@@ -45,50 +45,52 @@ static void resume(struct thread *thread, struct resume how)
     if (how.signal)
         VEC_REMOVE(&state->signals, 0);
     if (how.step)
-        detour_note_step(thread);
+        step_note_start(thread);
     thread_flush(thread);
     /* The kernel will not show a thread that waits in vfork, though a report may come meanwhile. */
-    if (state->at_vfork) {
+    bool enters_vfork = state->motion == MOTION_STOPPED_AT_VFORK;
+    if (enters_vfork) {
         thread_general(thread, NULL);
         thread_vector(thread, NULL);
     } else {
         thread_forget_registers(thread);
     }
     target_resume(process->pid, thread->tid, how);
-    state->running = true;
-    state->sent_by_client = false;
+    state->motion = enters_vfork ? MOTION_IN_VFORK : MOTION_RUNNING;
+    state->request_is_fresh = false;
     process->state->halt_sent = false;
     process->control->unsettled = true;
 }
 
-/* Resumes a thread, unless it has to step in place first and is not `alone`: then it becomes the soloist. */
+/* Resumes a thread, unless it has to step in place first and is not `alone`: then it becomes the exclusive thread. */
 static void start(struct thread *thread, bool alone)
 {
     struct process *process = thread->process;
     struct thread_state *state = thread->state;
     struct resume how = {
-        .step = thread->want == WANT_STEP || state->leaving,
+        .step = thread->want == WANT_STEP || state->must_leave_breakpoint,
         .catch_syscalls = process->state->catches_syscalls,
-        .job_control = !state->sent_by_client,
+        .job_control = !state->request_is_fresh,
         .signal = state->signals.count ? state->signals.items[0].number : 0,
     };
     thread_update_slots(thread);
 
-    /* A handler must see the true pc, so a signal goes first. The thread comes back to the breakpoint with its pass. */
-    struct site *site = how.signal ? NULL : pass_site(thread);
+    /* A handler must see the true pc, so a signal goes first. The thread comes back to the breakpoint, already judged.
+     */
+    struct site *site = how.signal ? NULL : judged_site(thread);
     if (!site) {
-        pass_leave(thread, how.signal != 0);
+        judged_leave(thread, how.signal != 0);
         if (how.step)
-            detour_plan_step(thread, &how);
+            step_plan(thread, &how);
         resume(thread, how);
         return;
     }
-    enum detour_start outcome = detour_begin(thread, site, alone, &how);
-    if (outcome == DETOUR_NEEDS_QUIET) {
-        process->state->space->soloist = thread;
+    enum step_over_start outcome = step_over_begin(thread, site, alone, &how);
+    if (outcome == STEP_OVER_NEEDS_QUIET) {
+        process->state->space->exclusive_thread = thread;
         process->control->unsettled = true;
-    } else if (outcome == DETOUR_EMULATED && how.step) {
-        state->leaving = false;
+    } else if (outcome == STEP_OVER_EMULATED && how.step) {
+        state->must_leave_breakpoint = false;
         finish_step(thread);
         process->control->unsettled = true;
     } else {
@@ -96,17 +98,17 @@ static void start(struct thread *thread, bool alone)
     }
 }
 
-static void advance_soloist(struct space *space, bool reporting)
+static void advance_exclusive_thread(struct space *space, bool reporting)
 {
-    struct thread *thread = space->soloist;
-    if (thread->state->running)
+    struct thread *thread = space->exclusive_thread;
+    if (!thread_is_at_rest(thread))
         return;
-    if (may_start(thread, reporting) && !quieten_space(space))
+    if (may_start(thread, reporting) && !bring_space_to_rest(space))
         return;
     if (may_start(thread, reporting))
         start(thread, true);
-    if (!thread->state->detour.in_place) {
-        space->soloist = NULL;
+    if (thread->state->step_over.way != OVER_IN_PLACE) {
+        space->exclusive_thread = NULL;
         thread->process->control->unsettled = true;
     }
 }
@@ -114,7 +116,7 @@ static void advance_soloist(struct space *space, bool reporting)
 static bool needs_halt(const struct thread *thread)
 {
     const struct thread_state *state = thread->state;
-    if (!thread_is_running(thread) || state->halting || state->detour.in_place)
+    if (state->motion != MOTION_RUNNING || state->step_over.way == OVER_IN_PLACE)
         return false;
     return !wants_to_run(thread) || state->signals.count ||
            state->debug_version != thread->process->state->debug_version;
@@ -123,15 +125,15 @@ static bool needs_halt(const struct thread *thread)
 static void run_threads(struct process *process, bool reporting)
 {
     struct space *space = process->state->space;
-    if (space->soloist && space->soloist->process == process)
-        advance_soloist(space, reporting);
+    if (space->exclusive_thread && space->exclusive_thread->process == process)
+        advance_exclusive_thread(space, reporting);
     /* Those on breakpoints go first: if one needs quiet, the rest are spared a resume and a halt. */
     VEC_EACH (thread, &process->threads) {
-        if (!space->soloist && (*thread)->state->passes.count && may_start(*thread, reporting))
+        if (!space->exclusive_thread && (*thread)->state->judged.count && may_start(*thread, reporting))
             start(*thread, false);
     }
     VEC_EACH (thread, &process->threads) {
-        if (!space->soloist && may_start(*thread, reporting))
+        if (!space->exclusive_thread && may_start(*thread, reporting))
             start(*thread, false);
     }
     if (!process->state->halt_sent)
@@ -140,16 +142,16 @@ static void run_threads(struct process *process, bool reporting)
     VEC_EACH (thread, &process->threads) {
         if (!process->state->halt_sent && needs_halt(*thread)) {
             target_halt_thread(process->pid, (*thread)->tid);
-            (*thread)->state->halting = true;
+            (*thread)->state->motion = MOTION_HALTING;
             process->control->unsettled = true;
         }
     }
 }
 
-static bool has_leavers(const struct process *process)
+static bool has_breakpoints_to_leave(const struct process *process)
 {
     VEC_EACH (thread, &process->threads) {
-        if ((*thread)->state->leaving && wants_to_run(*thread))
+        if ((*thread)->state->must_leave_breakpoint && wants_to_run(*thread))
             return true;
     }
     return false;
@@ -175,9 +177,9 @@ static void settle(struct control *control)
         if (process->phase != PHASE_LIVE)
             continue;
         if (process->state->arriving)
-            process->state->arriving = !quieten(process);
-        if (reporting && !process->hidden)
-            quiet = !has_leavers(process) && quieten(process) && quiet;
+            process->state->arriving = !bring_to_rest(process);
+        if (reporting && process_is_visible(process))
+            quiet = !has_breakpoints_to_leave(process) && bring_to_rest(process) && quiet;
         run_threads(process, reporting);
     }
     if (reporting && quiet)

@@ -26,7 +26,7 @@ bool watchpoint_is_set(const struct process *process, const struct debug_slot *w
 
 static bool sees_writes_too(const struct process *process, const struct debug_slot *request)
 {
-    return request->kind == WATCH_READ && process->arch->cpu == CPU_X86_64;
+    return request->kind == WATCH_READ && !process->arch->watches_reads_alone;
 }
 
 static uint64_t digest_contents(struct process *process, const struct debug_slot *request)
@@ -109,7 +109,7 @@ static void publish(struct process *process)
 static bool try_slots(const struct process *process, const struct debug_slots *slots, struct error *err)
 {
     VEC_EACH (thread, &process->threads) {
-        if (!(*thread)->state->running) {
+        if (thread_is_at_rest(*thread)) {
             (*thread)->state->debug_version = UINT64_MAX;
             return target_set_debug(process->pid, (*thread)->tid, slots, err);
         }
@@ -167,10 +167,9 @@ void watchpoints_inherit(struct process *child, const struct process *parent)
 {
     VEC_EACH (watch, &parent->state->watches) {
         const struct debug_slot *request = &watch->request;
-        struct site *site =
-            request->kind == WATCH_EXECUTE ? site_make(child, request->address, (unsigned)request->length, NULL) : NULL;
-        if (site)
-            site->hardware.is_set = true;
+        if (request->kind == WATCH_EXECUTE)
+            site_add(child, request->address, (unsigned)request->length,
+                     (struct action){.kind = ACTION_REPORT_HARDWARE}, NULL);
         VEC_PUSH(&child->state->watches, *watch);
     }
     if (child->state->watches.count)

@@ -127,16 +127,13 @@ static struct type compile_character(struct compiler *compiler, size_t start)
 }
 
 /* Rewrites another name of a register as the table's. Returns how many of its bits that name means, or 0 for all. */
-static uint8_t resolve_register_alias(enum cpu cpu, char name[NAME_MAX_LENGTH])
+static uint8_t resolve_register_alias(const struct arch *arch, char name[NAME_MAX_LENGTH])
 {
-    static const char *const arguments[CPU_COUNT][6] = {
-        [CPU_ARM64] = {"x0", "x1", "x2", "x3", "x4", "x5"},
-        [CPU_ARMV7] = {"r0", "r1", "r2", "r3"},
-        [CPU_X86_64] = {"rdi", "rsi", "rdx", "rcx", "r8", "r9"},
-    };
+    enum cpu cpu = arch->cpu;
     size_t len = strlen(name);
-    if (len == 4 && starts_with(name, "arg") && name[3] >= '1' && name[3] <= '6' && arguments[cpu][name[3] - '1']) {
-        copy_text(name, NAME_MAX_LENGTH, arguments[cpu][name[3] - '1']);
+    size_t argument = len == 4 && starts_with(name, "arg") ? (size_t)(name[3] - '1') : SIZE_MAX;
+    if (argument < COUNT(arch->arguments) && arch->arguments[argument].name) {
+        copy_text(name, NAME_MAX_LENGTH, arch->arguments[argument].name);
         return 0;
     }
     if (cpu == CPU_ARM64 && name[0] == 'w')
@@ -161,7 +158,7 @@ static bool compile_variable(struct compiler *compiler, const char *typed, struc
         emit_with(compiler, OP_GETV, 2, name[0] == 'h' ? VARIABLE_HITS : VARIABLE_TID);
         return true;
     }
-    uint8_t bits = resolve_register_alias(compiler->scope->arch->cpu, name);
+    uint8_t bits = resolve_register_alias(compiler->scope->arch, name);
     int number = register_named(compiler->scope->registers, name);
     if (number < 0)
         return false;

@@ -176,9 +176,6 @@ bool target_set_debug(int pid, uint64_t tid, const struct debug_slots *slots, st
 /* The slots for threads that will start running unannounced. Does nothing where all threads are announced. */
 void target_set_default_debug(int pid, const struct debug_slots *slots);
 
-/* Makes the registers of a thread that sleeps in a system call safe to save and replace. They may change. */
-void target_leave_syscall(int pid, uint64_t tid);
-
 bool target_get_siginfo(int pid, uint64_t tid, struct buf *out, struct error *err);
 bool target_set_siginfo(int pid, uint64_t tid, const void *bytes, size_t len, struct error *err);
 

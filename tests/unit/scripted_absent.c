@@ -46,10 +46,6 @@ bool target_set_vector(int pid UNUSED, uint64_t tid UNUSED, const union vector_r
     return refuse(err);
 }
 
-void target_leave_syscall(int pid UNUSED, uint64_t tid UNUSED)
-{
-}
-
 uint64_t target_image_list_address(int pid UNUSED)
 {
     return 0;
@@ -73,4 +69,20 @@ bool target_get_siginfo(int pid UNUSED, uint64_t tid UNUSED, struct buf *out UNU
 void target_filesystem_root(int pid UNUSED, char root[TARGET_NAME_MAX])
 {
     root[0] = '\0';
+}
+
+bool target_set_siginfo(int pid UNUSED, uint64_t tid UNUSED, const void *bytes UNUSED, size_t len UNUSED,
+                        struct error *err)
+{
+    return refuse(err);
+}
+
+bool target_send_signal(int pid UNUSED, int signal UNUSED, struct error *err)
+{
+    return refuse(err);
+}
+
+bool target_ignore_exceptions(uint32_t mask UNUSED, struct error *err)
+{
+    return refuse(err);
 }

@@ -60,7 +60,7 @@ static bool can_wait(struct process *process, const struct loaded_image *image)
             return false;
     }
     uint64_t flags;
-    return memory_read_le(&process->memory, image->address + HEADER_FLAGS_OFFSET, 4, &flags) &&
+    return memory_read_le(&process->program.memory, image->address + HEADER_FLAGS_OFFSET, 4, &flags) &&
            (flags & HEADER_FLAG_IN_CACHE);
 }
 

@@ -211,7 +211,7 @@ static bool describe_thread(struct client *client, struct cursor *args, struct e
 
 static void restore_exceptions(UNUSED void *state)
 {
-    target_ignore_exceptions(0, NULL);
+    control_ignore_exceptions(0, NULL);
 }
 
 /* QSetIgnoredExceptions:EXC_BAD_ACCESS|EXC_ARITHMETIC. It holds until the client leaves. */
@@ -234,7 +234,7 @@ static bool ignore_exceptions(struct client *client, struct cursor *args, struct
             cursor_fail(args, "the name of a Mach exception, such as EXC_BAD_ACCESS");
         mask |= 1U << type;
     }
-    if (!cursor_check(args, err) || !target_ignore_exceptions(mask, err))
+    if (!cursor_check(args, err) || !control_ignore_exceptions(mask, err))
         return false;
     static const struct attachment_kind restorer = {1, restore_exceptions};
     attachments_get(&client->attachments, &restorer);

@@ -53,7 +53,7 @@ static void put_filter(const struct filter *filter, struct buf *out)
 
 static bool list_filters(const struct process *process, struct buf *out)
 {
-    size_t position = 0;
+    uint64_t position = 0;
     for (const struct filter *filter; (filter = filter_next(process, &position));)
         put_filter(filter, out);
     if (!out->len)
@@ -64,7 +64,7 @@ static bool list_filters(const struct process *process, struct buf *out)
 static bool clear_filters(struct process *process, struct cursor place, struct buf *out, struct error *err)
 {
     size_t cleared = 0;
-    size_t position = 0;
+    uint64_t position = 0;
     uint64_t address;
     if (!cursor_left(&place) || cursor_is(&place, "all")) {
         for (const struct filter *filter; (filter = filter_next(process, &position));)
@@ -106,7 +106,7 @@ static struct cursor strip_decoration(struct cursor text)
 static bool set_filter(struct process *process, struct cursor place, struct cursor text, struct buf *out,
                        struct error *err)
 {
-    struct expression_scope scope = {process->arch, process->registers, find_symbol, process};
+    struct expression_scope scope = {process->arch, process->program.registers, find_symbol, process};
     struct bytecode code;
     uint64_t address;
     size_t where;

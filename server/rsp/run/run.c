@@ -56,7 +56,7 @@ static void apply_action(struct client *client, const struct action *action, str
 /* In non-stop, and behind an exit that is still to be reported, a thread may rightly be gone. */
 static bool check_actions(const struct client *client, const struct actions *actions, struct error *err)
 {
-    if (client->control->policy.non_stop || client->control->departures.count)
+    if (client->control->policy.non_stop || control_has_unreported_end(client->control))
         return true;
     VEC_EACH (action, &actions->list) {
         if (action->request.want == WANT_HALT)
@@ -132,7 +132,7 @@ static bool resume_by_actions(struct client *client, struct cursor *args, struct
 
 static bool move_pc(struct thread *thread, uint64_t address, struct error *err)
 {
-    const struct register_table *table = thread->process->registers;
+    const struct register_table *table = thread->process->program.registers;
     uint8_t bytes[sizeof address];
     store_le(bytes, sizeof bytes, address);
     return thread_write_register(thread, &table->registers[register_named(table, "pc")], bytes, err);

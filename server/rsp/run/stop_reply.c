@@ -202,9 +202,9 @@ static void put_event(const struct client *client, const struct stop *stop, cons
 
 static void put_registers(struct thread *thread, struct buf *out)
 {
-    const struct register_table *table = thread->process->registers;
+    const struct register_table *table = thread->process->program.registers;
     for (size_t i = 0; i < table->count && table->registers[i].set == SET_GENERAL; i++) {
-        const uint8_t *bytes = thread_register(thread, &table->registers[i], NULL);
+        const uint8_t *bytes = program_register(&thread->process->program, thread->tid, &table->registers[i], NULL);
         if (!bytes)
             return;
         buf_printf(out, "%02zx:", i);

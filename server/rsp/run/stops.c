@@ -26,7 +26,7 @@ static struct deliveries *deliveries_of(struct client *client)
 
 bool client_has_unread_stops(struct client *client)
 {
-    return deliveries_of(client)->queue.count || client->control->departures.count;
+    return deliveries_of(client)->queue.count || control_has_unreported_end(client->control);
 }
 
 bool stops_is_queued(struct client *client, const struct thread *thread)

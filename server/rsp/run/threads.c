@@ -63,7 +63,7 @@ static bool list_as_xml(struct client *client, struct cursor *annex UNUSED, stru
 /* Unwinding starts from pc, sp, fp and lr. The others are worth their bytes only when the stacks go too. */
 static void put_json_registers(struct thread *thread, bool all, struct buf *json)
 {
-    const struct register_table *table = thread->process->registers;
+    const struct register_table *table = thread->process->program.registers;
     if (!thread_general(thread, NULL))
         return;
     json_open_object(json, "registers");
@@ -72,7 +72,8 @@ static void put_json_registers(struct thread *thread, bool all, struct buf *json
         char number[12];
         snprintf(number, sizeof number, "%u", i);
         if (all || (info->role && strcmp(info->role, "flags") != 0))
-            json_put_hex(json, number, thread_register(thread, info, NULL), info->size);
+            json_put_hex(json, number, program_register(&thread->process->program, thread->tid, info, NULL),
+                         info->size);
     }
     json_close_object(json);
 }

@@ -119,7 +119,7 @@ static bool write_siginfo(struct client *client, struct cursor *args, struct err
     if (ok) {
         size_t len = min_u64(bytes.len, siginfo.len - offset);
         memcpy(siginfo.data + offset, bytes.data, len);
-        ok = target_set_siginfo(client->process->pid, client->thread->tid, siginfo.data, siginfo.len, err);
+        ok = thread_write_siginfo(client->thread, siginfo.data, siginfo.len, err);
         buf_printf(&client->reply, "%zx", len);
     }
     buf_free(&bytes);

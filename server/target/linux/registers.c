@@ -45,11 +45,6 @@ bool target_set_general(int pid, uint64_t tid, const union general_regs *regs, s
     return false;
 }
 
-/* Saving and replacing is safe as things stand: see target_set_general. ARM has rewound pc before it stops. */
-void target_leave_syscall(int pid UNUSED, uint64_t tid UNUSED)
-{
-}
-
 bool target_get_vector(int pid, uint64_t tid, union vector_regs *regs, struct error *err)
 {
     if (!tracee_stopped(pid, tid, err))

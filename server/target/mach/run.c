@@ -169,7 +169,3 @@ void run_advance(struct mach_process *process)
     }
     signals_advance(process);
 }
-
-void target_leave_syscall(UNUSED int pid, UNUSED uint64_t tid)
-{
-}

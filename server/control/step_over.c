@@ -1,0 +1,258 @@
+/* Getting a thread through one instruction: past a breakpoint that stays in, or as a step that the hardware cannot do.
+ * In order of preference the instruction is emulated, run from a copy in the scratch area, or stepped in place while
+ * the other threads wait. Any event ends a step-over, so nobody else ever sees one. */
+#include "control/internal.h"
+
+enum {
+    SCRATCH_SLOTS_MAX = 128
+};
+
+static bool hardware_steps(const struct process *process)
+{
+    return process->info.has_hardware_step && !(process->info.step_hides_watchpoints && process->state->slots.count);
+}
+
+/* Returns false if the hardware should step. */
+static bool plant_step_targets(struct thread *thread, const union general_regs *regs)
+{
+    struct process *process = thread->process;
+    struct step_over *over = &thread->state->step_over;
+    struct step_target targets[STEP_TARGETS_MAX];
+    size_t count = arch_step_targets(process->arch, target_host()->os, regs, &process->program.memory,
+                                     hardware_steps(process), targets);
+    for (size_t i = 0; i < count; i++) {
+        /* Where no trap can go, the program cannot go either without a fault, which stops it too. */
+        if (site_add(process, targets[i].address, targets[i].kind, (struct action){ACTION_END_STEP, .owner = thread},
+                     NULL))
+            over->targets[over->target_count++] = targets[i];
+    }
+    return count > 0 || !hardware_steps(process);
+}
+
+void step_plan(struct thread *thread, struct resume *how)
+{
+    /* The handler's first instruction ends a hardware step, wherever the thread is now. */
+    if (how->signal && hardware_steps(thread->process))
+        return;
+    const union general_regs *regs = thread_general(thread, NULL);
+    if (regs && plant_step_targets(thread, regs)) {
+        how->step = false;
+        how->halts_in_handler = how->signal != 0;
+    }
+}
+
+void step_note_start(struct thread *thread)
+{
+    struct step_over *over = &thread->state->step_over;
+    const union general_regs *regs = thread_general(thread, NULL);
+    if (!regs)
+        return;
+    over->step_pc = over->way == OVER_BY_COPY ? over->address : arch_pc(thread->process->arch, regs);
+    over->step_sp = arch_sp(thread->process->arch, regs);
+}
+
+/* Or else the program would trap when it restores its flags, perhaps long after we have gone. */
+static void erase_saved_trap_flag(struct thread *thread)
+{
+    struct process *process = thread->process;
+    struct step_over *over = &thread->state->step_over;
+    const union general_regs *regs = over->step_sp ? thread_general(thread, NULL) : NULL;
+    uint64_t address;
+    uint8_t repaired;
+    if (regs && arch_step_left_trap_flag(process->arch, over->step_pc, over->step_sp, regs, &process->program.memory,
+                                         &address, &repaired))
+        process_write(process, address, &repaired, 1, NULL);
+    over->step_sp = 0;
+}
+
+static void seek_scratch(struct process *process)
+{
+    struct space *space = process->state->space;
+    uint64_t start;
+    size_t size;
+    space->has_sought_scratch = true;
+    if (!target_scratch(process->pid, &start, &size))
+        return;
+    for (uint64_t address = align_up(start, DISPLACED_SIZE);
+         address + DISPLACED_SIZE <= start + size && space->slots.count < SCRATCH_SLOTS_MAX; address += DISPLACED_SIZE)
+        VEC_PUSH(&space->slots, (struct scratch_slot){.address = address});
+}
+
+/* The program may have rewritten the instruction since the slot was made, so the code is compared each time. */
+static struct scratch_slot *find_slot(const struct space *space, uint64_t address, const uint8_t *source)
+{
+    VEC_EACH (slot, &space->slots) {
+        if (slot->copy && slot->copy->from == address && memcmp(slot->source, source, slot->copy->length) == 0)
+            return slot;
+    }
+    return NULL;
+}
+
+static struct scratch_slot *make_slot(struct process *process, const union general_regs *regs, const uint8_t *source)
+{
+    struct space *space = process->state->space;
+    if (!space->has_sought_scratch)
+        seek_scratch(process);
+    struct scratch_slot *slot = NULL;
+    VEC_EACH (other, &space->slots) {
+        if (!other->users && (!slot || (slot->copy && !other->copy)))
+            slot = other;
+    }
+    struct displaced copy;
+    if (!slot || !arch_displace(process->arch, target_host()->os, regs, &process->program.memory, slot->address, &copy))
+        return NULL;
+    const struct patch *patch = journal_apply_copy(process->pid, &copy);
+    slot->copy = patch ? &patch->copy : NULL;
+    memcpy(slot->source, source, INSTRUCTION_MAX);
+    return patch ? slot : NULL;
+}
+
+static void begin_in_place(struct thread *thread, struct site *site, bool is_syscall, struct resume *how)
+{
+    thread->state->step_over.way = OVER_IN_PLACE;
+    thread->state->step_over.copy_has_failed = false;
+    site_update(thread->process, site->address, NULL);
+    if (site_action(site, ACTION_REPORT_HARDWARE))
+        thread_drop_hardware_breakpoints(thread);
+    /* A system call may wait for one of the threads that we hold, so the step ends as it enters the kernel. */
+    bool by_syscall_stop = is_syscall && target_host()->has_syscall_events;
+    how->catch_syscalls |= by_syscall_stop;
+    how->halts_in_syscall = is_syscall && !by_syscall_stop;
+    how->step = !by_syscall_stop;
+    if (how->step)
+        step_plan(thread, how);
+}
+
+enum step_over_start step_over_begin(struct thread *thread, struct site *site, bool alone, struct resume *how)
+{
+    struct process *process = thread->process;
+    struct step_over *over = &thread->state->step_over;
+    const union general_regs *regs = &thread->state->cache.general;
+    uint8_t source[INSTRUCTION_MAX] = {0};
+    process_read(process, site->address, source, sizeof source);
+
+    /* An IT block changes what the same Thumb bytes do, so there the instruction is looked at anew. */
+    bool in_it_block = arch_in_it_block(process->arch, regs);
+    bool may_move = !process->info.general_is_read_only && !over->copy_has_failed;
+    bool may_displace = may_move && !in_it_block && (!how->step || hardware_steps(process));
+    struct scratch_slot *slot = may_displace ? find_slot(process->state->space, site->address, source) : NULL;
+    union general_regs emulated = *regs;
+    if (!slot && may_move && arch_emulate(process->arch, &emulated, &process->program.memory)) {
+        judged_forget(thread);
+        *thread_edit_general(thread) = emulated;
+        return STEP_OVER_EMULATED;
+    }
+    bool is_syscall = !slot && arch_at_system_call(process->arch, regs, &process->program.memory);
+    if (!slot && may_displace && !is_syscall)
+        slot = make_slot(process, regs, source);
+    if (!slot && !alone)
+        return STEP_OVER_NEEDS_QUIET;
+
+    judged_forget(thread);
+    over->address = site->address;
+    if (!slot) {
+        begin_in_place(thread, site, is_syscall, how);
+        return STEP_OVER_READY;
+    }
+    slot->users++;
+    over->slot = slot;
+    over->way = OVER_BY_COPY;
+    uint64_t borrowed = arch_displaced_enter(process->arch, slot->copy, thread_edit_general(thread));
+    if (slot->copy->borrowed)
+        journal_borrow(process->pid, thread->tid, borrowed);
+    return STEP_OVER_READY;
+}
+
+static void become_programs_trap(struct target_event *event)
+{
+    event->kind = EVENT_SIGNAL;
+    event->signal = SIGNAL_TRAP;
+}
+
+static void end_displaced(struct thread *thread, uint64_t pc, struct target_event *event)
+{
+    const struct arch *arch = thread->process->arch;
+    struct step_over *over = &thread->state->step_over;
+    const struct displaced *copy = over->slot->copy;
+    if (pc < copy->to || pc > copy->to + copy->size)
+        return;
+    bool at_our_trap = copy->ends_in_trap && pc == copy->to + copy->done_offset + arch->trap_pc_advance;
+    if (pc == copy->to + copy->size && !at_our_trap)
+        return;
+    if (event->kind == EVENT_TRAP && at_our_trap)
+        event->kind = EVENT_STEPPED;
+    else if (event->kind == EVENT_TRAP)
+        become_programs_trap(event);
+    /* The handler would be told the copy's address, so the fault is made to happen again in the original. */
+    if (event->kind == EVENT_SIGNAL && event->is_fault && event->address == copy->to) {
+        event->kind = EVENT_HALTED;
+        over->copy_has_failed = true;
+    }
+    thread->state->expects_late_trap |= event->kind == EVENT_HALTED && at_our_trap;
+    /* The journal can mend the registers only until the slot is given up, so the kernel gets them now. */
+    journal_mend_thread(journal_of(thread->process->pid), thread->tid, at_our_trap, thread_edit_general(thread));
+    thread_flush(thread);
+    if (pc == copy->to)
+        judged_note(thread, over->address, false);
+}
+
+static void end_in_place(struct thread *thread, uint64_t pc, struct target_event *event)
+{
+    uint64_t address = thread->state->step_over.address;
+    if (event->kind == EVENT_TRAP && pc - thread->process->arch->trap_pc_advance == address)
+        become_programs_trap(event);
+    if (pc == address)
+        judged_note(thread, address, false);
+}
+
+void step_over_end(struct thread *thread, bool trap_is_expected, struct target_event *event)
+{
+    const struct step_over *over = &thread->state->step_over;
+    uint64_t pc;
+    if ((over->way != OVER_NOTHING || over->target_count) && thread_pc(thread, &pc)) {
+        /* The trap that a halt overtook may come only now, when the thread has not moved. */
+        if (event->kind == EVENT_TRAP && trap_is_expected && pc == (over->slot ? over->slot->address : over->address))
+            event->kind = EVENT_HALTED;
+        /* Only ARM has step targets, so pc needs no rewinding. */
+        for (size_t i = 0; i < over->target_count; i++) {
+            if (event->kind == EVENT_TRAP && pc == over->targets[i].address)
+                event->kind = EVENT_STEPPED;
+        }
+        if (over->way == OVER_BY_COPY)
+            end_displaced(thread, pc, event);
+        if (over->way == OVER_IN_PLACE)
+            end_in_place(thread, pc, event);
+    }
+    erase_saved_trap_flag(thread);
+    step_over_abandon(thread);
+}
+
+void step_over_abandon(struct thread *thread)
+{
+    struct process *process = thread->process;
+    struct step_over *over = &thread->state->step_over;
+    if (process->state->space->exclusive_thread == thread)
+        process->state->space->exclusive_thread = NULL;
+    if (over->way == OVER_BY_COPY) {
+        over->slot->users--;
+        journal_give_back(process->pid, thread->tid);
+    }
+    while (over->target_count) {
+        struct site *site = site_find(process, over->targets[--over->target_count].address);
+        site_remove(process, site, site_own_action(site, thread, (struct hook){0}));
+    }
+    if (over->way == OVER_IN_PLACE)
+        site_update(process, over->address, NULL);
+    over->slot = NULL;
+    over->way = OVER_NOTHING;
+}
+
+void step_overs_forget(struct process *process)
+{
+    if (process->state->space->users.count > 1)
+        return;
+    VEC_EACH (thread, &process->threads) {
+        (*thread)->state->step_over.way = OVER_NOTHING;
+        (*thread)->state->step_over.target_count = 0;
+    }
+}
