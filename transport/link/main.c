@@ -6,32 +6,38 @@
 #include "base/arguments.h"
 #include "base/log.h"
 #include "transport/gate.h"
+#include "transport/link/debugger.h"
+#include "transport/link/hosted.h"
 #include "transport/link/own_user.h"
-#include "transport/link/session.h"
 #include "transport/sockets.h"
 
 #define BEAT_MS 5000
 
 static const char usage[] =
-    "Usage: rspd-link --list\n"
-    "       rspd-link [--udid UDID | --tcp HOST] [--token-file FILE] [--listen ADDRESS] DEVICE_PORT\n"
+    "Usage: rspd-link [OPTIONS] DEVICE_PORT -- DEBUGGER [ARGS...]   start lldb, gdb or lldb-dap, connected\n"
+    "       rspd-link [OPTIONS] --listen ADDRESS DEVICE_PORT        serve debuggers at HOST:PORT or unix:PATH\n"
+    "       rspd-link [OPTIONS] DEVICE_PORT                         serve one on stdio\n"
+    "       rspd-link --list                                        list the attached devices\n"
     "\n"
-    "Connects a debugger to rspd on a device, through usbmuxd or over TCP.\n"
+    "Connects a debugger to rspd on a device, through usbmuxd or over TCP. In the first form, `run` copies the\n"
+    "debugger's program to the device and launches it there.\n"
     "\n"
-    "  --list               list the attached devices\n"
     "  --udid UDID          the device, if more than one is attached\n"
     "  --tcp HOST           reach the device over TCP\n"
-    "  --token-file FILE    the secret that rspd was given\n"
-    "  --listen ADDRESS     serve debuggers at HOST:PORT or unix:PATH, instead of one on stdio\n"
+    "  --token-file FILE    the secret that rspd was given (default: $RSPD_TOKEN_FILE)\n"
     "  --no-cache           let rspd answer every packet\n"
     "  --heartbeat MS       check the connection this often; 0 for never (default 5000)\n"
+    "  --lldb-script        print the path of rspd's script for lldb\n"
     "  --help, --version\n"
     "\n"
-    "  (gdb) target remote | rspd-link 1234\n"
-    "  rspd-link --listen :2345 1234 & lldb -o 'gdb-remote 2345'\n";
+    "Examples:\n"
+    "  rspd-link 1234 -- lldb ./app\n"
+    "  rspd-link 1234 -- gdb ./app\n"
+    "  (gdb) target extended-remote | rspd-link 1234\n";
 
 struct command {
-    bool lists;
+    bool lists, names_script;
+    char **debugger;
     const char *token_file, *listen;
     char host[256];
     struct session_options session;
@@ -73,6 +79,7 @@ static void parse_command(char **argv, struct command *command)
     bool no_cache = false;
     const struct flag flags[] = {
         {"list", 'l', .is_given = &command->lists},
+        {"lldb-script", .is_given = &command->names_script},
         {"version", .take = arguments_show_version},
         {"udid", 'u', "a value", .take = take_udid},
         {"tcp", 0, "a host", .take = take_host},
@@ -84,13 +91,18 @@ static void parse_command(char **argv, struct command *command)
     };
     struct arguments arguments = {
         "rspd-link", usage, flags, command, .has_several_forms = true, .takes_abbreviations = true, .argv = argv};
-    const char *port_text = *arguments_next(&arguments), *more = *arguments_next(&arguments);
-    if (command->lists)
+    const char *port_text = *arguments_next(&arguments);
+    char **more = arguments_next(&arguments);
+    if (command->lists || command->names_script)
         return;
+    command->debugger = *more ? more : NULL;
+    if (*more && command->listen)
+        arguments_refuse(&arguments, "give --listen or a debugger, not both");
     struct route *route = &command->session.route;
     uint64_t port;
-    if (!port_text || more)
-        arguments_refuse(&arguments, "give one DEVICE_PORT, the port on which rspd listens on the device");
+    if (!port_text || (*more && !arguments.options_ended))
+        arguments_refuse(
+            &arguments, "give one DEVICE_PORT, the port on which rspd listens on the device, and -- before a debugger");
     if (!parse_decimal(port_text, UINT16_MAX, &port) || !port)
         arguments_refuse(&arguments, "DEVICE_PORT must be a number from 1 to 65535, not '%s'", port_text);
     if (route->tcp_host && route->udid[0])
@@ -150,23 +162,36 @@ static void on_signal(uv_signal_t *handle UNUSED, int signal UNUSED)
     exit(EXIT_SUCCESS);
 }
 
-static bool serve_listening(const struct address *address, struct session_options *session, struct error *err)
+/* Another user of this machine is to have neither the token nor the files that `run` copies. */
+static bool open_gate(const struct address *address, struct session_options *session, bool is_private,
+                      struct error *err)
 {
-    bool has_token = session->hello.token.len;
     struct gate_options options = {.context = session,
                                    .on_client = on_client,
                                    .judge = admit_all,
-                                   .vet = has_token ? peer_is_own_user : NULL,
+                                   .vet = is_private ? peer_is_own_user : NULL,
                                    .is_relay = true};
     gate = gate_open(uv_default_loop(), address, &options, err);
-    if (!gate)
+    session->hello.port = gate ? gate_port(gate) : 0;
+    return gate;
+}
+
+static bool serve_debugger(struct command *command, struct error *err)
+{
+    return open_gate(&(struct address){ADDRESS_TCP, .host = "127.0.0.1"}, &command->session, true, err) &&
+           hosted_start(uv_default_loop(), command->debugger, &command->session, err);
+}
+
+static bool serve_listening(const struct address *address, struct session_options *session, struct error *err)
+{
+    bool has_token = session->hello.token.len;
+    if (!open_gate(address, session, has_token, err))
         return false;
     if (has_token && gate_is_exposed(gate)) {
         gate_close(gate);
         return fail(err, ERROR_DENIED,
                     "a link that holds a token must not lend it to other hosts: listen on localhost:PORT or unix:PATH");
     }
-    session->hello.port = gate_port(gate);
     static const int quitting[] = {SIGTERM, SIGINT, SIGHUP};
     static uv_signal_t handles[COUNT(quitting)];
     for (size_t i = 0; i < COUNT(quitting); i++) {
@@ -191,11 +216,18 @@ static bool serve(struct command *command, struct error *err)
         return false;
     if (command->token_file && !load_token(command->token_file, &command->session.hello.token, err))
         return false;
-    bool started = address.kind == ADDRESS_STDIO ? serve_stdio(&command->session, err)
-                                                 : serve_listening(&address, &command->session, err);
+    bool started = command->debugger               ? serve_debugger(command, err)
+                   : address.kind == ADDRESS_STDIO ? serve_stdio(&command->session, err)
+                                                   : serve_listening(&address, &command->session, err);
     if (started)
         uv_run(uv_default_loop(), UV_RUN_DEFAULT);
     return started;
+}
+
+static bool print_lldb_script(struct error *err)
+{
+    char path[PATH_MAX];
+    return debugger_find_lldb_script(path, err) && puts(path) >= 0;
 }
 
 int main(int argc UNUSED, char **argv)
@@ -205,8 +237,12 @@ int main(int argc UNUSED, char **argv)
         .session = {.hello = {.version = LINK_VERSION, .beat_ms = BEAT_MS}, .on_end = on_session_end},
     };
     struct error err;
+    const char *token_file = getenv("RSPD_TOKEN_FILE");
+    command.token_file = token_file && *token_file ? token_file : NULL;
     parse_command(argv, &command);
-    if (command.lists ? device_print_list(&err) : serve(&command, &err))
+    if (command.names_script ? print_lldb_script(&err)
+        : command.lists      ? device_print_list(&err)
+                             : serve(&command, &err))
         return exit_status;
     log_notice("%s", err.text);
     return EXIT_FAILURE;

@@ -41,7 +41,7 @@ static bool begins(struct cursor packet, const char *prefix)
     return cursor_accept_text(&packet, prefix);
 }
 
-static void take_request(struct relay *relay, struct cursor packet)
+void relay_take_request(struct relay *relay, struct cursor packet)
 {
     relay->asked = begins(packet, "qSupported")            ? ASKED_FEATURES
                    : cursor_is(&packet, "QStartNoAckMode") ? ASKED_NO_ACKS
@@ -64,7 +64,8 @@ void relay_from_client(struct relay *relay, struct cursor *input)
     enum frame_kind kind = framer_next(&relay->client_framer, input);
     switch (kind == FRAME_BAD_CHECKSUM && relay->acks_stopped ? FRAME_PACKET : kind) {
     case FRAME_PACKET:
-        take_request(relay, payload_of(&relay->client_framer));
+        if (!relay->hold || !relay->hold(relay->context, payload_of(&relay->client_framer)))
+            relay_take_request(relay, payload_of(&relay->client_framer));
         break;
     case FRAME_ACK:
         buf_put_text(&relay->to_server, relay->cache ? "" : "+");

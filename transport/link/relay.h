@@ -6,6 +6,10 @@
 struct relay {
     struct buf to_client, to_server; /* the owner sends and empties these after each call */
 
+    /* May be set, to keep a packet of the debugger's back. The owner then answers it, or calls relay_take_request. */
+    bool (*hold)(void *context, struct cursor packet);
+    void *context;
+
     /* For the owner to read. */
     bool running;        /* the debugger waits for a stop, and takes text meanwhile */
     bool end_expected;   /* the last exchange was one after which rspd may close */
@@ -30,6 +34,8 @@ void relay_free(struct relay *relay);
 /* Each takes one frame. The second returns false if the server has broken the protocol. */
 void relay_from_client(struct relay *relay, struct cursor *input);
 bool relay_from_server(struct relay *relay, struct cursor *input);
+
+void relay_take_request(struct relay *relay, struct cursor packet);
 
 /* The debugger has been idle for a while. */
 void relay_expire(struct relay *relay);

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "transport/link/relay.h"
+#include "transport/link/run.h"
 #include "transport/refusal.h"
 
 enum {
@@ -30,6 +31,7 @@ struct session {
     enum phase phase;
     struct stream *client, *server;
     struct dial *dial;
+    struct run *run;
     bool client_ended, acknowledged;
     uint64_t last_exchange;
 
@@ -50,6 +52,9 @@ static void end(struct session *session, bool failed)
 {
     if (session->dial)
         dial_cancel(session->dial);
+    if (session->run)
+        run_cancel(session->run);
+    session->options->live--;
     if (session->server)
         stream_close(session->server);
     stream_close(session->client);
@@ -165,6 +170,29 @@ static bool answer_refused(struct session *session)
     return goes_on;
 }
 
+static void on_run_ready(void *context, struct cursor packet, bool failed)
+{
+    struct session *session = context;
+    session->run = NULL;
+    if (failed)
+        frame_put(&session->relay.to_client, '$', packet.at, cursor_left(&packet));
+    else
+        relay_take_request(&session->relay, packet);
+    send_relayed(session);
+}
+
+static bool hold_run(void *context, struct cursor packet)
+{
+    struct session *session = context;
+    const struct session_options *options = session->options;
+    struct run_request request = {&options->route, &options->hello, options->copies == COPIES_MARKED, on_run_ready,
+                                  session};
+    if (session->run || !cursor_accept_text(&packet, RUN_PACKET))
+        return false;
+    session->run = run_start(session->timer.loop, &request, packet);
+    return session->run;
+}
+
 static void on_client_input(void *context, struct cursor *input)
 {
     struct session *session = context;
@@ -236,6 +264,8 @@ static void on_dialled(void *context, struct stream *server, bool is_rspd, const
     session->server = server;
     session->phase = is_rspd ? PHASE_RELAYING : PHASE_COPYING;
     relay_open(&session->relay, session->options->may_cache, session->acknowledged);
+    session->relay.hold = session->options->copies == COPIES_NONE ? NULL : hold_run;
+    session->relay.context = session;
     stream_read_always(server);
     stream_start(server, &handlers, session);
 
@@ -258,6 +288,7 @@ void session_start(uv_loop_t *loop, struct stream *client, struct session_option
     static const struct stream_handlers handlers = {on_client_input, balance, on_client_lost};
     struct session *session = xcalloc(1, sizeof *session);
     session->options = options;
+    options->live++;
     session->client = client;
     uv_timer_init(loop, &session->timer);
     session->timer.data = session;

@@ -8,6 +8,12 @@ struct session_options {
     struct link_hello hello;
     bool may_cache;
     bool on_stdio; /* gdb then shows our stderr by itself */
+    enum {
+        COPIES_NONE,
+        COPIES_MARKED,
+        COPIES_ANY,
+    } copies;      /* which programs `run` brings from the host: see run.h */
+    unsigned live; /* how many sessions there are */
     void (*on_end)(bool failed);
 };
 

@@ -1,0 +1,243 @@
+#include "transport/link/debugger.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#include <uv.h>
+
+#include "transport/link/run.h"
+
+#define LLDB_SCRIPT "rspd_lldb.py"
+
+/* The reply to `run` waits for the copy. A dead connection is noticed by the link's heartbeat. */
+#define PATIENCE_SECONDS "3600"
+
+static const char *const made_files[] = {"connect", "view"};
+
+bool debugger_recognise(const char *program, enum debugger_kind *kind, struct error *err)
+{
+    static const struct {
+        const char *in_name, *in_help;
+        enum debugger_kind kind;
+    } signs[] = {
+        {"lldb-dap", "LLDB DAP", DEBUGGER_LLDB_DAP},
+        {"lldb", "OVERVIEW: LLDB", DEBUGGER_LLDB},
+        {"gdb", "GNU debugger", DEBUGGER_GDB},
+    };
+    char help[4096] = "";
+    for (int pass = 0; pass < 2; pass++) {
+        for (size_t i = 0; i < COUNT(signs); i++) {
+            *kind = signs[i].kind;
+            if (pass ? strstr(help, signs[i].in_help) : strstr(path_basename(program), signs[i].in_name))
+                return true;
+        }
+        if (pass)
+            break;
+        setenv("RSPD_DEBUGGER", program, true);
+        FILE *output = popen("\"$RSPD_DEBUGGER\" --help </dev/null 2>/dev/null", "r"); /* NOLINT(cert-env33-c) */
+        if (output && fread(help, 1, sizeof help - 1, output) == 0 && WEXITSTATUS(pclose(output)) == 127)
+            return fail(err, ERROR_NOT_FOUND, "cannot run %s: there is no such program", program);
+        if (output && help[0])
+            pclose(output);
+    }
+    return fail(err, ERROR_UNSUPPORTED,
+                "%s is not an lldb, a gdb or lldb-dap: give another debugger the port of --listen", program);
+}
+
+/* A file at that path from the folder that rspd-link is in. */
+static bool find_beside(const char *relative, char path[PATH_MAX])
+{
+    char own[PATH_MAX], joined[2 * PATH_MAX];
+    if (uv_exepath(own, &(size_t){sizeof own}) != 0)
+        return false;
+    snprintf(joined, sizeof joined, "%.*s%s", (int)(path_basename(own) - own), own, relative);
+    return realpath(joined, path);
+}
+
+bool debugger_find_lldb_script(char path[PATH_MAX], struct error *err)
+{
+    return find_beside("../share/rspd/" LLDB_SCRIPT, path) || find_beside("../transport/link/" LLDB_SCRIPT, path) ||
+           fail(err, ERROR_NOT_FOUND,
+                LLDB_SCRIPT " is not in ../share/rspd, as seen from rspd-link: install rspd again");
+}
+
+static void add(struct debugger *debugger, const char *format, ...) PRINTF_LIKE(2, 3);
+
+static void add(struct debugger *debugger, const char *format, ...)
+{
+    struct buf word = {0};
+    va_list values;
+    va_start(values, format);
+    buf_vprintf(&word, format, values);
+    va_end(values);
+    VEC_PUSH(&debugger->argv, buf_text(&word));
+}
+
+static void prepare_lldb(struct debugger *debugger, uint16_t port, const char *platform, FILE *commands)
+{
+    char script[PATH_MAX];
+    if (platform[0]) {
+        fprintf(commands, "platform select %s\nplatform connect connect://127.0.0.1:%u\n", platform, port);
+        /* The link copies the program, in fewer round trips than lldb would. */
+        fputs("settings set target.auto-install-main-executable false\n"
+              "settings set plugin.process.gdb-remote.packet-timeout " PATIENCE_SECONDS "\n",
+              commands);
+    }
+    if (debugger_find_lldb_script(script, NULL))
+        fprintf(commands, "command script import \"%s\"\n", script);
+    add(debugger, debugger->kind == DEBUGGER_LLDB ? "-O" : "--pre-init-command");
+    add(debugger, "command source -s true -e false \"%s/connect\"", debugger->folder);
+    if (!platform[0]) {
+        add(debugger, "-o");
+        add(debugger, "gdb-remote 127.0.0.1:%u", port);
+    }
+}
+
+/* The word that names the program, or null. gdb takes its options with one dash or two. */
+static char **find_gdbs_program(char **words)
+{
+    static const char *const with_values[] = {
+        "b",
+        "baud",
+        "c",
+        "cd",
+        "command",
+        "core",
+        "D",
+        "d",
+        "data-directory",
+        "directory",
+        "e",
+        "early-init-command",
+        "early-init-eval-command",
+        "eiex",
+        "eix",
+        "eval-command",
+        "ex",
+        "exec",
+        "i",
+        "iex",
+        "init-command",
+        "init-eval-command",
+        "interpreter",
+        "ix",
+        "l",
+        "p",
+        "pid",
+        "s",
+        "symbols",
+        "t",
+        "tty",
+        "ui",
+        "x",
+        "annotate",
+    };
+    for (; *words && (*words)[0] == '-'; words++) {
+        const char *name = *words + 1 + ((*words)[1] == '-');
+        for (size_t i = 0; i < COUNT(with_values); i++)
+            words += words[1] && strcmp(name, with_values[i]) == 0;
+    }
+    return *words ? words : NULL;
+}
+
+static bool is_mach_o(const char *path)
+{
+    uint8_t magic[4] = {0};
+    int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    bool is_read = fd >= 0 && read(fd, magic, sizeof magic) == sizeof magic;
+    close(fd);
+    return is_read && ((load_le(magic, 4) | 1) == 0xfeedfacf || (load_le(magic, 4) | 1 << 24) == 0xbfbafeca);
+}
+
+/* gdb cannot read Mach-O, so it is given rspd's view of the program, which each `run` brings up to date. */
+static bool present_as_elf(struct debugger *debugger, const char *program, char **word, FILE *commands,
+                           struct error *err)
+{
+    static const char make_view[] =
+        "[ \"$RSPD_VIEW\" -nt \"$RSPD_PROGRAM\" ] || \"$RSPD\" elf-view \"$RSPD_PROGRAM\" --output \"$RSPD_VIEW\"";
+    static const char *const starters[] = {"run", "start", "starti"};
+    char rspd[PATH_MAX];
+    struct buf view = {0};
+    buf_printf(&view, "%s/view", debugger->folder);
+    *word = buf_text(&view);
+    setenv("RSPD", find_beside("rspd", rspd) ? rspd : "rspd", true);
+    setenv("RSPD_PROGRAM", program, true);
+    setenv("RSPD_VIEW", *word, true);
+    for (size_t i = 0; i < COUNT(starters); i++)
+        fprintf(commands, "define hook-%s\nshell %s\nend\n", starters[i], make_view);
+    return system(make_view) == 0 || /* NOLINT(cert-env33-c) */
+           fail(err, ERROR_UNSUPPORTED, "gdb cannot read Mach-O, and `rspd elf-view` could not convert %s", program);
+}
+
+/* The program that a later `file` names is followed only by a gdb that has Python. */
+static const char follow_file[] = "python\n"
+                                  "import os\n"
+                                  "def _rspd_follow(event):\n"
+                                  "    name = event.new_objfile.filename or ''\n"
+                                  "    if name == gdb.current_progspace().filename and os.path.isfile(name) and "
+                                  "name != os.path.realpath(os.environ.get('RSPD_VIEW', '/')):\n"
+                                  "        gdb.execute('set remote exec-file " RUN_HOST_MARK "' + name)\n"
+                                  "gdb.events.new_objfile.connect(_rspd_follow)\n"
+                                  "end\n";
+
+static bool prepare_gdb(struct debugger *debugger, char **words, uint16_t port, const char *platform, FILE *commands,
+                        struct error *err)
+{
+    char **word = find_gdbs_program(words);
+    char program[PATH_MAX];
+    bool has_program = word && realpath(*word, program);
+    if (has_program && is_mach_o(program) && !present_as_elf(debugger, program, word, commands, err))
+        return false;
+    fputs("set auto-connect-native-target off\n", commands);
+    if (platform[0])
+        fputs("set remotetimeout " PATIENCE_SECONDS "\n", commands);
+    add(debugger, "-ix");
+    add(debugger, "%s/connect", debugger->folder);
+    if (platform[0] && has_program) {
+        add(debugger, "-iex");
+        add(debugger, "set remote exec-file " RUN_HOST_MARK "%s", program);
+    }
+    if (platform[0])
+        fputs(follow_file, commands);
+    /* With a process, gdb must have its program before it connects; without one, before it attaches for -p. */
+    add(debugger, platform[0] ? "-iex" : "-ex");
+    add(debugger, "target %s 127.0.0.1:%u", platform[0] ? "extended-remote" : "remote", port);
+    return true;
+}
+
+bool debugger_prepare(struct debugger *debugger, char **words, uint16_t port, const char *platform, struct error *err)
+{
+    if (debugger->kind == DEBUGGER_LLDB_DAP && !platform[0])
+        return fail(err, ERROR_UNSUPPORTED,
+                    "for lldb-dap, start rspd with no program, and let the editor launch or attach");
+    char path[PATH_MAX + 16] = "/tmp";
+    uv_os_tmpdir(path, &(size_t){PATH_MAX - 32});
+    snprintf(debugger->folder, sizeof debugger->folder, "%.*s/rspd-link-XXXXXX", PATH_MAX - 32, path);
+    bool has_folder = mkdtemp(debugger->folder);
+    snprintf(path, sizeof path, "%s/connect", debugger->folder);
+    FILE *commands = has_folder ? fopen(path, "we") : NULL;
+    if (!commands)
+        return fail_errno(err, "cannot write %s", path);
+    VEC_PUSH(&debugger->argv, *words++);
+    bool ok = true;
+    if (debugger->kind == DEBUGGER_GDB)
+        ok = prepare_gdb(debugger, words, port, platform, commands, err);
+    else
+        prepare_lldb(debugger, port, platform, commands);
+    do
+        VEC_PUSH(&debugger->argv, *words);
+    while (*words++);
+    return (fclose(commands) == 0 || fail_errno(err, "cannot write %s", path)) && ok;
+}
+
+void debugger_remove_files(const struct debugger *debugger)
+{
+    for (size_t i = 0; debugger->folder[0] && i < COUNT(made_files); i++) {
+        char path[PATH_MAX + 16];
+        snprintf(path, sizeof path, "%s/%s", debugger->folder, made_files[i]);
+        unlink(path);
+    }
+    rmdir(debugger->folder);
+}
