@@ -11,7 +11,8 @@ static const struct {
     int (*run)(char **argv);
 } commands[] = {
     {"backtrace", command_backtrace}, {"check-unwind", command_check_unwind}, {"crash", command_crash},
-    {"doctor", command_doctor},       {"elf-view", command_elf_view},         {"session", worker_run},
+    {"doctor", command_doctor},       {"elf-view", command_elf_view},         {"symbolicate", command_symbolicate},
+    {"session", worker_run},
 };
 
 /* Otherwise a socket could become descriptor 1, and a launched program would write to it. */
@@ -19,7 +20,7 @@ static void fill_standard_descriptors(void)
 {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
         if (fcntl(fd, F_GETFD) < 0)
-            open("/dev/null", O_RDWR);
+            open("/dev/null", O_RDWR | O_CLOEXEC);
     }
 }
 

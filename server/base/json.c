@@ -199,16 +199,28 @@ bool json_parse(const void *text, size_t len, struct json *document, struct erro
     return cursor_finish(&cursor, err);
 }
 
+bool json_parse_next(struct cursor *text, struct json *document, struct error *err)
+{
+    *document = read_value(text, 0);
+    return cursor_check(text, err);
+}
+
+bool json_next_member(struct json *object, struct json *key, struct json *value)
+{
+    if (object->type != JSON_OBJECT)
+        return false;
+    *key = read_value(&object->text, 0);
+    cursor_expect(&object->text, ':');
+    *value = read_value(&object->text, 0);
+    cursor_accept(&object->text, ',');
+    return value->type != JSON_MISSING;
+}
+
 struct json json_member(struct json object, const char *key)
 {
-    while (object.type == JSON_OBJECT && cursor_ok(&object.text)) {
-        struct cursor name = read_value(&object.text, 0).text;
-        cursor_expect(&object.text, ':');
-        struct json value = read_value(&object.text, 0);
-        if (cursor_accept(&name, '"') && cursor_accept_text(&name, key) && cursor_is(&name, "\""))
+    for (struct json name, value; json_next_member(&object, &name, &value);)
+        if (cursor_accept(&name.text, '"') && cursor_accept_text(&name.text, key) && cursor_is(&name.text, "\""))
             return value;
-        cursor_expect(&object.text, ',');
-    }
     return (struct json){JSON_MISSING, cursor_over_text("")};
 }
 

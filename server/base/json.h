@@ -35,6 +35,12 @@ struct json {
 
 bool json_parse(const void *text, size_t len, struct json *document, struct error *err);
 
+/* The same for the first of several documents, which it takes off *text. */
+bool json_parse_next(struct cursor *text, struct json *document, struct error *err);
+
+/* Takes the first member off *object. `key` is a string. */
+bool json_next_member(struct json *object, struct json *key, struct json *value);
+
 /* JSON_MISSING if `object` is no object or lacks the member. Keys are compared as written, without unescaping. */
 struct json json_member(struct json object, const char *key);
 

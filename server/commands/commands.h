@@ -6,3 +6,4 @@ int command_check_unwind(char **argv);
 int command_crash(char **argv);
 int command_doctor(char **argv);
 int command_elf_view(char **argv);
+int command_symbolicate(char **argv);

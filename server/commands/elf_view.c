@@ -7,8 +7,8 @@
 #include "base/arguments.h"
 #include "base/log.h"
 #include "commands/commands.h"
-#include "elfview/dsym.h"
 #include "elfview/view.h"
+#include "image/debug_file.h"
 
 enum {
     EXIT_BAD_INPUT = 2,

@@ -16,7 +16,8 @@ struct control_policy {
     bool passes_recurring_faults;
     /* A ^C that loses the race with another stop applies to the next resume. */
     bool keeps_late_interrupt;
-    bool passed[SIGNAL_MAX + 1];   /* go to the program unreported, except during a step */
+    bool keeps_job_control;      /* a stop signal holds the program until SIGCONT, even one that the client passes on */
+    bool passed[SIGNAL_MAX + 1]; /* go to the program unreported, except during a step */
     bool withheld[SIGNAL_MAX + 1]; /* are dropped if the client saw them and then leaves */
 };
 

@@ -97,7 +97,8 @@ struct process *process_new(struct control *control, int pid, const struct proce
                                                target_get_siginfo,
                                                target_read_auxv,
                                                target_image_list_address,
-                                               target_filesystem_root};
+                                               target_filesystem_root,
+                                               target_dirty_pages};
     struct process *process = xcalloc(1, sizeof *process);
     process->control = control;
     process->pid = pid;

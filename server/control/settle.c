@@ -70,7 +70,7 @@ static void start(struct thread *thread, bool alone)
     struct resume how = {
         .step = thread->want == WANT_STEP || state->must_leave_breakpoint,
         .catch_syscalls = process->state->catches_syscalls,
-        .job_control = !state->request_is_fresh,
+        .job_control = process->control->policy.keeps_job_control || !state->request_is_fresh,
         .signal = state->signals.count ? state->signals.items[0].number : 0,
     };
     thread_update_slots(thread);

@@ -167,8 +167,13 @@ void frames_describe(struct image *image, const struct view_options *options, st
     frames.code = code_open(image, frames.table);
     cfi_begin(&frames.cfi, image->cpu, UINT64_MAX >> (64 - address_bits), out);
 
+    uint64_t start = now_ms();
     list_functions(&frames);
     VEC_EACH (function, &frames.functions) {
+        uint64_t spent = options->patience_ms ? (now_ms() - start) / options->patience_ms : 0;
+        frames.budget = spent ? 0 : frames.budget;
+        if (spent > 1)
+            break;
         const struct image_section *section = image_section_at(image, function->start);
         if (function->start < function->end && section && !section->is_stubs)
             describe_function(&frames, function);

@@ -10,6 +10,8 @@ struct view_options {
     unsigned address_bits;
     /* Functions are analysed until this many bytes of code have been. The rest get what their tables say. */
     uint64_t analysis_budget;
+    /* Likewise for this many milliseconds. After as many again, the rest get nothing. 0 is no limit. */
+    uint64_t patience_ms;
 };
 
 enum {

@@ -86,7 +86,8 @@ static struct image_section describe_section(const struct section_header *header
 {
     struct image_section section = {.address = header->address, .size = header->size, .file_offset = header->offset};
     snprintf(section.name, sizeof section.name, "%.32s", name ? name : "");
-    section.has_bytes = header->type != SHT_NOBITS && !(header->flags & SHF_COMPRESSED);
+    section.is_compressed = (header->flags & SHF_COMPRESSED) || starts_with(section.name, ".zdebug_");
+    section.has_bytes = header->type != SHT_NOBITS && !section.is_compressed;
     section.is_stubs = !strncmp(section.name, ".plt", 4) || !strcmp(section.name, ".iplt");
     bool is_tbss = header->type == SHT_NOBITS && (header->flags & SHF_TLS); /* overlaps what follows it */
     if ((header->flags & SHF_ALLOC) && !is_tbss)

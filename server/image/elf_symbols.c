@@ -52,9 +52,7 @@ static struct dynamic read_dynamic(struct image *image)
 {
     struct dynamic dynamic = {0};
     const struct image_section *section = image_section_named(image, ".dynamic");
-    if (!section)
-        return dynamic;
-    struct cursor cursor = cursor_at(image_section_bytes(image, section), (size_t)section->size, 0);
+    struct cursor cursor = image_section_cursor(image, section);
     for (uint64_t tag; (tag = cursor_le(&cursor, image->pointer_size));) {
         uint64_t value = cursor_le(&cursor, image->pointer_size);
         if (tag < DT_COUNT)

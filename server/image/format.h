@@ -26,12 +26,15 @@ struct macho_slots {
 struct image_state {
     const struct format *format;
     struct memory source;
+    unsigned other_users;
     int fd;
+    uint64_t device;
     const uint8_t *contents; /* instead of fd, from image_open_bytes */
     uint64_t source_size;
     uint64_t header;        /* where the image starts in the source */
     struct window file;     /* the whole file, or its slice */
     struct window *windows; /* or, in memory, one for each segment */
+    VEC(void *) blocks;     /* to free with the image */
     VEC(struct window *) linkedit_windows;
     VEC(struct image_segment) segments;
     VEC(struct image_section) sections;
@@ -61,6 +64,11 @@ struct format {
 };
 
 extern const struct format elf_format, macho_format, pe_format;
+
+/* These three give up on a file system that does not answer. The first gives S_IFDIR or the like, or 0. */
+unsigned image_path_kind(const char *path);
+bool image_open_path(struct image *image, const char *path, struct error *err);
+size_t image_read_file(const struct image_state *state, uint64_t offset, void *bytes, size_t size);
 
 /* Copies bytes that lie `offset` after the start of the header. */
 bool image_read_header(struct image *image, uint64_t offset, void *bytes, size_t size);

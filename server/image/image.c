@@ -1,5 +1,29 @@
 /* An image's segments and sections, and the bytes in them. */
+#include <dlfcn.h>
+#include <stdio.h>
+#include <zlib.h>
+
 #include "image/format.h"
+
+enum {
+    ELFCOMPRESS_ZLIB = 1,
+    ELFCOMPRESS_ZSTD = 2,
+    UNPACKED_MAX = 256 << 20,
+};
+
+bool image_has_id(const struct image *image, const uint8_t *id, size_t id_size)
+{
+    return image->id_size == id_size && !memcmp(image->id, id, id_size);
+}
+
+const char *image_id_text(const uint8_t *id, size_t id_size, bool is_uuid, char text[IMAGE_ID_TEXT_MAX])
+{
+    copy_text(text, IMAGE_ID_TEXT_MAX, "none");
+    for (size_t i = 0, len = 0; i < id_size; i++)
+        len += (size_t)snprintf(text + len, IMAGE_ID_TEXT_MAX - len, is_uuid ? "%s%02X" : "%s%02x",
+                                is_uuid && i >= 4 && i <= 10 && i % 2 == 0 ? "-" : "", id[i]);
+    return text;
+}
 
 bool image_read_header(struct image *image, uint64_t offset, void *bytes, size_t size)
 {
@@ -123,4 +147,38 @@ const uint8_t *image_section_bytes(struct image *image, const struct image_secti
     if (image->in_memory)
         return section->protection ? image_bytes(image, section->address, section->size) : NULL;
     return window_bytes(&image->state->file, section->file_offset, section->size);
+}
+
+static bool unpack(uint32_t method, struct cursor packed, uint8_t *bytes, size_t size)
+{
+    uLongf got = size;
+    if (method == ELFCOMPRESS_ZLIB)
+        return uncompress(bytes, &got, packed.at, cursor_left(&packed)) == Z_OK && got == size;
+    void *zstd = method == ELFCOMPRESS_ZSTD ? dlopen("libzstd.so.1", RTLD_LAZY | RTLD_LOCAL) : NULL;
+    size_t (*decompress)(void *, size_t, const void *, size_t) = zstd ? dlsym(zstd, "ZSTD_decompress") : NULL;
+    return decompress && decompress(bytes, size, packed.at, cursor_left(&packed)) == size;
+}
+
+struct cursor image_section_cursor(struct image *image, const struct image_section *section)
+{
+    if (!section)
+        return cursor_at(NULL, 0, 0);
+    if (!section->is_compressed || image->in_memory)
+        return cursor_at(image_section_bytes(image, section), (size_t)section->size, section->address);
+
+    struct cursor packed =
+        cursor_at(window_bytes(&image->state->file, section->file_offset, section->size), (size_t)section->size, 0);
+    uint32_t method = ELFCOMPRESS_ZLIB;
+    uint64_t size;
+    if (cursor_accept_text(&packed, "ZLIB")) { /* the older form */
+        size = cursor_be(&packed, 8);
+    } else {
+        method = (uint32_t)cursor_le(&packed, image->pointer_size);
+        size = cursor_le(&packed, image->pointer_size);
+        cursor_take(&packed, image->pointer_size);
+    }
+    uint8_t *bytes = cursor_ok(&packed) && size < UNPACKED_MAX ? malloc((size_t)size + 1) : NULL;
+    VEC_PUSH(&image->state->blocks, bytes);
+    return cursor_at(bytes && unpack(method, packed, bytes, (size_t)size) ? bytes : NULL, (size_t)size,
+                     section->address);
 }

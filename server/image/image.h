@@ -34,6 +34,7 @@ enum {
     IMAGE_WRITE = 2,
     IMAGE_EXECUTE = 4,
     IMAGE_ID_MAX = 32,
+    IMAGE_ID_TEXT_MAX = 2 * IMAGE_ID_MAX + 5,
     IMAGE_ANY_CPU = -1,
 };
 
@@ -52,6 +53,7 @@ struct image_section {
     uint64_t file_offset;
     unsigned protection; /* 0 if it is not loaded; IMAGE_EXECUTE only if it holds instructions */
     bool has_bytes;      /* false for zero fill */
+    bool is_compressed;  /* then `has_bytes` is false, and image_section_cursor unpacks it */
     bool is_stubs;       /* a PLT, __stubs or __stub_helper */
 };
 
@@ -77,6 +79,7 @@ struct image {
     enum cpu cpu;
     unsigned pointer_size;
     bool in_memory;
+    char *path;               /* that it was opened by, or NULL */
     uint64_t base;            /* the address of the file's header; slide = where it is loaded - base */
     uint64_t entry;           /* 0 if none; keeps the Thumb bit */
     uint8_t id[IMAGE_ID_MAX]; /* UUID or build id */
@@ -109,7 +112,20 @@ struct image *image_open_slice(const char *path, size_t index, size_t *slice_cou
 /* Reads the symbols of an image in memory, and never touches that memory again. */
 void image_leave_memory(struct image *image);
 
+/* Appends up to `size_max` bytes of any regular file, with the same care. False if that gives none. */
+bool image_read_whole(const char *path, uint64_t size_max, struct buf *out);
+
+/* Each use of it needs an image_close of its own. NULL stays NULL. */
+struct image *image_retain(struct image *image);
 void image_close(struct image *image);
+
+/* The open file, for a tool that is to read the same one; -1 if it came from none. */
+int image_descriptor(const struct image *image);
+
+bool image_has_id(const struct image *image, const uint8_t *id, size_t id_size);
+
+/* As each system's own tools spell an id, or "none". Returns `text`. */
+const char *image_id_text(const uint8_t *id, size_t id_size, bool is_uuid, char text[IMAGE_ID_TEXT_MAX]);
 
 /* Each returns NULL when there is none. */
 const struct image_segment *image_segment_at(const struct image *image, uint64_t address);
@@ -124,6 +140,9 @@ struct cursor image_cursor(struct image *image, uint64_t address, uint64_t limit
 
 /* All of a section, loaded or not (DWARF); NULL if it has no bytes or they cannot be read. */
 const uint8_t *image_section_bytes(struct image *image, const struct image_section *section);
+
+/* The same as a cursor, which has failed if `section` is NULL. Each call unpacks a compressed section anew. */
+struct cursor image_section_cursor(struct image *image, const struct image_section *section);
 
 /* Where a table of a Mach-O in memory lies; 0 if not within its __LINKEDIT. */
 uint64_t image_linkedit_address(const struct image *image, struct macho_extent table);

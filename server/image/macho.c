@@ -72,6 +72,8 @@ static bool read_section(struct image *image, struct cursor *command, const stru
     /* A dSYM repeats the program's sections, without their contents. */
     section.has_bytes = type != S_ZEROFILL && type != S_GB_ZEROFILL && type != S_THREAD_LOCAL_ZEROFILL &&
                         (section.file_offset || image->kind != IMAGE_DEBUG);
+    section.is_compressed = starts_with(section.name, "__zdebug_"); /* as Go links them */
+    section.has_bytes &= !section.is_compressed;
     section.is_stubs = type == S_SYMBOL_STUBS || !strcmp(section.name, "__stub_helper");
     if (strcmp(section.segment, "__DWARF") != 0)
         section.protection = segment->protection & (flags & S_ATTR_INSTRUCTIONS ? ~0U : ~(unsigned)IMAGE_EXECUTE);

@@ -1,8 +1,5 @@
 /* Opening an image: its source, the slice of a fat file, and its format. */
-#include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "image/format.h"
@@ -32,14 +29,7 @@ static size_t read_source(void *context, uint64_t offset, void *bytes, size_t si
         memcpy(bytes, state->contents + offset, size);
         return size;
     }
-    size_t done = 0;
-    while (done < size) {
-        ssize_t got = pread(state->fd, (uint8_t *)bytes + done, size - done, (off_t)(offset + done));
-        if (got == 0 || (got < 0 && errno != EINTR))
-            break;
-        done += got > 0 ? (size_t)got : 0;
-    }
-    return done;
+    return image_read_file(state, offset, bytes, size);
 }
 
 static struct image *new_image(void)
@@ -57,19 +47,6 @@ static struct image *kept_if(bool ok, struct image *image)
         return image;
     image_close(image);
     return NULL;
-}
-
-static bool open_path(struct image *image, const char *path, struct error *err)
-{
-    /* Without O_NONBLOCK, a FIFO put in place of a library would hang us. */
-    int fd = image->state->fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
-    struct stat status;
-    if (fd < 0 || fstat(fd, &status) != 0)
-        return fail_errno(err, "cannot open the file");
-    if (!S_ISREG(status.st_mode))
-        return fail(err, ERROR_MALFORMED, S_ISDIR(status.st_mode) ? "a directory, not a file" : "not a regular file");
-    image->state->source_size = (uint64_t)status.st_size;
-    return true;
 }
 
 static uint64_t big_endian(const uint8_t *bytes, unsigned size)
@@ -152,7 +129,7 @@ static bool read_for_cpu(struct image *image, int cpu, struct error *err)
 struct image *image_open_file(const char *path, int cpu, struct error *err)
 {
     struct image *image = new_image();
-    return kept_if(open_path(image, path, err) && read_for_cpu(image, cpu, err), image);
+    return kept_if(image_open_path(image, path, err) && read_for_cpu(image, cpu, err), image);
 }
 
 struct image *image_open_bytes(const void *bytes, size_t size, int cpu, struct error *err)
@@ -184,7 +161,7 @@ struct image *image_open_slice(const char *path, size_t index, size_t *slice_cou
     struct image *image = new_image();
     struct slices slices;
     *slice_count = 0;
-    if (!open_path(image, path, err) || !list_slices(image->state, &slices, err))
+    if (!image_open_path(image, path, err) || !list_slices(image->state, &slices, err))
         return kept_if(false, image);
     *slice_count = slices.count;
     if (index >= slices.count)
@@ -198,7 +175,7 @@ struct image *image_open_matching(const char *path, const uint8_t *id, size_t id
         struct image *image = image_open_slice(path, index, &count, err);
         if (!image)
             continue;
-        if (image->id_size == id_size && !memcmp(image->id, id, id_size))
+        if (image_has_id(image, id, id_size))
             return image;
         error_set(err, ERROR_NOT_FOUND, "the file has another %s", image->format == IMAGE_ELF ? "build id" : "UUID");
         image_close(image);
@@ -206,9 +183,21 @@ struct image *image_open_matching(const char *path, const uint8_t *id, size_t id
     return NULL;
 }
 
+struct image *image_retain(struct image *image)
+{
+    if (image)
+        image->state->other_users++;
+    return image;
+}
+
+int image_descriptor(const struct image *image)
+{
+    return image->state->fd;
+}
+
 void image_close(struct image *image)
 {
-    if (!image)
+    if (!image || image->state->other_users--)
         return;
     struct image_state *state = image->state;
     if (state->fd >= 0)
@@ -230,6 +219,10 @@ void image_close(struct image *image)
     VEC_FREE(&state->functions);
     VEC_FREE(&state->data);
     VEC_FREE(&state->imports);
+    VEC_EACH (block, &state->blocks)
+        free(*block);
+    VEC_FREE(&state->blocks);
+    free(image->path);
     free(state);
     free(image);
 }

@@ -79,20 +79,6 @@ static struct image *open_file_of(const struct image *loaded, const char *root, 
     return NULL;
 }
 
-static struct image *open_debug_file(const struct image *image, const char *root)
-{
-    if (image->format != IMAGE_ELF || !image->id_size || image_section_named(image, ".symtab"))
-        return NULL;
-    struct buf path = {0};
-    struct error err;
-    buf_printf(&path, "%s/usr/lib/debug/.build-id/%02x/", root, image->id[0]);
-    buf_put_hex(&path, image->id + 1, image->id_size - 1);
-    buf_put_text(&path, ".debug");
-    struct image *debug = image_open_matching(buf_text(&path), image->id, image->id_size, &err);
-    buf_free(&path);
-    return debug;
-}
-
 struct image *program_open_file(const struct program *program, const struct image *loaded, const char *path)
 {
     char root[TARGET_NAME_MAX];
@@ -120,7 +106,7 @@ static void open_module(void *context, struct module *module)
         image_close(loaded);
     module->image = file ? file : loaded;
     program->source->filesystem_root(program->pid, root);
-    module->symbols = open_debug_file(module->image, root);
+    module->root = xstrdup(root);
 }
 
 /* An ELF file's header is the first of its mappings. The loader's own list would miss a static program and the vDSO,
@@ -218,19 +204,6 @@ struct modules *program_modules(struct program *program)
     replace_modules(program, &found);
     program->is_listed = true;
     return &program->modules;
-}
-
-struct modules program_take_modules(struct program *program)
-{
-    struct modules taken = {.list = program->modules.list};
-    VEC_EACH (module, &taken.list) {
-        if ((*module)->image && (*module)->image->in_memory)
-            image_leave_memory((*module)->image);
-        (*module)->is_opened = true;
-    }
-    program->modules = (struct modules){0};
-    program_forget(program);
-    return taken;
 }
 
 bool program_find_symbol(struct program *program, const char *name, uint64_t *address, uint64_t *size,

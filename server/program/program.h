@@ -21,6 +21,7 @@ struct program_source {
     bool (*auxv)(int pid, struct buf *out);
     uint64_t (*image_list_address)(int pid);
     void (*filesystem_root)(int pid, char root[TARGET_NAME_MAX]);
+    bool (*dirty_pages)(int pid, uint64_t start, uint64_t end, struct page_runs *runs, struct error *err);
 };
 
 /* The provider fills in the first group of members and zeroes the rest. It may not move afterwards. */
@@ -61,6 +62,12 @@ static inline bool program_region(const struct program *program, uint64_t addres
 #define PROGRAM_EACH_REGION(program, region) for ((region)->end = 0; program_region(program, (region)->end, region);)
 
 bool program_is_executable(const struct program *program, uint64_t address);
+
+static inline bool program_dirty_pages(const struct program *program, uint64_t start, uint64_t end,
+                                       struct page_runs *runs, struct error *err)
+{
+    return program->source->dirty_pages(program->pid, start, end, runs, err);
+}
 
 /* Linux: appends the auxiliary vector. */
 static inline bool program_auxv(const struct program *program, struct buf *out)
@@ -119,9 +126,6 @@ struct dyld_process program_dyld(const struct program *program);
 
 /* The modules, brought up to date. They last until the program has run and they are asked for again. */
 struct modules *program_modules(struct program *program);
-
-/* Hands the modules over, for a report that outlives the program. Those that are not open stay closed. */
-struct modules program_take_modules(struct program *program);
 
 /* The file that a loaded image came from, or NULL if that is missing or has been replaced. */
 struct image *program_open_file(const struct program *program, const struct image *loaded, const char *path);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "arch/debug.h"
+#include "base/vec.h"
 
 #define TARGET_PATH_MAX 4096
 #define TARGET_NAME_MAX 64
@@ -21,6 +22,23 @@ struct region {
     char name[TARGET_PATH_MAX]; /* a path, a label such as "[vdso]", or empty */
 };
 
+struct page_run {
+    uint64_t start, end;
+};
+
+struct page_runs {
+    VEC(struct page_run) list;
+};
+
+/* `start` is not below the last run's end. */
+static inline void page_runs_add(struct page_runs *runs, uint64_t start, uint64_t size)
+{
+    if (runs->list.count && runs->list.items[runs->list.count - 1].end == start)
+        runs->list.items[runs->list.count - 1].end += size;
+    else
+        VEC_PUSH(&runs->list, (struct page_run){start, start + size});
+}
+
 struct process_info {
     enum cpu cpu;
     unsigned features;                        /* enum cpu_feature */
@@ -28,6 +46,7 @@ struct process_info {
     const char *os_type;                      /* as in host_info, or a simulator's or Catalyst's */
     uint64_t address_mask;                    /* the bits of a pointer that are its address */
     uint32_t page_size;
+    int own_pid; /* as it knows itself, in a pid namespace; or 0 */
     bool has_hardware_step;
     bool step_hides_watchpoints; /* an access that the hardware steps over goes unseen */
     bool general_is_read_only;   /* `warning` says why */

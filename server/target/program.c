@@ -80,12 +80,14 @@ static bool search(const char *folders, const char *directory, const char *name,
     return false;
 }
 
-static bool find(const char *name, const char *wanted_directory, const char *folders, char path[TARGET_PATH_MAX],
-                 struct error *err)
+static bool find(const char *name, const char *wanted_directory, const char *folders, bool folders_come_first,
+                 char path[TARGET_PATH_MAX], struct error *err)
 {
     char directory[TARGET_PATH_MAX];
     if (!find_directory(wanted_directory, directory, err))
         return false;
+    if (folders_come_first && !strchr(name, '/') && search(folders, directory, name, path))
+        return true;
     if (!resolve(directory, name, path))
         return fail(err, ERROR_LIMIT, "the program's name is too long");
     if (strchr(name, '/'))
@@ -104,7 +106,7 @@ static bool find(const char *name, const char *wanted_directory, const char *fol
 
 struct lookup {
     char *name, *directory, *folders;
-    bool is_found;
+    bool folders_come_first, is_found;
     char path[TARGET_PATH_MAX];
     struct error err;
 };
@@ -112,7 +114,8 @@ struct lookup {
 static void look_up(void *state)
 {
     struct lookup *lookup = state;
-    lookup->is_found = find(lookup->name, lookup->directory, lookup->folders, lookup->path, &lookup->err);
+    lookup->is_found =
+        find(lookup->name, lookup->directory, lookup->folders, lookup->folders_come_first, lookup->path, &lookup->err);
     free(lookup->name);
     free(lookup->directory);
     free(lookup->folders);
@@ -126,7 +129,8 @@ bool program_find(const struct launch *launch, char path[TARGET_PATH_MAX], struc
         return fail(err, ERROR_MALFORMED, "no program was named");
     struct lookup lookup = {.name = xstrdup(name),
                             .directory = xstrdup(launch->directory ? launch->directory : ""),
-                            .folders = xstrdup(search_path(launch->envp))};
+                            .folders = xstrdup(search_path(launch->envp)),
+                            .folders_come_first = launch->inheritance};
     if (!errand_run(&errand, 0, &lookup))
         return fail(err, ERROR_BUSY, "cannot run %s: a file system on the way to it does not answer", name);
     copy_text(path, TARGET_PATH_MAX, lookup.path);

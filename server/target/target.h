@@ -77,6 +77,11 @@ bool target_next_event(struct target_event *event);
 
 /* ---- Starting and ending. Each begins a change that an event completes. ---- */
 
+/* The signals that rspd was started with: bit n - 1 for signal n. */
+struct inheritance {
+    uint64_t ignored, blocked;
+};
+
 struct launch {
     char *const *argv; /* argv[0] is looked up in PATH if it has no slash and names no file in `directory` */
     char *const *envp;
@@ -85,6 +90,9 @@ struct launch {
     bool own_group;        /* leave our process group, so that signals from our terminal miss the program */
     bool keep_aslr;
     bool is_wrapped; /* argv starts with a wrapper such as `env X=1`, and the program is what that execs. Linux only */
+    /* If not null, the program starts as it would from `env`: with these, our process group and every descriptor that
+     * an exec keeps, and PATH comes before `directory`. */
+    const struct inheritance *inheritance;
     const char *arch_name; /* which slice of a fat file; null for the system's choice */
 };
 
@@ -154,6 +162,12 @@ bool target_write(int pid, uint64_t address, const void *bytes, size_t len, stru
 /* The mapping that holds `address`, or else the next one above; false past the last. Walking all the mappings of a
  * stopped process takes time in proportion to their number. */
 bool target_region(int pid, uint64_t address, struct region *region);
+
+/* Appends the runs of pages in a range that neither a file nor zeros could give back. The range up to UINT64_MAX is for
+ * a core, and leaves out what the program has asked to keep from one. A mapping is left after this long a clean
+ * stretch, since some are terabytes long. */
+#define TARGET_CLEAN_STRETCH_MAX (UINT64_C(16) << 30)
+bool target_dirty_pages(int pid, uint64_t start, uint64_t end, struct page_runs *runs, struct error *err);
 
 /* `tid` is a stopped thread that the backend may borrow; its state is the same afterwards. */
 bool target_allocate(int pid, uint64_t tid, uint64_t size, unsigned protection, uint64_t *address, struct error *err);

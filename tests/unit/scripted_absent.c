@@ -86,3 +86,9 @@ bool target_ignore_exceptions(uint32_t mask UNUSED, struct error *err)
 {
     return refuse(err);
 }
+
+bool target_dirty_pages(int pid UNUSED, uint64_t start UNUSED, uint64_t end UNUSED, struct page_runs *runs UNUSED,
+                        struct error *err)
+{
+    return refuse(err);
+}

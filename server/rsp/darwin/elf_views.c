@@ -3,14 +3,15 @@
 #include <inttypes.h>
 
 #include "base/log.h"
-#include "elfview/dsym.h"
 #include "elfview/view.h"
+#include "image/debug_file.h"
 
 #define VIEW_SUFFIX ".elf"
 
 enum {
     /* The loop waits while a view is made, and so does gdb, for a few seconds at most. */
     ANALYSIS_BUDGET = 8 << 20,
+    PATIENCE_MS = 2000,
     /* A view holds its DWARF in memory, and iOS kills a daemon that passes the limit of its job. */
     IOS_DSYM_MAX = 64 << 20,
 };
@@ -124,7 +125,8 @@ static bool make_view(struct served_view *view, struct error *err)
     if (!view->image)
         return false;
     view->dsym = open_dsym(view);
-    struct view_options options = {.address_bits = target_host()->address_bits, .analysis_budget = ANALYSIS_BUDGET};
+    struct view_options options = {
+        .address_bits = target_host()->address_bits, .analysis_budget = ANALYSIS_BUDGET, .patience_ms = PATIENCE_MS};
     view->view = view_make(view->image, view->dsym, &options, err);
     return view->view != NULL;
 }

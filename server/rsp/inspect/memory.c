@@ -1,6 +1,9 @@
 /* Reading and searching memory, and its mappings. */
 #include "rsp/client/packets.h"
 
+#define DIRTY_PAGES_MAX 8192                  /* in one reply */
+#define DIRTY_SEARCH_MAX (UINT64_C(16) << 30) /* a larger region says nothing of them */
+
 /* A search or a checksum holds up the loop, so its length is bounded. */
 enum {
     SCAN_MAX = 256 << 20,
@@ -88,6 +91,36 @@ static void put_mapping(const struct region *region, struct buf *reply)
 }
 
 /* An unmapped address gets the gap up to the next mapping, with no permissions. */
+/* lldb needs every one or none, so a region with very many is cut to the piece around `address`. */
+static bool find_dirty_pages(const struct program *program, uint64_t address, struct region *region,
+                             struct page_runs *runs)
+{
+    uint64_t piece = DIRTY_PAGES_MAX * (uint64_t)program->info->page_size, total = 0;
+    if (region->end - region->start <= DIRTY_SEARCH_MAX) {
+        if (!program_dirty_pages(program, region->start, region->end, runs, NULL))
+            return false;
+        VEC_EACH (run, &runs->list)
+            total += run->end - run->start;
+    }
+    if (total <= piece)
+        return region->end - region->start <= DIRTY_SEARCH_MAX || !region->protection;
+    region->start += align_down(address - region->start, piece);
+    region->end = min_u64(region->end, region->start + piece);
+    runs->list.count = 0;
+    return program_dirty_pages(program, region->start, region->end, runs, NULL);
+}
+
+static void put_dirty_pages(const struct page_runs *runs, uint64_t page_size, struct buf *out)
+{
+    const char *separator = "";
+    buf_put_text(out, "dirty-pages:");
+    VEC_EACH (run, &runs->list) {
+        for (uint64_t page = align_up(run->start, page_size); page < run->end; page += page_size, separator = ",")
+            buf_printf(out, "%s%llx", separator, (unsigned long long)page);
+    }
+    buf_put_byte(out, ';');
+}
+
 static bool describe_region(struct client *client, struct cursor *args, struct error *err)
 {
     if (!cursor_left(args))
@@ -99,12 +132,17 @@ static bool describe_region(struct client *client, struct cursor *args, struct e
     struct region region;
     bool found = program_region(client->program, address, &region);
     bool mapped = found && region.start <= address;
+    struct page_runs dirty = {0};
+    bool knows_dirty = mapped && find_dirty_pages(client->program, address, &region, &dirty);
     uint64_t start = mapped ? region.start : address;
     uint64_t end = found ? region.start : UINT64_MAX;
     buf_printf(&client->reply, "start:%llx;size:%llx;", (unsigned long long)start,
                (unsigned long long)((mapped ? region.end : end) - start));
     if (mapped)
         put_mapping(&region, &client->reply);
+    if (knows_dirty)
+        put_dirty_pages(&dirty, client->program->info->page_size, &client->reply);
+    VEC_FREE(&dirty.list);
     return true;
 }
 

@@ -1,7 +1,7 @@
 /* qRcmd: the commands that a user types after `monitor`. */
 #include "base/log.h"
 #include "base/text.h"
-#include "report/backtrace.h"
+#include "report/capture.h"
 #include "rsp/client/packets.h"
 #include "rsp/darwin/elf_views.h"
 #include "rsp/monitor/catch.h"

@@ -2,7 +2,7 @@
 
 #include "base/json.h"
 #include "control/breakpoints.h"
-#include "report/backtrace.h"
+#include "report/capture.h"
 
 enum {
     OUTERMOST_BYTES = 64, /* where lldb looks for a caller of the outermost frame */

@@ -54,6 +54,8 @@ bool target_describe_process(int pid, struct process_info *info, struct error *e
     int tid = process_spokesman(pid);
     *info = (struct process_info){.cpu = HOST_CPU, .os_type = "linux", .page_size = target_host()->page_size};
     cpu_describe(tid, info);
+    struct proc_status status;
+    info->own_pid = proc_status(tid, &status) ? status.own_pid : 0;
     proc_read_link(tid, "exe", info->path);
 
     /* The link still opens the file that is running, which its old name does not. */

@@ -32,16 +32,14 @@ static _Noreturn void give_up(int channel, enum stage stage)
     _exit(LAUNCH_FAILED);
 }
 
-static void reset_signals(void)
+/* The C library refuses to touch its own two signals, though posix_spawn leaves them ignored. */
+static void set_signals(struct inheritance signals)
 {
-    /* The C library refuses to touch its own two signals, though posix_spawn leaves them ignored. All zeros is SIG_DFL.
-     */
-    static const uint64_t default_action[4];
-    for (int number = 1; number <= SIGNAL_MAX; number++)
-        syscall(SYS_rt_sigaction, number, default_action, NULL, sizeof(uint64_t));
-    sigset_t none;
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
+    for (int number = 1; number <= SIGNAL_MAX; number++) {
+        uintptr_t action[8] = {(uintptr_t)(signals.ignored >> (number - 1) & 1 ? SIG_IGN : SIG_DFL)};
+        syscall(SYS_rt_sigaction, number, action, NULL, sizeof(uint64_t));
+    }
+    syscall(SYS_rt_sigprocmask, SIG_SETMASK, &signals.blocked, NULL, sizeof(uint64_t));
 }
 
 /* By way of copies, since one of the three may be another's destination. */
@@ -91,13 +89,14 @@ static void leave_group(void)
 
 static _Noreturn void become_program(const struct launch *launch, const char *path, int channel)
 {
-    reset_signals();
-    if (!install_stdio(launch->stdio))
-        give_up(channel, STAGE_STDIO);
-    close_others_at_exec();
-
-    if (launch->own_group || leads_terminal(getppid()))
-        leave_group();
+    set_signals(launch->inheritance ? *launch->inheritance : (struct inheritance){0});
+    if (!launch->inheritance) {
+        if (!install_stdio(launch->stdio))
+            give_up(channel, STAGE_STDIO);
+        close_others_at_exec();
+        if (launch->own_group || leads_terminal(getppid()))
+            leave_group();
+    }
     if (launch->directory && *launch->directory && chdir(launch->directory) != 0)
         give_up(channel, STAGE_DIRECTORY);
     if (!launch->keep_aslr)
@@ -106,7 +105,7 @@ static _Noreturn void become_program(const struct launch *launch, const char *pa
     char go;
     if (recv(channel, &go, 1, 0) != 1)
         _exit(LAUNCH_FAILED);
-    execve(path, launch->argv, launch->envp ? launch->envp : environ);
+    (launch->inheritance ? execvpe : execve)(path, launch->argv, launch->envp ? launch->envp : environ);
     give_up(channel, STAGE_EXEC);
 }
 

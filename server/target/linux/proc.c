@@ -83,6 +83,8 @@ bool proc_status(int id, struct proc_status *status)
     };
     parse_ids(field(text, "\nUid:\t"), &status->uid, &status->euid);
     parse_ids(field(text, "\nGid:\t"), &status->gid, &status->egid);
+    for (char *ids = (char *)field(text, "\nNStgid:"); *ids == '\t';)
+        status->own_pid = (int)strtol(ids, &ids, 10);
     const char *name = field(text, "Name:\t");
     snprintf(status->name, sizeof status->name, "%.*s", (int)strcspn(name, "\n"), name);
     buf_free(&file);

@@ -16,6 +16,7 @@ struct proc_status {
     char name[TARGET_NAME_MAX];
     char state;
     int process, parent, tracer;
+    int own_pid; /* in its innermost pid namespace */
     size_t thread_count;
     uint32_t uid, euid, gid, egid;
     uint64_t ignored, caught; /* signal n is bit n - 1 */

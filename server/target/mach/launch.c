@@ -44,19 +44,27 @@ static bool prefer_slice(posix_spawnattr_t *attributes, const char *name, struct
 
 static bool set_attributes(posix_spawnattr_t *attributes, const struct launch *launch, struct error *err)
 {
-    int flags =
-        POSIX_SPAWN_START_SUSPENDED | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_CLOEXEC_DEFAULT;
+    int flags = POSIX_SPAWN_START_SUSPENDED | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK;
+    if (!launch->inheritance)
+        flags |= POSIX_SPAWN_CLOEXEC_DEFAULT;
     if (launch->own_group)
         flags |= POSIX_SPAWN_SETPGROUP;
     if (!launch->keep_aslr)
         flags |= SPAWN_DISABLE_ASLR;
     posix_spawnattr_setflags(attributes, (short)flags);
 
-    sigset_t signals;
-    sigemptyset(&signals);
-    posix_spawnattr_setsigmask(attributes, &signals);
-    sigfillset(&signals);
-    posix_spawnattr_setsigdefault(attributes, &signals);
+    struct inheritance signals = launch->inheritance ? *launch->inheritance : (struct inheritance){0};
+    sigset_t blocked, defaults;
+    sigemptyset(&blocked);
+    sigfillset(&defaults);
+    for (int number = 1; number <= DARWIN_SIGNAL_MAX; number++) {
+        if (signals.blocked >> (number - 1) & 1)
+            sigaddset(&blocked, number);
+        if (signals.ignored >> (number - 1) & 1)
+            sigdelset(&defaults, number);
+    }
+    posix_spawnattr_setsigmask(attributes, &blocked);
+    posix_spawnattr_setsigdefault(attributes, &defaults);
     return !launch->arch_name || prefer_slice(attributes, launch->arch_name, err);
 }
 
@@ -94,7 +102,7 @@ static bool spawn(const struct launch *launch, const char *path, pid_t *pid, str
     int stdio[3];
     for (int i = 0; i < 3; i++) {
         stdio[i] = fcntl(launch->stdio[i], F_DUPFD_CLOEXEC, 3);
-        if (stdio[i] >= 0)
+        if (stdio[i] >= 0 && !launch->inheritance)
             posix_spawn_file_actions_adddup2(&actions, stdio[i], i);
     }
 

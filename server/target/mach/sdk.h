@@ -16,6 +16,8 @@ kern_return_t mach_vm_machine_attribute(vm_map_t task, mach_vm_address_t address
                                         vm_machine_attribute_t attribute, vm_machine_attribute_val_t *value);
 kern_return_t mach_vm_region_recurse(vm_map_t task, mach_vm_address_t *address, mach_vm_size_t *size, natural_t *depth,
                                      vm_region_recurse_info_t info, mach_msg_type_number_t *count);
+kern_return_t mach_vm_page_range_query(vm_map_t task, mach_vm_address_t address, mach_vm_size_t size,
+                                       mach_vm_address_t dispositions, mach_vm_size_t *count);
 
 int ptrace(int request, pid_t pid, char *address, int data);
 int csops(pid_t pid, unsigned int operation, void *buffer, size_t size);

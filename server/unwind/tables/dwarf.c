@@ -62,7 +62,7 @@ static bool damaged(const struct dwarf_section *section, uint64_t offset, const 
 static void read_header(struct dwarf_section *section, const struct image_section *found)
 {
     struct image *image = section->image;
-    struct cursor header = cursor_at(image_section_bytes(image, found), (size_t)found->size, found->address);
+    struct cursor header = image_section_cursor(image, found);
     const uint8_t *fields = cursor_take(&header, 4);
     if (!fields || fields[0] != 1)
         return;
@@ -80,9 +80,14 @@ static void locate(struct dwarf_section *section)
         return;
     section->is_located = true;
     const struct image_section *found = image_section_named(section->image, section_name(section));
-    const uint8_t *bytes = found && found->size <= INT32_MAX ? image_section_bytes(section->image, found) : NULL;
-    if (bytes)
-        section->contents = cursor_at(bytes, (size_t)found->size, found->address);
+    if (!found && section->is_debug_frame)
+        found = image_section_named(section->image,
+                                    section->image->format == IMAGE_MACHO ? "__zdebug_frame" : ".zdebug_frame");
+    if (found && found->size <= INT32_MAX)
+        section->contents = image_section_cursor(section->image, found);
+    if (found && found->is_compressed && !cursor_ok(&section->contents))
+        section->is_damaged =
+            !fail(&section->damage, ERROR_MALFORMED, "the compressed %s cannot be unpacked", found->name);
     if (!section->is_debug_frame && (found = image_section_named(section->image, ".eh_frame_hdr")))
         read_header(section, found);
 }

@@ -61,6 +61,7 @@ enum unwind_method {
     UNWIND_BY_SIGNAL,
     UNWIND_BY_LEAF, /* nothing has been pushed: a stub, a PE function with no entry, a call through a bad pointer */
     UNWIND_BY_FRAME_POINTER,
+    UNWIND_METHOD_COUNT,
 };
 
 const char *unwind_method_name(enum unwind_method method);

@@ -20,6 +20,16 @@ struct unwind_table *table_open(struct image *image)
     return table;
 }
 
+bool table_use_debug_file(struct unwind_table *table, struct image *debug)
+{
+    if (!debug || debug->format != IMAGE_ELF || table->debug_frame.image == debug ||
+        cursor_size(&table->debug_frame.contents))
+        return false;
+    dwarf_section_free(&table->debug_frame);
+    table->debug_frame = (struct dwarf_section){.image = debug, .is_debug_frame = true};
+    return true;
+}
+
 void table_close(struct unwind_table *table)
 {
     if (!table)
@@ -67,7 +77,8 @@ static enum table_result macho_entry_at(struct unwind_table *table, uint64_t add
         *entry = fde.entry;
         return result;
     }
-    return dwarf_entry_at(&table->eh_frame, address, entry, err);
+    result = dwarf_entry_at(&table->eh_frame, address, entry, err);
+    return result == TABLE_NONE ? dwarf_entry_at(&table->debug_frame, address, entry, err) : result;
 }
 
 static enum table_result elf_entry_at(struct unwind_table *table, uint64_t address, struct unwind_entry *entry,
@@ -183,12 +194,13 @@ bool table_each_entry(struct unwind_table *table, void (*visit)(void *context, c
                       void *context, struct error *err)
 {
     struct enumeration enumeration = {table, {visit, context}};
-    struct entry_visitor in_parts = {visit_parts, &enumeration};
+    struct entry_visitor in_parts = {visit_parts, &enumeration}, unless_compact = {visit_unless_compact, &enumeration};
     if (table->image->format == IMAGE_PE)
         return pdata_each_entry(table->image, enumeration.visitor, err);
     if (table->image->format == IMAGE_MACHO)
         return compact_each_entry(table->image, in_parts, err) &&
-               dwarf_each_entry(&table->eh_frame, (struct entry_visitor){visit_unless_compact, &enumeration}, err);
+               dwarf_each_entry(&table->eh_frame, unless_compact, err) &&
+               dwarf_each_entry(&table->debug_frame, unless_compact, err);
     return ehabi_each_entry(table->image, in_parts, err) &&
            dwarf_each_entry(&table->eh_frame, enumeration.visitor, err) &&
            dwarf_each_entry(&table->debug_frame, enumeration.visitor, err);

@@ -36,6 +36,10 @@ struct unwind_table;
 struct unwind_table *table_open(struct image *image);
 void table_close(struct unwind_table *table);
 
+/* After a lookup has found nothing: takes the .debug_frame that was stripped from the image from its debug file, which
+ * may be NULL. True if that is news. */
+bool table_use_debug_file(struct unwind_table *table, struct image *debug);
+
 /* These two take time logarithmic in the size of the table. */
 enum table_result table_entry_at(struct unwind_table *table, uint64_t address, struct unwind_entry *entry,
                                  struct error *err);

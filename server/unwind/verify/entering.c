@@ -22,15 +22,29 @@ static bool is_other_functions_part(struct image *image, uint64_t function, uint
     return parent && child && strstr(child->name, ".cold") && !starts_with(child->name, parent->name);
 }
 
-/* gcc gives an impossible case an empty cold part, whose address is that of some other function's. So of several
- * functions that jump to one place, the one that the table there agrees with is taken for the parent. */
+/* Whether the row is right about the saved registers too. Frames of one size differ only in those. */
+static bool row_fits(const struct unwind_abi *abi, const struct unwind_row *row, uint64_t pc, const struct state *state)
+{
+    struct value cfa = row_cfa(abi, row, pc, state);
+    for (uint64_t columns = saved_columns(abi); columns; columns &= columns - 1) {
+        unsigned column = __builtin_ctzll(columns);
+        if (state_slot_of(abi, state, column) || row->rules[column].kind == RULE_AT)
+            if (!value_restores(abi, row_answer(abi, row, pc, state, cfa, column).value, column))
+                return false;
+    }
+    return !row_contradicts(abi, row, pc, state);
+}
+
+/* gcc gives an impossible case, or what follows a call that never returns, an empty cold part, whose address is that of
+ * some other function's. So of several functions that jump to one place, the one that the table there agrees with is
+ * taken for the parent. */
 static void record_handover(struct verifier *verifier, uint64_t from, const struct unwind_entry *to,
                             const struct flow_point *point)
 {
     struct unwind_row row;
     bool agrees = point->target == to->start &&
                   table_row_at(verifier->table, point->target, &row, &(struct error){0}) == TABLE_FOUND &&
-                  !row_contradicts(verifier->abi, &row, point->target, point->state);
+                  row_fits(verifier->abi, &row, point->target, point->state);
     if (!agrees && is_other_functions_part(verifier->image, from, point->target))
         return;
     struct handover *handover = map_get(&verifier->handovers, point->target);

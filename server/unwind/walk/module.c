@@ -1,6 +1,7 @@
 #include "unwind/walk/module.h"
 
 #include "base/search.h"
+#include "image/debug_file.h"
 #include "unwind/analysis/code.h"
 
 struct module *module_new(const char *path, uint64_t header)
@@ -17,7 +18,8 @@ void module_close(struct module *module)
         code_close(module->code);
     table_close(module->table);
     image_close(module->image);
-    image_close(module->symbols);
+    image_close(module->debug);
+    free(module->root);
     *module = (struct module){
         .path = module->path, .header = module->header, .serial = module->serial, .digest = module->digest};
 }
@@ -74,10 +76,19 @@ struct module *modules_find(struct modules *modules, uint64_t address)
     return image_segment_at(module->image, address - module->slide) ? module : NULL;
 }
 
+struct image *module_debug_file(struct module *module)
+{
+    struct error ignored;
+    if (module->root && !module->has_sought_debug && !image_has_lines(module->image))
+        module->debug = debug_file_find(module->image, module->root, module->path, &ignored);
+    module->has_sought_debug = true;
+    return module->debug;
+}
+
 const struct image_symbol *module_symbol_at(struct module *module, uint64_t address)
 {
     const struct image_symbol *symbol = image_symbol_at(module->image, address - module->slide);
-    return symbol || !module->symbols ? symbol : image_symbol_at(module->symbols, address - module->slide);
+    return symbol || !module_debug_file(module) ? symbol : image_symbol_at(module->debug, address - module->slide);
 }
 
 uint64_t modules_symbol_in(struct modules *modules, struct module *module, const char *name, uint64_t *size)
@@ -85,8 +96,8 @@ uint64_t modules_symbol_in(struct modules *modules, struct module *module, const
     if (!modules_open(modules, module))
         return 0;
     const struct image_symbol *symbol = image_symbol_named(module->image, name);
-    if (!symbol && module->symbols)
-        symbol = image_symbol_named(module->symbols, name);
+    if (!symbol && !image_section_named(module->image, ".symtab") && module_debug_file(module))
+        symbol = image_symbol_named(module->debug, name);
     if (symbol && size)
         *size = symbol->size;
     return symbol ? symbol->address + module->slide + symbol->is_thumb : 0;

@@ -10,8 +10,10 @@ struct module {
     uint64_t serial; /* for the list's owner: tells it from a module that was loaded there before */
     uint64_t digest; /* likewise: of the header's bytes */
     bool is_opened;
-    struct image *image;   /* NULL if it cannot be opened */
-    struct image *symbols; /* a separate debug file, or NULL */
+    struct image *image; /* NULL if it cannot be opened */
+    char *root;          /* for debug_file_find, or NULL not to look for one */
+    bool has_sought_debug;
+    struct image *debug; /* see module_debug_file */
     uint64_t slide;
     struct unwind_table *table;
     struct code_cache *code;
@@ -19,7 +21,7 @@ struct module {
 
 struct modules {
     VEC(struct module *) list; /* by rising header */
-    /* Sets the module's `image`, and perhaps `symbols`. */
+    /* Sets the module's `image`, and perhaps `root`. */
     void (*open)(void *context, struct module *module);
     void *context;
 };
@@ -39,6 +41,9 @@ bool modules_open(struct modules *modules, struct module *module);
 
 /* The opened module that has a segment at this address, or NULL. */
 struct module *modules_find(struct modules *modules, uint64_t address);
+
+/* An opened module's separate debug file, or NULL. It is sought on the first call. */
+struct image *module_debug_file(struct module *module);
 
 /* The symbol that covers a run-time address, or NULL. Its own address is a link-time one. */
 const struct image_symbol *module_symbol_at(struct module *module, uint64_t address);

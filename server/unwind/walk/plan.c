@@ -124,6 +124,9 @@ static enum source module_row(struct walk *walk, struct module *module, struct u
         return SOURCE_SURE;
     }
     enum table_result found = table_row_at(module->table, address, row, err);
+    if (found == TABLE_NONE && module->image->format == IMAGE_ELF &&
+        table_use_debug_file(module->table, module_debug_file(module)))
+        found = table_row_at(module->table, address, row, err);
     if (found == TABLE_FOUND)
         account_for_stub(walk->abi, row);
     if (found == TABLE_FOUND && !needs_code(walk, row))
@@ -252,6 +255,23 @@ static enum walk_result plan_in_code(struct walk *walk, struct module *module, s
     return WALK_END;
 }
 
+/* makecontext and its like start a fibre with a return address that no call left: that of the function that is to end
+ * it. Go does the same for a goroutine, one instruction in. What lies above on that stack is no caller. */
+static bool starts_fibre(struct walk *walk, struct module *module)
+{
+    struct frame *frame = &walk->frame;
+    struct unwind_entry entry;
+    struct error ignored;
+    uint64_t pc = frame->values[UNWIND_PC];
+    if (!module || !frame->pc_is_return ||
+        table_entry_at(module->table, pc - module->slide, &entry, &ignored) != TABLE_FOUND ||
+        pc - module->slide - entry.start > (walk->abi->cpu == CPU_X86_64 ? 1 : 4) || entry.is_signal_frame ||
+        unwinder_is_return_address(walk->unwinder, pc, frame->is_thumb))
+        return false;
+    frame->pc_is_return = pc - module->slide != entry.start;
+    return true;
+}
+
 enum walk_result plan_find(struct walk *walk, struct plan *plan, struct error *err)
 {
     struct unwinder *unwinder = walk->unwinder;
@@ -267,6 +287,8 @@ enum walk_result plan_find(struct walk *walk, struct plan *plan, struct error *e
         plan_from_row(&row, 0, plan);
         return WALK_CALLER;
     }
+    if (starts_fibre(walk, module))
+        return walk_stop(WALK_END, "outermost frame", err);
     bool can_run = is_executable(unwinder, module, frame_lookup_pc(frame));
     if ((!can_run || is_in_constants(walk, module)) && plan_bad_call(walk, plan))
         return WALK_CALLER;

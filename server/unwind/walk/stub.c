@@ -42,7 +42,7 @@ static void describe_arm_header(enum cpu cpu, struct cursor code, size_t offset,
 
 void stub_row(struct image *image, const struct image_section *section, uint64_t address, struct unwind_row *row)
 {
-    struct cursor code = cursor_at(image_section_bytes(image, section), (size_t)section->size, section->address);
+    struct cursor code = image_section_cursor(image, section);
     row_at_entry(image->cpu, UNWIND_BY_LEAF, row);
     if (cursor_size(&code) < X86_HEADER_SIZE)
         return;

@@ -31,7 +31,7 @@ struct frame {
     uint64_t values[UNWIND_COLUMNS];
     uint64_t saved_at[UNWIND_COLUMNS]; /* where in memory a callee keeps each */
     uint64_t known, saved;             /* a bit for each column of those two that is valid; pc and sp are known */
-    bool pc_is_return;                 /* false for the innermost frame, and for one that was interrupted */
+    bool pc_is_return;                 /* false for the innermost frame, one that was interrupted, and a fibre's end */
     bool is_thumb;
     bool sp_is_guess;          /* an ARM frame record may lie anywhere in its frame, so sp is only a lower bound */
     enum unwind_method method; /* how this frame was recovered from its callee */

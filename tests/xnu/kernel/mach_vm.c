@@ -248,3 +248,30 @@ kern_return_t mach_vm_region(vm_map_t name, mach_vm_address_t *address, mach_vm_
                                             .offset = region.offset};
     return give_info(&basic, VM_REGION_BASIC_INFO_COUNT_64, VM_REGION_BASIC_INFO_COUNT_64, info, count);
 }
+
+/* The model does not see stores. A page counts as written if it holds anything and is not a file's code. */
+static int disposition_of(const struct vm_map *map, uint64_t address)
+{
+    const struct region *region = vm_find(map, address);
+    if (!region || !region->object)
+        return 0;
+    if (region->object->path && (region->protection & VM_PROT_EXECUTE))
+        return VM_PAGE_QUERY_PAGE_PRESENT | VM_PAGE_QUERY_PAGE_EXTERNAL;
+    const uint8_t *bytes = region->object->bytes + region->offset + (address - region->start);
+    return bytes[0] || memcmp(bytes, bytes + 1, map->page - 1) != 0
+               ? VM_PAGE_QUERY_PAGE_PRESENT | VM_PAGE_QUERY_PAGE_DIRTY
+               : 0;
+}
+
+kern_return_t mach_vm_page_range_query(vm_map_t name, mach_vm_address_t address, mach_vm_size_t size,
+                                       mach_vm_address_t dispositions, mach_vm_size_t *count)
+{
+    MACH_CALL();
+    struct task *task;
+    TRY(task_named(name, false, &task));
+    uint64_t page = task->map.page, start = address & ~(page - 1), pages = (address + size - start + page - 1) / page;
+    *count = pages < *count ? pages : *count;
+    for (uint64_t i = 0; i < *count; i++)
+        ((int *)(uintptr_t)dispositions)[i] = disposition_of(&task->map, start + i * page);
+    return KERN_SUCCESS;
+}

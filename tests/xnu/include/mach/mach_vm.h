@@ -19,5 +19,7 @@ kern_return_t mach_vm_region(vm_map_t name, mach_vm_address_t *address, mach_vm_
                              vm_region_info_t info, mach_msg_type_number_t *count, mach_port_t *object);
 kern_return_t mach_vm_region_recurse(vm_map_t name, mach_vm_address_t *address, mach_vm_size_t *size, natural_t *depth,
                                      vm_region_recurse_info_t info, mach_msg_type_number_t *count);
+kern_return_t mach_vm_page_range_query(vm_map_t name, mach_vm_address_t address, mach_vm_size_t size,
+                                       mach_vm_address_t dispositions, mach_vm_size_t *count);
 
 #endif

@@ -1,11 +1,11 @@
-#include "elfview/dsym.h"
-
+/* The debug information of a Mach-O image. */
 #include <dirent.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/buf.h"
+#include "image/debug_file.h"
+#include "image/format.h"
 
 enum {
     BUNDLE_FILES_MAX = 64,
@@ -20,15 +20,8 @@ struct search {
 /* As dwarfdump --uuid prints it. */
 static void put_identity(struct buf *out, const struct image *image)
 {
-    for (size_t i = 0; i < image->id_size; i++)
-        buf_printf(out, "%s%02X", i >= 4 && i <= 10 && i % 2 == 0 ? "-" : "", image->id[i]);
-    buf_printf(out, "%s (%s)", image->id_size ? "" : "none", arch_of(image->cpu)->name);
-}
-
-static bool fits(const struct image *dsym, const struct image *image)
-{
-    return dsym->cpu == image->cpu && dsym->id_size == image->id_size &&
-           memcmp(dsym->id, image->id, image->id_size) == 0;
+    char id[IMAGE_ID_TEXT_MAX];
+    buf_printf(out, "%s (%s)", image_id_text(image->id, image->id_size, true, id), arch_of(image->cpu)->name);
 }
 
 static struct image *search_file(struct search *search, const char *path)
@@ -39,7 +32,7 @@ static struct image *search_file(struct search *search, const char *path)
             return NULL;
         if (slice->format != IMAGE_MACHO || slice->kind != IMAGE_DEBUG) {
             error_set(search->err, ERROR_MALFORMED, "%s is not a dSYM: dsymutil makes one", path);
-        } else if (fits(slice, search->image)) {
+        } else if (slice->cpu == search->image->cpu && image_has_id(slice, search->image->id, search->image->id_size)) {
             return slice;
         } else {
             buf_put_text(&search->others, search->others.len ? ", " : "");
@@ -76,9 +69,7 @@ static struct image *search_bundle(struct search *search, const char *bundle)
 struct image *dsym_open(const char *path, const struct image *image, struct error *err)
 {
     struct search search = {.image = image, .err = err};
-    struct stat status;
-    bool is_bundle = stat(path, &status) == 0 && S_ISDIR(status.st_mode);
-    struct image *found = is_bundle ? search_bundle(&search, path) : search_file(&search, path);
+    struct image *found = image_path_kind(path) == S_IFDIR ? search_bundle(&search, path) : search_file(&search, path);
     if (!found && search.others.len) {
         struct buf wanted = {0};
         put_identity(&wanted, image);
@@ -97,11 +88,10 @@ struct image *dsym_find(const char *image_path, const struct image *image, struc
     char *owner = xstrdup(image_path);
     error_set(err, ERROR_NOT_FOUND, "there is no %s.dSYM", image_path);
     for (bool is_image = true; !found; is_image = false) {
-        struct stat status;
         candidate.len = 0;
         buf_printf(&candidate, "%s.dSYM", owner);
         bool may_have_one = is_image || strchr(path_basename(owner), '.');
-        if (may_have_one && stat(buf_text(&candidate), &status) == 0)
+        if (may_have_one && image_path_kind(buf_text(&candidate)))
             found = dsym_open(buf_text(&candidate), image, err);
         char *slash = strrchr(owner, '/');
         if (!slash)
