@@ -60,6 +60,11 @@ class Lldb(Debugger):
         self._call("begin")
         for setting in _SETTINGS:
             self._host.call("command", f"settings set {setting}")
+        if not backend.machine.is_host and not backend.is_mach:
+            # Or else lldb looks the program's pid up on the host.
+            self._host.call("command", "platform select remote-linux")
+            if backend.machine.sysroot not in ("/", None):
+                self.command(f"settings set target.exec-search-paths {backend.machine.sysroot}/lib")
 
     def _call(self, method, *arguments):
         self.history.append(f"(lldb) {method} {' '.join(map(str, arguments))}".replace("(lldb) command", "(lldb)"))
@@ -83,8 +88,6 @@ class Lldb(Debugger):
 
     def open(self, address, stopped=True):
         """`stopped` is false if the server has no process yet."""
-        if (sysroot := self.backend.machine.sysroot) not in ("/", None):
-            self.command(f"settings set target.exec-search-paths {sysroot}/lib")
         if self.program:
             self.command(f"target create '{self.program}'")
         self.command(f"gdb-remote {address}")
