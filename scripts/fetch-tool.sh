@@ -110,6 +110,7 @@ fetch() {
     libuv-source) from_debian_source libuv1 ;;
     lldb-suite) from_debian_source llvm-toolchain-19 '*/lldb' ;;
     lldb21) from_conda_forge lldb=21.1 ;;
+    nginx) from_debian_port "$(dpkg --print-architecture)" nginx ;; # Installing it would start a service.
     osx-arm64 | osx-64) from_conda_forge --platform "$tool" --no-deps libzlib=1.3.1 libsqlite=3.45.3 zstd=1.5.5 ;;
     rollup-*) from_npm "@rollup/$tool@4.67.4" ;;
     ruff) from_conda_forge --no-deps ruff=0.16 ;;

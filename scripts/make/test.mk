@@ -3,7 +3,7 @@
 # Arguments for pytest, such as TESTS="tests/e2e -k watch".
 TESTS ?=
 
-TEST_TOOLS := apple-headers apple-tools capstone-source capstone5 gdb16 gdb18 libuv-source lldb21 osx-64 osx-arm64 \
+TEST_TOOLS := apple-headers apple-tools capstone-source capstone5 gdb16 gdb18 libuv-source lldb21 nginx osx-64 osx-arm64 \
 	libraries-arm64 libraries-armhf watcher-win32-arm64 watcher-darwin-arm64 watcher-darwin-x64 tns-ios \
 	rollup-linux-arm-gnueabihf
 

@@ -49,6 +49,13 @@ class Program:
         with self.path.open("rb") as file:
             return file.read(4) == b"\x7fELF"
 
+    @property
+    def entry(self):
+        """An ELF header's e_entry."""
+        with self.path.open("rb") as file:
+            header = file.read(32)
+        return int.from_bytes(header[24 : 24 + 4 * header[4]], "little")
+
     def copy(self, path):
         """The same program under another name, for tests that find a process by its name."""
         # Not copied by this process: a child forked meanwhile by another thread would keep the file busy.

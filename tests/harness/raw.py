@@ -1,6 +1,7 @@
 """A client that speaks the protocol itself, for what no real debugger would send or can time."""
 
 import contextlib
+import functools
 import json
 import re
 import socket
@@ -66,7 +67,6 @@ class Raw:
         self._received = b""
         self._history = deque(maxlen=40)
         self._registers = None
-        self._slide = None
 
     # Bytes and packets
 
@@ -246,19 +246,19 @@ class Raw:
     def pc(self, thread):
         return self.register("rip" if "rip" in self.registers else "pc", thread)
 
-    def _find_slide(self):
+    @functools.cached_property
+    def slide(self):
+        """Of the main program. Delete it after an exec."""
         if self.program.is_elf:
             entry = dict(struct.iter_unpack("II" if "r0" in self.registers else "QQ", self.transfer("auxv")))[AT_ENTRY]
-            return (entry & ~1) - self.program.symbols["_start"]
+            return entry - self.program.entry
         images = self.json("jGetLoadedDynamicLibrariesInfos", {"fetch_all_solibs": True})["images"]
         (executable,) = (image for image in images if image["mach_header"]["filetype"] == 2)
         return executable["load_address"] - self.program.symbols["_mh_execute_header"]
 
     def address(self, symbol):
         """Where a symbol of the main program is."""
-        if self._slide is None:
-            self._slide = self._find_slide()
-        return self.program.symbols[symbol] + self._slide
+        return self.program.symbols[symbol] + self.slide
 
     @property
     def trap_size(self):

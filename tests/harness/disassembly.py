@@ -1,0 +1,34 @@
+"""Where a binary's instructions begin, according to LLVM."""
+
+import array
+import bisect
+import functools
+import hashlib
+import os
+import re
+import subprocess
+
+from .programs import Program
+from .settings import BUILD, tool
+
+# Data among the code is listed as a directive, such as `.long`.
+_INSTRUCTION = re.compile(rb"^ *([0-9a-f]+): *\t[a-z]", re.MULTILINE)
+
+
+@functools.cache
+def instructions(path):
+    """Their addresses before any slide, in order. A large binary takes seconds, so the result is kept."""
+    kept = BUILD / "cache/instructions" / hashlib.sha256(path.read_bytes()).hexdigest()
+    if not kept.exists():
+        text = ["--section=.text"] if Program(path).is_elf else ["--macho"]
+        listing = subprocess.check_output([tool("llvm-objdump"), "-d", "--no-show-raw-insn", *text, path])
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        partial = kept.with_suffix(f".{os.getpid()}")
+        partial.write_bytes(array.array("Q", (int(address, 16) for address in _INSTRUCTION.findall(listing))).tobytes())
+        partial.rename(kept)
+    return array.array("Q", kept.read_bytes())
+
+
+def first_instructions(path, address, count):
+    start = bisect.bisect_left(instructions(path), address)
+    return instructions(path)[start : start + count]
