@@ -169,7 +169,8 @@ bool target_region(int pid, uint64_t address, struct region *region);
 #define TARGET_CLEAN_STRETCH_MAX (UINT64_C(16) << 30)
 bool target_dirty_pages(int pid, uint64_t start, uint64_t end, struct page_runs *runs, struct error *err);
 
-/* `tid` is a stopped thread that the backend may borrow; its state is the same afterwards. */
+/* `tid` is a stopped thread that the backend may borrow; its state is the same afterwards. *address comes in as the
+ * only place that will do, which must be free, or as 0 for any. */
 bool target_allocate(int pid, uint64_t tid, uint64_t size, unsigned protection, uint64_t *address, struct error *err);
 bool target_deallocate(int pid, uint64_t tid, uint64_t address, uint64_t size, struct error *err);
 

@@ -46,7 +46,7 @@ static bool allocate(struct client *client, struct cursor *args, struct error *e
         return false;
     if (!size || size > ALLOCATION_MAX)
         return fail(err, ERROR_LIMIT, "an allocation takes 1 to %d bytes", ALLOCATION_MAX);
-    uint64_t address;
+    uint64_t address = 0;
     if (!process_allocate(client->process, size, protection, &address, err))
         return false;
     buf_printf(&client->reply, "%llx", (unsigned long long)address);

@@ -26,7 +26,8 @@ bool target_allocate(int pid, uint64_t tid, uint64_t size, unsigned protection, 
         return fail(err, ERROR_LIMIT, "cannot allocate %" PRIu64 " bytes in a 32-bit process", size);
     uint64_t flags = (protection & PROTECT_READ ? PROT_READ : 0) | (protection & PROTECT_WRITE ? PROT_WRITE : 0) |
                      (protection & PROTECT_EXECUTE ? PROT_EXEC : 0);
-    struct system_call call = {.number = CALL_MMAP, .args = {0, size, flags, MAP_PRIVATE | MAP_ANONYMOUS, UINT64_MAX}};
+    uint64_t kind = MAP_PRIVATE | MAP_ANONYMOUS | (*address ? MAP_FIXED_NOREPLACE : 0);
+    struct system_call call = {.number = CALL_MMAP, .args = {*address, size, flags, kind, UINT64_MAX}};
     if (!borrow_call(pid, tid, &call, err))
         return false;
     if (call_failed(&call))

@@ -249,8 +249,8 @@ static bool allocate(const struct mach_process *process, uint64_t size, vm_prot_
                      struct error *err)
 {
     task_t task = process->task.name;
-    mach_vm_address_t start = 0;
-    kern_return_t result = mach_vm_allocate(task, &start, size, VM_FLAGS_ANYWHERE);
+    mach_vm_address_t start = *address;
+    kern_return_t result = mach_vm_allocate(task, &start, size, start ? VM_FLAGS_FIXED : VM_FLAGS_ANYWHERE);
     if (result != KERN_SUCCESS)
         return fail(err, ERROR_MEMORY, "cannot allocate %" PRIu64 " bytes: %s", size, mach_error_string(result));
 
