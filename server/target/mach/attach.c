@@ -2,6 +2,7 @@
 #include "target/mach/backend.h"
 
 #include <sys/sysctl.h>
+#include <time.h>
 
 enum {
     START_ATTEMPTS_MAX = 50
@@ -34,6 +35,7 @@ bool process_seize(int pid, bool launched, struct error *err)
     struct mach_process *process = xcalloc(1, sizeof *process);
     process->pid = pid;
     process->launched = launched;
+    process->seized_at = time(NULL);
     process->task = (struct right){task, 1};
     process_glance(process);
     process_register(process);

@@ -10,6 +10,7 @@
 
 enum {
     RETRY_MILLISECONDS = 1,
+    CHILDREN_TIMER = 0,      /* the others are named by a pid */
     REAPING_TIMER = 1 << 30, /* beside the pid, in a timer's name */
     /* Some exceptions are answered at once and may come straight back, so a drain needs a bound. */
     DRAIN_MAX = 16384,
@@ -110,13 +111,12 @@ void process_forget(struct mach_process *process)
             VEC_REMOVE(&backend.processes, i);
     }
     threads_forget(process);
-    traps_forget(process);
+    journal_release(process->journal);
     handlers_release(process);
     exec_stop_awaiting(process);
     right_release(&process->task);
     map_free(&process->fetched_pages);
     VEC_FREE(&process->resumed);
-    VEC_FREE(&process->children);
     VEC_FREE(&process->parting);
     free(process);
 }
@@ -204,6 +204,11 @@ void watch_timer(struct mach_process *process)
             change_watch((uintptr_t)process->pid, EVFILT_TIMER, EV_ADD | EV_ONESHOT, 0, RETRY_MILLISECONDS);
 }
 
+void watch_children(void)
+{
+    change_watch(CHILDREN_TIMER, EVFILT_TIMER, EV_ADD | EV_ONESHOT, 0, RETRY_MILLISECONDS);
+}
+
 /* What has arrived meanwhile may settle the wait. */
 static void on_timer(int pid)
 {
@@ -234,12 +239,15 @@ static void handle_notice(const struct kevent *notice)
     }
     int pid = (int)notice->ident & ~REAPING_TIMER;
     if (notice->filter == EVFILT_TIMER && !(notice->ident & REAPING_TIMER)) {
-        on_timer(pid);
+        if (pid == CHILDREN_TIMER)
+            children_advance();
+        else
+            on_timer(pid);
         return;
     }
     struct mach_process *process = notice->filter == EVFILT_PROC ? process_named(pid) : NULL;
     if (process && (notice->fflags & NOTE_FORK))
-        children_repair(process);
+        children_look();
     if (process && (notice->fflags & NOTE_EXEC))
         exec_on_notice(process);
     if ((notice->filter == EVFILT_TIMER || (notice->fflags & NOTE_EXIT)) && !process_on_exit(pid))

@@ -5,9 +5,9 @@
  * stopped thread that lacks the second. */
 #pragma once
 
-#include "arch/step.h"
 #include "base/map.h"
 #include "base/vec.h"
+#include "target/journal.h"
 #include "target/mach/message.h"
 #include "target/mach/sdk.h"
 #include "target/queue.h"
@@ -106,13 +106,6 @@ struct saved_handler {
     thread_state_flavor_t flavor;
 };
 
-/* A trap instruction that was once written to the process, and what it replaced. */
-struct planted_trap {
-    uint64_t address;
-    uint8_t size;
-    uint8_t trap[4], original[4];
-};
-
 /* From NOTE_EXEC until the new image's first exception. */
 struct awaited_exec {
     bool is_awaited, has_sent_stop;
@@ -166,8 +159,9 @@ struct mach_process {
     bool has_default_debug_state; /* now or at some time, so that a new thread may have inherited slots */
     uint64_t scratch;
     struct map fetched_pages; /* of files, by object and address: they can be read without waiting */
-    struct map traps;         /* of struct planted_trap, by address */
-    VEC(int) children;        /* those already rid of inherited traps */
+    struct journal *journal;  /* held from the first write on, since control lets it go when it hears of the end */
+    char short_name[17];      /* p_comm, which a forked child keeps */
+    int64_t seized_at;        /* in seconds of the calendar */
 
     VEC(struct parting_signal) parting;
     unsigned start_attempts;
@@ -194,6 +188,7 @@ void unwatch_process(int pid);
 
 /* Makes the loop call the functions named `..._advance` in about a millisecond, which they call a tick. */
 void watch_timer(struct mach_process *process);
+void watch_children(void);
 
 /* Handles what the kernel has for us, waiting no longer than this for it. */
 void backend_poll(int milliseconds);
@@ -386,37 +381,31 @@ bool process_on_exit(int pid);
 /* After PT_DETACH: reports it and forgets the process. */
 void process_on_detach(struct mach_process *process);
 
-/* ---- children.c: forked children inherit our port and our traps ---- */
+/* ---- children.c: forked children inherit our port and our patches ---- */
 
-/* Call before the write. */
-void traps_note_write(struct mach_process *process, uint64_t address, const void *bytes, size_t len);
-void traps_forget(struct mach_process *process);
+void children_look(void);
+void children_advance(void);
+bool children_are_unsettled(void);
 
-/* On x86, moves a thread back onto an instruction that one of our traps has since given up. */
-bool trap_undo(const struct mach_process *process, task_t task, thread_t thread);
+/* For an image that is about to leave us, by exit, exec or detach. */
+void children_bequeath(struct mach_process *process);
 
-void children_repair(struct mach_process *process);
 void child_on_exception(int pid, const struct exception_request *request);
-
-/* Frees what is kept of processes that have left while their children may live. */
 void children_close(void);
 
 /* ---- memory.c ---- */
 
 /* A task's memory, for the parts that know nothing of Mach. */
 struct task_memory {
-    struct memory memory;
+    struct writable_memory access;
     task_t task;
     const struct process_info *info;
+    unsigned writes, failures;
 };
 
 void task_memory_open(struct task_memory *memory, task_t task, const struct process_info *info);
 
 size_t task_read(task_t task, uint32_t page_size, uint64_t address, void *out, size_t len);
-
-/* Suspends the task for as long as a page cannot execute, unless `is_held`. */
-bool task_write(task_t task, const struct process_info *info, bool is_held, uint64_t address, const void *bytes,
-                size_t len, struct error *err);
 
 bool is_stack_guard(const struct mach_process *process, uint64_t address);
 void scratch_release(struct mach_process *process);

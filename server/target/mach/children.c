@@ -1,147 +1,169 @@
-/* XNU cannot stop a child at birth. A forked one runs on with a copy of every trap that was in its parent, and with
- * our exception port. So we keep what each trap replaced, and put that back in the child: as soon as we hear of the
- * fork, or else when the child runs into one. */
+/* XNU cannot stop a child at birth. A forked one runs on with a copy of every patch that was in its parent, and with
+ * our exception port. So the parent's journal is undone in it: as soon as we hear of the fork, or else when it traps.
+ *
+ * NOTE_FORK does not say who the child is, and by the time we look, a daemon's parent is gone, and so is that one's. So
+ * a descendant is any process that has the program's name, began after the attach and has made no exec. To take a
+ * stranger for one does no harm, since a patch is undone only where it is found. */
 #include "target/mach/backend.h"
 
 #include <sys/sysctl.h>
 
-#include "arch/step.h"
+enum {
+    DEPARTED_MAX = 8
+};
 
-/* The traps of the last image that left us, whose children may outlive it. */
-static struct mach_process departed;
+static struct {
+    VEC(struct mach_process *) departed; /* images that have left us, and whose children may outlive them */
+    VEC(struct mach_process *) mended;   /* suspended until any trap or fork of theirs is through the kernel */
+    struct map seen;                     /* by pid */
+    bool must_look_again;
+} children;
 
-static bool is_trap(const struct mach_process *process, const void *bytes, size_t len)
+/* Our processes and then the departed images; null past the last. */
+static const struct mach_process *ancestor_at(size_t index)
 {
-    struct trap trap;
-    for (unsigned kind = 2; kind <= 4; kind++) {
-        if (arch_trap(arch_of(process->info.cpu), OS_DARWIN, kind, &trap) && trap.size == len &&
-            memcmp(trap.bytes, bytes, len) == 0)
-            return true;
-    }
-    return false;
+    size_t living = 0;
+    while (process_at(living))
+        living++;
+    if (index < living)
+        return process_at(index);
+    return index - living < children.departed.count ? children.departed.items[index - living] : NULL;
 }
 
-/* A record outlasts its trap, which a child may have copied just before it was removed. */
-void traps_note_write(struct mach_process *process, uint64_t address, const void *bytes, size_t len)
+static bool has_name_of(const struct kinfo_proc *record, const struct mach_process *ancestor)
 {
-    struct planted_trap planted = {.address = address, .size = (uint8_t)len};
-    if (!is_trap(process, bytes, len) ||
-        task_read(process->task.name, process->info.page_size, address, planted.original, len) != len ||
-        memcmp(planted.original, bytes, len) == 0)
-        return;
-    memcpy(planted.trap, bytes, len);
-    handlers_reclaim(process);
+    return strncmp(record->kp_proc.p_comm, ancestor->short_name, MAXCOMLEN) == 0;
+}
 
-    struct planted_trap *record = map_get(&process->traps, address);
-    if (!record) {
-        record = xcalloc(1, sizeof *record);
-        map_put(&process->traps, address, record);
+static bool may_descend(const struct kinfo_proc *record, const struct mach_process *ancestor)
+{
+    return !(record->kp_proc.p_flag & (P_EXEC | P_TRACED)) && !journal_is_empty(ancestor->journal) &&
+           record->kp_proc.p_starttime.tv_sec >= ancestor->seized_at && has_name_of(record, ancestor);
+}
+
+static struct task_memory undo_patches(const struct mach_process *ancestor, task_t task)
+{
+    struct task_memory memory;
+    task_memory_open(&memory, task, &ancestor->info);
+    journal_undo(ancestor->journal, &memory.access, UNDO_TRAPS, 0);
+    return memory;
+}
+
+/* One that is out of reach may have just exited, and left a child of its own. */
+static void mend(const struct mach_process *ancestor, int pid)
+{
+    task_t task;
+    int owner = pid;
+    if (task_for_pid(mach_task_self(), pid, &task) != KERN_SUCCESS) {
+        children.must_look_again = true;
+        return;
     }
-    *record = planted;
+    pid_for_task(task, &owner); /* the child of a vfork may have its parent's task */
+    if (owner != pid || undo_patches(ancestor, task).writes == 0) {
+        port_release(task);
+        return;
+    }
+    struct mach_process *child = xcalloc(1, sizeof *child);
+    child->task = (struct right){task, 1};
+    task_hold(child);
+    VEC_PUSH(&children.mended, child);
+}
+
+void children_look(void)
+{
+    const struct mach_process *ancestor;
+    bool has_patches = false;
+    for (size_t i = 0; (ancestor = ancestor_at(i)); i++)
+        has_patches |= !journal_is_empty(ancestor->journal);
+    size_t count = 0;
+    struct kinfo_proc *records = has_patches ? process_records(&count) : NULL;
+
+    struct map seen = {0};
+    children.must_look_again = false;
+    for (const struct kinfo_proc *record = records; count-- > 0; record++) {
+        int pid = record->kp_proc.p_pid;
+        for (size_t i = 0; (ancestor = ancestor_at(i)); i++) {
+            if (!may_descend(record, ancestor))
+                continue;
+            map_put(&seen, (uint64_t)pid, &children);
+            if (!map_get(&children.seen, (uint64_t)pid))
+                mend(ancestor, pid);
+        }
+    }
+    map_free(&children.seen);
+    children.seen = seen;
+    free(records);
+    if (children_are_unsettled())
+        watch_children();
+}
+
+bool children_are_unsettled(void)
+{
+    return children.must_look_again || children.mended.count > 0;
+}
+
+void children_advance(void)
+{
+    for (size_t i = children.mended.count; i-- > 0;) {
+        struct mach_process *child = children.mended.items[i];
+        if (threads_scan(child) && !threads_are_quiet(child))
+            continue;
+        task_unhold(child);
+        process_forget(child);
+        VEC_REMOVE(&children.mended, i);
+    }
+    exceptions_drain();
+    children_look();
+}
+
+static void forget_oldest_departed(void)
+{
+    process_forget(children.departed.items[0]);
+    VEC_REMOVE(&children.departed, 0);
+}
+
+void children_bequeath(struct mach_process *process)
+{
+    if (journal_is_empty(process->journal))
+        return;
+    if (children.departed.count == DEPARTED_MAX)
+        forget_oldest_departed();
+    struct mach_process *departed = xcalloc(1, sizeof *departed);
+    departed->info = process->info;
+    departed->signs_state = process->signs_state;
+    departed->seized_at = process->seized_at;
+    departed->journal = process->journal;
+    process->journal = NULL;
+    memcpy(departed->short_name, process->short_name, sizeof departed->short_name);
+    VEC_PUSH(&children.departed, departed);
+    children_look();
 }
 
 void children_close(void)
 {
-    struct planted_trap *trap;
-    for (size_t position = 0; (trap = map_next(&departed.traps, &position));)
-        free(trap);
-    map_free(&departed.traps);
-}
-
-void traps_forget(struct mach_process *process)
-{
-    if (process->traps.count == 0)
-        return;
-    children_close();
-    departed.info = process->info;
-    departed.signs_state = process->signs_state;
-    departed.traps = process->traps;
-    process->traps = (struct map){0};
-}
-
-static bool holds_bytes(const struct mach_process *process, task_t task, const struct planted_trap *trap,
-                        const uint8_t *expected)
-{
-    uint8_t bytes[sizeof trap->trap];
-    return task_read(task, process->info.page_size, trap->address, bytes, trap->size) == trap->size &&
-           memcmp(bytes, expected, trap->size) == 0;
-}
-
-bool trap_undo(const struct mach_process *process, task_t task, thread_t thread)
-{
-    const struct arch *arch = arch_of(process->info.cpu);
-    union general_regs regs;
-    if (state_get_general(process, thread, &regs) != KERN_SUCCESS)
-        return false;
-    const struct planted_trap *trap = map_get(&process->traps, arch_pc(arch, &regs) - arch->trap_pc_advance);
-    if (!trap || holds_bytes(process, task, trap, trap->trap))
-        return false;
-    arch_set_pc(arch, &regs, trap->address);
-    return arch->trap_pc_advance == 0 || state_set_general(process, thread, &regs) == KERN_SUCCESS;
-}
-
-static void remove_traps(const struct mach_process *parent, task_t child)
-{
-    const struct planted_trap *trap;
-    for (size_t position = 0; (trap = map_next(&parent->traps, &position));) {
-        if (holds_bytes(parent, child, trap, trap->trap))
-            task_write(child, &parent->info, false, trap->address, trap->original, trap->size, NULL);
+    VEC_EACH (child, &children.mended) {
+        task_unhold(*child);
+        process_forget(*child);
     }
+    while (children.departed.count > 0)
+        forget_oldest_departed();
+    VEC_FREE(&children.mended);
+    VEC_FREE(&children.departed);
+    map_free(&children.seen);
 }
 
-static bool was_repaired(const struct mach_process *process, int pid)
-{
-    VEC_EACH (child, &process->children) {
-        if (*child == pid)
-            return true;
-    }
-    return false;
-}
-
-/* NOTE_FORK does not say who the child is. */
-void children_repair(struct mach_process *process)
-{
-    if (process->traps.count == 0)
-        return;
-    size_t count;
-    struct kinfo_proc *records = process_records(&count);
-    __typeof__(process->children) living = {0};
-    for (size_t i = 0; i < count; i++) {
-        int pid = records[i].kp_proc.p_pid;
-        if (records[i].kp_eproc.e_ppid != process->pid || (records[i].kp_proc.p_flag & P_EXEC))
-            continue;
-        task_t child;
-        if (!was_repaired(process, pid) && task_for_pid(mach_task_self(), pid, &child) == KERN_SUCCESS) {
-            remove_traps(process, child);
-            port_release(child);
-        }
-        VEC_PUSH(&living, pid);
-    }
-    VEC_FREE(&process->children);
-    process->children = living;
-    free(records);
-}
-
-/* A thread that was stepped through fork hands x86's trap flag to the child. */
-static bool clear_trap_flag(const struct mach_process *parent, thread_t thread)
+static bool rescue(const struct mach_process *ancestor, const struct exception_request *request)
 {
     union general_regs regs;
-    if (state_get_general(parent, thread, &regs) != KERN_SUCCESS)
+    if (state_get_general(ancestor, request->thread_port, &regs) != KERN_SUCCESS)
         return false;
-    regs.x86_64.eflags &= ~X86_TRAP_FLAG;
-    return state_set_general(parent, thread, &regs) == KERN_SUCCESS;
-}
-
-static bool rescue(const struct mach_process *parent, const struct exception_request *request)
-{
-    if (parent->info.cpu == CPU_X86_64 && request->exception.codes[0] == CODE_X86_DEBUG)
-        return clear_trap_flag(parent, request->thread_port);
-
-    uint64_t address = state_pc(parent, request->thread_port) - arch_of(parent->info.cpu)->trap_pc_advance;
-    if (!map_get(&parent->traps, address))
+    /* A thread that was stepped through fork hands x86's trap flag to the child. */
+    if (ancestor->info.cpu == CPU_X86_64 && request->exception.codes[0] == CODE_X86_DEBUG)
+        regs.x86_64.eflags &= ~X86_TRAP_FLAG;
+    else if (undo_patches(ancestor, request->task_port).failures ||
+             !journal_mend_thread(ancestor->journal, 0, true, &regs))
         return false;
-    remove_traps(parent, request->task_port);
-    return trap_undo(parent, request->task_port, request->thread_port);
+    return ancestor->info.cpu != CPU_X86_64 || state_set_general(ancestor, request->thread_port, &regs) == KERN_SUCCESS;
 }
 
 void child_on_exception(int pid, const struct exception_request *request)
@@ -150,11 +172,9 @@ void child_on_exception(int pid, const struct exception_request *request)
     bool is_rescued = false;
     if (request->exception.type == EXC_BREAKPOINT && pid > 0 && process_record(pid, &record) &&
         !(record.kp_proc.p_flag & P_EXEC)) {
-        const struct mach_process *parent;
-        for (size_t i = 0; !is_rescued && (parent = process_at(i)); i++)
-            is_rescued = rescue(parent, request);
-        if (!is_rescued && departed.traps.count > 0)
-            is_rescued = rescue(&departed, request);
+        const struct mach_process *ancestor;
+        for (size_t i = 0; !is_rescued && (ancestor = ancestor_at(i)); i++)
+            is_rescued = has_name_of(&record, ancestor) && rescue(ancestor, request);
     }
     exception_answer(request->reply_port, is_rescued ? KERN_SUCCESS : KERN_FAILURE);
 }

@@ -114,7 +114,7 @@ bool exec_adopt_task(struct mach_process *process, task_t task)
     }
 
     threads_forget(process);
-    traps_forget(process);
+    children_bequeath(process);
     task_unhold(process);
     right_release(&process->task);
     process->task = (struct right){current, 1};

@@ -43,17 +43,6 @@ size_t task_read(task_t task, uint32_t page_size, uint64_t address, void *out, s
     }
 }
 
-static size_t read_task_memory(void *context, uint64_t address, void *out, size_t len)
-{
-    const struct task_memory *memory = context;
-    return task_read(memory->task, memory->info->page_size, address, out, len);
-}
-
-void task_memory_open(struct task_memory *memory, task_t task, const struct process_info *info)
-{
-    *memory = (struct task_memory){{read_task_memory, memory}, task, info};
-}
-
 static struct mach_process *surveyed_process(int pid, struct error *err)
 {
     struct mach_process *process = process_named(pid);
@@ -187,8 +176,9 @@ static kern_return_t write_within(task_t task, const struct process_info *info, 
     return result;
 }
 
-bool task_write(task_t task, const struct process_info *info, bool is_held, uint64_t address, const void *bytes,
-                size_t len, struct error *err)
+/* Suspends the task for as long as a page cannot execute, unless `is_held`. */
+static bool task_write(task_t task, const struct process_info *info, bool is_held, uint64_t address, const void *bytes,
+                       size_t len, struct error *err)
 {
     for (size_t done = 0; done < len;) {
         uint64_t at = address + done;
@@ -209,6 +199,25 @@ bool task_write(task_t task, const struct process_info *info, bool is_held, uint
     return true;
 }
 
+static size_t read_task_memory(void *context, uint64_t address, void *out, size_t len)
+{
+    const struct task_memory *memory = context;
+    return task_read(memory->task, memory->info->page_size, address, out, len);
+}
+
+static bool write_task_memory(void *context, uint64_t address, const void *bytes, size_t len, struct error *err)
+{
+    struct task_memory *memory = context;
+    bool is_written = task_write(memory->task, memory->info, false, address, bytes, len, err);
+    ++*(is_written ? &memory->writes : &memory->failures);
+    return is_written;
+}
+
+void task_memory_open(struct task_memory *memory, task_t task, const struct process_info *info)
+{
+    *memory = (struct task_memory){{{read_task_memory, memory}, write_task_memory}, task, info, 0, 0};
+}
+
 bool target_write(int pid, uint64_t address, const void *bytes, size_t len, struct error *err)
 {
     struct mach_process *process = surveyed_process(pid, err);
@@ -217,7 +226,10 @@ bool target_write(int pid, uint64_t address, const void *bytes, size_t len, stru
     if (fetch_pages(process, address, len) < len)
         return fail(err, ERROR_MEMORY, "cannot write at 0x%" PRIx64 ": the file that is mapped there does not answer",
                     address);
-    traps_note_write(process, address, bytes, len);
+    struct journal *former = process->journal;
+    process->journal = journal_hold(journal_of(pid));
+    journal_release(former);
+    handlers_reclaim(process); /* this may be a trap */
     return task_write(process->task.name, &process->info, process->task_is_held, address, bytes, len, err);
 }
 

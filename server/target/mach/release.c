@@ -21,13 +21,17 @@ static void add_parting_signal(struct mach_process *process, const struct mach_t
     VEC_PUSH(&process->parting, (struct parting_signal){thread->id, signal});
 }
 
-/* Settles a trap that control has not seen. Everything but x86's int3 leaves pc where the thread should go on. */
-static void settle_unseen_trap(struct mach_process *process, struct mach_thread *thread)
+/* Takes a thread out of our copies and off our traps. Everything but x86's int3 leaves pc where it should go on. */
+static void mend_thread(struct mach_process *process, struct mach_thread *thread, bool is_unseen)
 {
     const struct mach_exception *exception = &thread->hold.exception;
-    bool is_int3 =
-        process->info.cpu == CPU_X86_64 && exception->type == EXC_BREAKPOINT && exception->codes[0] == CODE_X86_INT3;
-    if (is_int3 && !trap_undo(process, process->task.name, thread->port.name))
+    bool is_at_int3 = process->info.cpu == CPU_X86_64 && exception->type == EXC_BREAKPOINT &&
+                      exception->codes[0] == CODE_X86_INT3 && !thread->sleeper.was_written;
+    union general_regs regs;
+    if (!journal_is_empty(process->journal) && registers_read(process, thread, &regs, NULL) &&
+        journal_mend_thread(process->journal, thread->id, is_at_int3, &regs))
+        registers_write(process, thread, &regs, NULL);
+    else if (is_at_int3 && is_unseen)
         add_parting_signal(process, thread, SIGNAL_TRAP);
 }
 
@@ -50,12 +54,15 @@ void process_on_detach(struct mach_process *process)
     if (!process->launched)
         unwatch_process(process->pid);
     emit_process_event(process, (struct target_event){.kind = EVENT_DETACHED});
+    children_bequeath(process);
     process_forget(process);
 }
 
 static void finish_detach(struct mach_process *process, struct mach_thread *holder)
 {
     EACH_THREAD (thread, process) {
+        if (thread->hold.kind == HOLD_NONE)
+            mend_thread(process, thread, false);
         for (int signal = 1; signal <= DARWIN_SIGNAL_MAX; signal++) {
             if (thread->signals_to_raise & SIGNAL_BIT(signal))
                 add_parting_signal(process, thread, signal);
@@ -64,7 +71,6 @@ static void finish_detach(struct mach_process *process, struct mach_thread *hold
     signals_open_gate(process);
     debug_clear(process);
     scratch_release(process);
-    children_repair(process);
     handlers_restore(process, process->task.name);
 
     /* At an unanswered signal exception, PT_DETACH lifts one suspension. */
@@ -119,8 +125,8 @@ void detach_advance(struct mach_process *process)
 void detach_on_exception(struct mach_process *process, struct mach_thread *thread)
 {
     task_hold(process);
+    mend_thread(process, thread, true);
     if (thread->hold.kind == HOLD_TRAP) {
-        settle_unseen_trap(process, thread);
         if (process->stop.taker)
             hold_release(process, thread, 0); /* a fault comes again when the thread runs */
     } else if (process->stop.taker) {
@@ -135,9 +141,9 @@ static void settle_thread(struct mach_process *process, struct mach_thread *thre
 {
     struct hold *hold = &thread->hold;
     thread->running = thread->waits_to_start = false;
-    if (hold->kind == HOLD_TRAP && has_unseen_stop)
-        settle_unseen_trap(process, thread);
-    else if (hold_is_signal(hold) && (has_unseen_stop || hold->kind != HOLD_SIGNAL))
+    if (hold->kind != HOLD_NONE)
+        mend_thread(process, thread, has_unseen_stop);
+    if (hold_is_signal(hold) && (has_unseen_stop || hold->kind != HOLD_SIGNAL))
         add_parting_signal(process, thread, hold->signal);
 }
 
@@ -187,7 +193,7 @@ void target_abandon_all(void)
         while ((process = process_at(i)) && process->phase < PHASE_DETACHING)
             target_detach(process->pid, NULL, 0);
     }
-    for (int i = 0; i < ABANDON_ATTEMPTS_MAX && process_at(0); i++)
+    for (int i = 0; i < ABANDON_ATTEMPTS_MAX && (process_at(0) || children_are_unsettled()); i++)
         backend_poll(ABANDON_POLL_MILLISECONDS);
 }
 
@@ -266,6 +272,7 @@ bool process_on_exit(int pid)
     exec_explain_death(process, event.signal);
     task_unhold(process);
     emit_process_event(process, event);
+    children_bequeath(process);
     process_forget(process);
     return true;
 }

@@ -96,7 +96,7 @@ static bool follows_system_call(struct mach_process *process, const union genera
     union general_regs before = rewound(process->info.cpu, *regs);
     struct task_memory memory;
     task_memory_open(&memory, process->task.name, &process->info);
-    return arch_at_system_call(arch_of(process->info.cpu), &before, &memory.memory);
+    return arch_at_system_call(arch_of(process->info.cpu), &before, &memory.access.memory);
 }
 
 /* The calls that have done part of their work by the time they sleep keep their EINTR. libSystem expects it of the

@@ -213,6 +213,9 @@ void process_glance(struct mach_process *process)
     };
     if (proc_pidpath(process->pid, info->path, sizeof info->path) <= 0)
         info->path[0] = '\0';
+    struct kinfo_proc record;
+    if (process_record(process->pid, &record))
+        copy_text(process->short_name, sizeof process->short_name, record.kp_proc.p_comm);
     survey_cpu(info);
     process->guards_state = access_guards_state(process->pid);
 }

@@ -145,6 +145,7 @@ struct proc *proc_create(int pid, int parent)
     proc->pid = proc->group = pid;
     proc->parent = parent;
     proc->state = SRUN;
+    proc->started_at = time(NULL);
     proc->traits = settings.traits;
     for (size_t i = 0; i < MAX_FILES; i++)
         proc->files[i].host = -1;

@@ -7,6 +7,7 @@
 
 #include <limits.h>
 #include <sys/proc.h>
+#include <time.h>
 
 #pragma GCC visibility push(hidden)
 
@@ -196,6 +197,7 @@ struct proc {
     int pid, parent, group;
     int original_parent; /* p_oppid: set while traced */
     struct task *task;   /* NULL once it exits */
+    time_t started_at;
     char *path;
     char *strings; /* its arguments, then its environment */
     size_t strings_size;

@@ -137,7 +137,6 @@ static struct kinfo_proc describe(int pid, int parent, uid_t user, const char *p
     struct kinfo_proc info = {0};
     const char *slash = strrchr(path, '/');
     info.kp_proc.p_pid = info.kp_eproc.e_pgid = pid;
-    info.kp_proc.p_starttime.tv_sec = pid;
     info.kp_proc.p_stat = SRUN;
     info.kp_proc.p_flag = P_EXEC | P_LP64;
     strncpy(info.kp_proc.p_comm, slash ? slash + 1 : path, MAXCOMLEN);
@@ -154,6 +153,7 @@ static struct kinfo_proc describe_guest(const struct proc *proc)
     struct kinfo_proc info =
         describe(proc->pid, proc->parent, proc->traits & TRAIT_OTHER_USER ? OTHER_USER_ID : geteuid(), proc->path);
     info.kp_proc.p_stat = (char)proc->state;
+    info.kp_proc.p_starttime.tv_sec = proc->started_at;
     info.kp_proc.p_oppid = proc->original_parent;
     info.kp_proc.p_flag = (proc->exec_count ? P_EXEC : 0) | (proc->traced ? P_TRACED : 0) |
                           (proc->traits & TRAIT_TRANSLATED ? P_TRANSLATED : 0) |

@@ -1,0 +1,21 @@
+"""XNU cannot stop a child at birth, so one runs on with its parent's breakpoints until rspd has found it."""
+
+import pytest
+from harness import SEEDS
+
+pytestmark = [pytest.mark.backends("mach"), pytest.mark.seeds]
+
+
+@pytest.mark.parametrize("seed", range(max(SEEDS, 3)))
+@pytest.mark.parametrize("parent", ["exit", "twice", "exec"])
+def test_a_daemon_outlives_its_parent_and_rspd(backend, parent, seed):
+    backend.env["XNU_SEED"] = seed
+    client, _ = backend.client("daemonizer", parent)
+    client.breakpoint("serve")
+
+    while (stop := client.resume()).kind == "T":
+        assert "swbreak" not in stop.fields
+    client.close()
+
+    assert client.server.wait() == 0
+    client.server.stdout.expect("served\n")
