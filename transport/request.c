@@ -7,29 +7,32 @@
 
 static const char *const *const names_by_kind[] = {
     [REQUEST_OTHER] = NAMES(NULL),
+    [REQUEST_START] = NAMES("vAttach*", "vRun"),
     [REQUEST_UNCOUNTABLE] = NAMES("QEnableCompression", "QNonStop", "R", "k", "vRspd*"),
     [REQUEST_RESUME] = NAMES("vCont;", "c", "C", "s", "S"),
-    [REQUEST_SETTING] = NAMES("!", "QEnableErrorStrings", "QListThreadsInStopReply", "QNonStop:0",
-                              "QThreadSuffixSupported", "qSupported"),
+    [REQUEST_SETTING] = NAMES("!", "QListThreadsInStopReply", "QThreadSuffixSupported", "qSupported"),
     [REQUEST_WRITE] = NAMES("G", "M", "P", "X"),
     [REQUEST_READ] = NAMES("m", "x"),
-    [REQUEST_QUERY] = NAMES("T", "jThreadExtendedInfo", "qAttached", "qHostInfo", "qOffsets", "qProcessInfo",
-                            "qShlibInfoAddr", "qStructuredDataPlugins", "qSymbol::", "qTStatus", "qThreadExtraInfo",
-                            "qVAttachOrWaitSupported", "qXfer:auxv:read", "qXfer:exec-file:read", "qXfer:features:read",
-                            "qXfer:libraries-svr4:read", "vCont?", "jGetLoadedDynamicLibrariesInfos"),
+    [REQUEST_QUERY] =
+        NAMES("T", "jThreadExtendedInfo", "qAttached", "qExecAndArgs", "qHostInfo", "qRegisterInfo*", "qsThreadInfo",
+              "qOffsets", "qProcessInfo", "qShlibInfoAddr", "qStructuredDataPlugins", "qSymbol::", "qTStatus",
+              "qThreadExtraInfo", "qVAttachOrWaitSupported", "qXfer:auxv:read", "qXfer:exec-file:read",
+              "qXfer:features:read", "qXfer:libraries-svr4:read", "vCont?", "jGetLoadedDynamicLibrariesInfos"),
     [REQUEST_THREAD_QUERY] = NAMES("g", "p", "qC"),
-    [REQUEST_LISTING] = NAMES("jThreadsInfo", "qXfer:threads:read", "qfThreadInfo"),
-    [REQUEST_HARMLESS] = NAMES("Hc", "QPassSignals", "QProgramSignals", "Z", "z", "jGetDyldProcessState",
-                               "jGetLoadedDynamicLibrariesInfos:{", "jGetSharedCacheInfo", "qCRC", "qGDBServerVersion",
-                               "qGetTLSAddr", "qMemoryRegionInfo", "qModuleInfo", "qRegisterInfo*", "qSearch:memory",
-                               "qThreadStopInfo*", "qWatchpointSupportInfo", "qXfer:libraries:read",
-                               "qXfer:siginfo:read", "qsThreadInfo", "vFile:fstat", "vFile:readlink", "vFile:setfs"),
+    [REQUEST_LISTING] = NAMES("?", "jThreadsInfo", "qXfer:threads:read", "qfThreadInfo"),
+    [REQUEST_HARMLESS] =
+        NAMES("Hc", "QEnableErrorStrings", "QNonStop:0", "QThreadEvents", "QPassSignals", "QProgramSignals", "Z", "z",
+              "jGetDyldProcessState", "jGetSharedCacheInfo", "qCRC", "qGDBServerVersion", "qGetTLSAddr",
+              "qMemoryRegionInfo", "qModuleInfo", "qSearch:memory", "qThreadStopInfo*", "qWatchpointSupportInfo",
+              "qXfer:libraries:read", "qXfer:siginfo:read", "vFile:readlink", "vFile:setfs"),
     [REQUEST_REGION] = NAMES("qMemoryRegionInfo:"),
     [REQUEST_SELECT] = NAMES("Hg"),
     [REQUEST_INSERT] = NAMES("Z0,"),
     [REQUEST_REMOVE] = NAMES("z0,"),
     [REQUEST_FILE_READ] = NAMES("vFile:pread:"),
-    [REQUEST_FILE_CHANGE] = NAMES("vFile:close", "vFile:open"),
+    [REQUEST_FILE_STATUS] = NAMES("vFile:fstat:"),
+    [REQUEST_FILE_OPEN] = NAMES("vFile:open:"),
+    [REQUEST_FILE_CLOSE] = NAMES("vFile:close:"),
 };
 
 bool name_matches_better(struct name_match *match, const char *name)
@@ -74,22 +77,45 @@ static bool parse_fields(struct request *request, struct cursor fields)
     return cursor_ok(&fields) && !request->has_arguments && request->length && modest;
 }
 
-static bool cannot_fail(struct cursor packet)
+static void parse_piece(struct request *request)
 {
-    static const char *const plain[] = {"Hc-1", "QEnableErrorStrings", "QListThreadsInStopReply",
+    struct cursor object = request->packet, fields = object;
+    if (!cursor_accept_text(&fields, "qXfer:"))
+        return;
+    while (object.end[-1] != ':')
+        object.end--;
+    fields.at = object.end;
+    if (parse_fields(request, fields))
+        request->object = object;
+    else
+        request->kind = REQUEST_HARMLESS;
+}
+
+static const char *sure_reply_to(struct cursor packet)
+{
+    static const char *const plain[] = {"Hc-1",
+                                        "Hg0",
+                                        "Hgp0.0",
+                                        "QEnableErrorStrings",
+                                        "QListThreadsInStopReply",
+                                        "QNonStop:0",
+                                        "QThreadEvents:0",
+                                        "QThreadEvents:1",
                                         "QThreadSuffixSupported"};
     for (size_t i = 0; i < COUNT(plain); i++) {
         if (cursor_is(&packet, plain[i]))
-            return true;
+            return "OK";
     }
+    if (cursor_accept_text(&packet, "vFile:setfs:"))
+        return cursor_hex(&packet) <= INT32_MAX && cursor_finish(&packet, NULL) ? "F0" : NULL;
     if (!cursor_accept_text(&packet, "QPassSignals:") && !cursor_accept_text(&packet, "QProgramSignals:"))
-        return false;
+        return NULL;
     while (cursor_left(&packet)) {
         if (cursor_hex(&packet) > UINT8_MAX)
-            return false;
+            return NULL;
         cursor_expect(&packet, ';');
     }
-    return cursor_finish(&packet, NULL);
+    return cursor_finish(&packet, NULL) ? "OK" : NULL;
 }
 
 struct request request_parse(struct cursor packet)
@@ -108,7 +134,26 @@ struct request request_parse(struct cursor packet)
         break;
     case REQUEST_SETTING:
     case REQUEST_HARMLESS:
-        request.cannot_fail = cannot_fail(packet);
+        request.sure_reply = sure_reply_to(packet);
+        break;
+    case REQUEST_SELECT:
+        /* "Any thread" is the one that is selected already. */
+        if ((request.sure_reply = sure_reply_to(packet)))
+            request.kind = REQUEST_HARMLESS;
+        break;
+    case REQUEST_QUERY:
+    case REQUEST_LISTING:
+        parse_piece(&request);
+        break;
+    case REQUEST_FILE_OPEN:
+        cursor_field(&fields, ',');
+        request.only_reads = cursor_hex(&fields) % 0x10000 == 0 && cursor_ok(&fields);
+        break;
+    case REQUEST_FILE_STATUS:
+    case REQUEST_FILE_CLOSE:
+        request.fd = cursor_hex(&fields);
+        if (!cursor_finish(&fields, NULL))
+            request.kind = REQUEST_HARMLESS;
         break;
     case REQUEST_REGION:
         request.address = cursor_hex(&fields);
@@ -139,7 +184,7 @@ bool request_is_query(const struct request *request)
 
 bool request_is_immediate(const struct request *request)
 {
-    return request->kind != REQUEST_OTHER && request->kind != REQUEST_UNCOUNTABLE && request->kind != REQUEST_RESUME;
+    return request->kind > REQUEST_RESUME;
 }
 
 bool reply_is_output(struct cursor reply)

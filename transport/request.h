@@ -14,32 +14,39 @@ struct name_match {
 bool name_matches_better(struct name_match *match, const char *name);
 
 enum request_kind {
-    REQUEST_OTHER,        /* may change anything, run the program, and be answered late */
-    REQUEST_UNCOUNTABLE,  /* afterwards replies can no longer be matched with requests */
-    REQUEST_RESUME,       /* like REQUEST_OTHER, but leaves breakpoints as they are */
+    REQUEST_OTHER,       /* may change anything, run the program, and be answered late */
+    REQUEST_START,       /* like REQUEST_OTHER, and is answered by the first stop of a process */
+    REQUEST_UNCOUNTABLE, /* afterwards replies can no longer be matched with requests */
+    REQUEST_RESUME,      /* like REQUEST_OTHER, but leaves breakpoints as they are */
+    /* The rest are answered at once. */
     REQUEST_SETTING,      /* may change the wording of any reply */
     REQUEST_WRITE,        /* changes memory or registers */
     REQUEST_READ,         /* m or x */
     REQUEST_QUERY,        /* has the same reply for as long as nothing changes */
     REQUEST_THREAD_QUERY, /* the same, for as long as the same thread is selected */
-    REQUEST_LISTING,      /* a query for the threads. Clients list them for their user, not at stops that they pass */
+    REQUEST_LISTING,      /* a query for the threads or their stop, which clients ask only when they show it */
     REQUEST_HARMLESS,     /* changes nothing that is cached, but is always for the server to answer */
     REQUEST_REGION,       /* qMemoryRegionInfo */
     REQUEST_SELECT,       /* Hg */
     REQUEST_INSERT,       /* Z0 */
     REQUEST_REMOVE,       /* z0 */
     REQUEST_FILE_READ,    /* vFile:pread */
-    REQUEST_FILE_CHANGE,  /* changes what a file descriptor means */
+    REQUEST_FILE_STATUS,  /* vFile:fstat */
+    REQUEST_FILE_OPEN,
+    REQUEST_FILE_CLOSE,
 };
 
 struct request {
     enum request_kind kind;
     struct cursor packet;
-    uint64_t address, length; /* of a read, of a file read (offset, count), or of a breakpoint (address, kind) */
+    uint64_t address,
+        length; /* of a read, of a piece of a file or an object (offset, count), or of a breakpoint (address, kind) */
     uint64_t fd;
-    bool cannot_fail;   /* rspd always answers OK */
-    bool is_step;       /* REQUEST_RESUME: some thread only steps */
-    bool has_arguments; /* REQUEST_INSERT: conditions or commands follow */
+    struct cursor object;   /* of a qXfer query: all of the packet but the offset and count. Otherwise empty */
+    const char *sure_reply; /* what rspd answers whatever its state, or null */
+    bool only_reads;        /* REQUEST_FILE_OPEN */
+    bool is_step;           /* REQUEST_RESUME: some thread only steps */
+    bool has_arguments;     /* REQUEST_INSERT: conditions or commands follow */
 };
 
 struct request request_parse(struct cursor packet);

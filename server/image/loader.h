@@ -41,5 +41,12 @@ bool dyld_list_images(const struct dyld_process *process, struct loaded_images *
 bool svr4_list_images(const struct arch *arch, const struct memory *memory, struct cursor auxv,
                       struct loaded_images *images, struct error *err);
 
+/* What a debugger reads to find that list: the program's dynamic section and the loader's r_debug. 0 if unknown. */
+struct svr4_places {
+    uint64_t dynamic, r_debug;
+};
+
+struct svr4_places svr4_find_places(const struct arch *arch, const struct memory *memory, struct cursor auxv);
+
 /* The value of an entry of the auxiliary vector, or 0. */
 uint64_t auxv_value(const struct arch *arch, struct cursor auxv, uint64_t type);

@@ -141,13 +141,19 @@ static bool list_namespace(const struct space *space, uint64_t r_debug, uint64_t
     return true;
 }
 
-bool svr4_list_images(const struct arch *arch, const struct memory *memory, struct cursor auxv,
-                      struct loaded_images *images, struct error *err)
+struct svr4_places svr4_find_places(const struct arch *arch, const struct memory *memory, struct cursor auxv)
 {
     struct space space = {memory, arch->pointer_size};
     uint64_t headers = auxv_value(arch, auxv, AT_PHDR), bias;
     uint64_t dynamic = find_dynamic_section(&space, headers, auxv_value(arch, auxv, AT_PHNUM), &bias);
-    uint64_t r_debug = find_r_debug(&space, dynamic, bias);
+    return (struct svr4_places){dynamic, find_r_debug(&space, dynamic, bias)};
+}
+
+bool svr4_list_images(const struct arch *arch, const struct memory *memory, struct cursor auxv,
+                      struct loaded_images *images, struct error *err)
+{
+    struct space space = {memory, arch->pointer_size};
+    uint64_t r_debug = svr4_find_places(arch, memory, auxv).r_debug;
     for (int i = 0; r_debug && i < NAMESPACES_MAX; i++) {
         uint64_t words[R_WORDS];
         read_words(&space, r_debug, words, R_WORDS);

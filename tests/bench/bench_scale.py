@@ -9,8 +9,6 @@ os.environ.setdefault("RSPD_TIMEOUT", "600")
 
 from rig import demand, machine, status_number
 
-MAPPINGS = Path(__file__).with_name("mappings.c").resolve()
-
 
 def stopped_at(backend, function, program, *args):
     server = backend.launch(program, *args)
@@ -36,7 +34,7 @@ def images(backend, count):
 
 
 def mappings(backend, count):
-    server, client, _ = stopped_at(backend, "ready", MAPPINGS, count)
+    server, client, _ = stopped_at(backend, "ready", "mappings", count)
     address = seen = 0
     while address < 1 << 47:
         fields = dict(pair.split(":") for pair in client.request(f"qMemoryRegionInfo:{address:x}").split(";")[:2])
@@ -46,7 +44,7 @@ def mappings(backend, count):
 
 
 def breakpoints(backend, count):
-    server, client, thread = stopped_at(backend, "ready", MAPPINGS)
+    server, client, thread = stopped_at(backend, "ready", "mappings")
     code = client.read_int(client.address("code"), 8)
     places = [code + 16 * (number * 7919 % count) for number in range(count)]
     for place in places:

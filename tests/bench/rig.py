@@ -69,7 +69,9 @@ def run_script(backend, client, program, steps, cable, on_step=None):
     ours, theirs = socket.socketpair()
     python = "python" if client == "gdb" else "script"
     mark = f"{python} _ = os.write({theirs.fileno()}, b'.'), os.read({theirs.fileno()}, 1)"
-    lines = [*SETTINGS[client], f"{python} import os", mark]
+    # On the model, gdb has only the ELF views that rspd serves.
+    settings = [line for line in SETTINGS[client] if not (backend.is_model and "sysroot" in line)]
+    lines = [*settings, f"{python} import os", mark]
     for _, commands in steps:
         lines += [*commands, mark]
     script, log = backend.folder / "script", backend.folder / "output"

@@ -25,7 +25,13 @@ def contests(options):
         for client, peer in PEERS.items():
             arguments = {"client": client, "delay": delay, "threads": threads, "megabytes": megabytes}
             yield works.session, [peer, "rspd", "link"], arguments
+            yield works.large_program, [peer, "rspd", "link"], {"client": client, "delay": delay}
+        count = 200 if quick or delay > CHART_DELAY else 2000
+        yield works.list_mappings, ["lldb-server", "rspd", "link"], {"delay": delay, "count": count}
         yield works.pull, ["gdbserver", "rspd", "link"], {"delay": delay, "megabytes": library}
+    for client in PEERS:
+        yield works.session_on_the_model, ["rspd", "link"], {"client": client}
+    yield works.stacks_without_frame_pointers, ["lldb-server", "rspd", "link"], {"threads": 8 if quick else 64}
     for client, threads in (("gdb", 1), ("gdb", 8), ("lldb", 1)):
         arguments = {"client": client, "threads": threads, "hits": 2000 if quick else 20000}
         yield works.false_conditions, [PEERS[client], "rspd"], arguments

@@ -49,6 +49,10 @@ def noise(megabytes):
     return struct.pack(f"<{len(words)}Q", *words)
 
 
+def run_to(client, function):
+    return [f"break {function}" if client == "gdb" else f"breakpoint set -n {function}", "continue"]
+
+
 def session(client, server, delay, threads, megabytes):
     """Connecting, stacks, stepping and a dump, in one session."""
     with machine() as backend:
@@ -56,14 +60,12 @@ def session(client, server, delay, threads, megabytes):
         started = serve(backend, server, "--", program, threads, DEPTH, megabytes)
         cable, port = lay_cable(backend, server, started, delay)
         dump, size, is_gdb = backend.folder / "dump", megabytes << 20, client == "gdb"
-        to_main = ["break main" if is_gdb else "breakpoint set -n main", "continue"]
-        to_ready = ["break ready" if is_gdb else "breakpoint set -n ready", "continue"]
         read = f"dump binary memory {dump} bulk (char*)bulk+{size}"
         if not is_gdb:
             read = f"memory read --force --binary --outfile {dump} --count {size} bulk"
         steps = [
-            ("connect and reach a breakpoint", [connect_command(client, port), *to_main]),
-            (None, to_ready),
+            ("connect and reach a breakpoint", [connect_command(client, port), *run_to(client, "main")]),
+            (None, run_to(client, "ready")),
             (f"stacks of {threads} threads", ["thread apply all bt" if is_gdb else "bt all"]),
             ("next", ["next"] * NEXTS),
             (None, ["print progress" if is_gdb else "target variable progress", "print bulk"]),
@@ -84,6 +86,67 @@ def session(client, server, delay, threads, megabytes):
                 demand(result.output.count("descend") == threads * DEPTH, f"{name}: frames are missing")
             samples += samples_of(name, client, server, delay, result.counts, NEXTS if name == "next" else 1)
         return samples
+
+
+def session_on_the_model(client, server):
+    """Round trips only: the model's times mean nothing."""
+    with machine("model-arm64") as backend:
+        program = backend.build("stacks")
+        cable, port = lay_cable(backend, server, serve(backend, server, "--", program, 4, DEPTH), 0)
+        connecting, stepping = "connect and reach a breakpoint, on the model", "next, on the model"
+        steps = [
+            (connecting, [connect_command(client, port), *run_to(client, "main")]),
+            (None, run_to(client, "ready")),
+            (stepping, ["next"] * NEXTS),
+        ]
+        results = run_script(backend, client, program if client == "lldb" else None, steps, cable)
+        demand("progress = 5" in results[stepping].output, "next ended in the wrong place")
+        trips = {connecting: results[connecting].counts.trips, stepping: results[stepping].counts.trips / NEXTS}
+        return [Sample(work, client, server, 0, "trips", count) for work, count in trips.items()]
+
+
+def stacks_without_frame_pointers(server, threads):
+    with machine() as backend:
+        program = backend.build("stacks", compiler="clang", flags=["-fomit-frame-pointer"])
+        cable, port = lay_cable(backend, server, serve(backend, server, "--", program, threads, DEPTH), 0)
+        work = f"stacks of {threads} threads, with no frame pointers"
+        steps = [(None, [connect_command("lldb", port), *run_to("lldb", "ready")]), (work, ["bt all"])]
+        result = run_script(backend, "lldb", program, steps, cable)[work]
+        demand(result.output.count("descend") == threads * DEPTH, "frames are missing")
+        return samples_of(work, "lldb", server, 0, result.counts)
+
+
+def list_mappings(server, delay, count):
+    """As a front end with a memory map does after every step."""
+    with machine() as backend:
+        program = backend.build("mappings")
+        cable, port = lay_cable(backend, server, serve(backend, server, "--", program, count), delay)
+        work = f"step and list {count:,} mappings"
+        listing = ["stepi", "script print('regions:', lldb.process.GetMemoryRegions().GetSize())"]
+        steps = [(None, [connect_command("lldb", port), *run_to("lldb", "ready"), "stepi"]), (work, listing)]
+        result = run_script(backend, "lldb", program, steps, cable)[work]
+        demand(int(re.search(r"regions: (\d+)", result.output)[1]) > count, "mappings are missing")
+        return samples_of(work, "lldb", server, delay, result.counts)
+
+
+def large_program(client, server, delay):
+    """gdb itself, waiting for input, with the libraries of QEMU and lldb loaded into it too."""
+    with machine() as backend:
+        program, others = tool("gdb-multiarch"), [tool("qemu-system-arm"), tool("lldb")]
+        libraries = set(re.findall(r"=> (/\S+)", backend.spawn("ldd", program, *others).stdout.all()))
+        preloaded = " ".join(sorted(path for path in libraries if "liblldb" not in path))
+        target = backend.spawn(program, "-nx", "-q", env={"LD_PRELOAD": preloaded})
+        target.stdout.expect(r"\(gdb\)")
+        started = serve(backend, server, "--attach", target.pid)
+        cable, port = lay_cable(backend, server, started, delay)
+        work, resident = f"connect to a program with {len(libraries)} libraries, and show its stack", []
+        steps = [(work, [connect_command(client, port), "bt"])]
+        result = run_script(
+            backend, client, program, steps, cable, lambda _: resident.append(status_number(started.pid, "VmHWM"))
+        )[work]
+        demand("poll" in result.output, "the stack is wrong")
+        memory = Sample("peak resident memory, with that program", client, server, delay, "MB", resident[-1] / 1000)
+        return [*samples_of(work, client, server, delay, result.counts), memory]
 
 
 def pull(server, delay, megabytes):

@@ -33,6 +33,7 @@ struct cache {
     struct forecast forecast;
     char thread[THREAD_TEXT_MAX]; /* the selected one: its id, or a name that no other selection has had */
     uint64_t selections, pid;
+    struct map read_files; /* the handles that are open for reading, which close without fail */
 
     struct buf deferred;  /* items */
     bool deferred_insert; /* only the debugger's own packet may carry them, so that it would hear of a failure */
@@ -74,6 +75,7 @@ void cache_free(struct cache *cache)
 {
     store_clear(&cache->store);
     sites_clear(&cache->sites);
+    map_free(&cache->read_files);
     VEC_FREE(&cache->flights);
     buf_free(&cache->deferred);
     buf_free(&cache->packet);
@@ -82,9 +84,10 @@ void cache_free(struct cache *cache)
     free(cache);
 }
 
-void cache_mark_binary_reads(struct cache *cache, bool marked)
+void cache_set_features(struct cache *cache, struct server_features features)
 {
-    cache->marks_binary_reads = marked;
+    cache->marks_binary_reads = features.marks_binary_reads;
+    cache->forecast.server_briefs = features.briefs;
 }
 
 static void forget(struct cache *cache, bool ran)
@@ -92,12 +95,6 @@ static void forget(struct cache *cache, bool ran)
     store_clear(&cache->store);
     forecast_restart(&cache->forecast, ran);
     cache->generation++;
-}
-
-void cache_expire(struct cache *cache)
-{
-    if (cache->client == CLIENT_IDLE)
-        forget(cache, true);
 }
 
 /* Sends the deferred packets, then the debugger's if there is one, then `items`. */
@@ -117,13 +114,23 @@ static void send_fetch(struct cache *cache, const struct request *request, const
     VEC_PUSH(&cache->flights, (struct flight){.for_client = request != NULL, .generation = cache->generation});
 }
 
+void cache_expire(struct cache *cache)
+{
+    if (cache->client != CLIENT_IDLE)
+        return;
+    forget(cache, true);
+    /* Should the cable be pulled now, rspd must know that the user has seen this stop. */
+    if (cache->deferred.len && !cache->deferred_insert)
+        send_fetch(cache, NULL, NULL);
+}
+
 static void forward(struct cache *cache)
 {
     const struct request *request = &cache->request;
     const struct store_range *range =
         request->kind == REQUEST_READ ? store_range_at(&cache->store.unreadable, request->address) : NULL;
     struct buf items = {0};
-    if (request_is_immediate(request) && !cache->store.is_volatile && !range && !cache->aside)
+    if (!cache->store.is_volatile && !range && !cache->aside)
         forecast_put_items(&cache->forecast, request, &cache->store, &items);
 
     /* Only a fetch learns whether its reply may be kept. */
@@ -151,10 +158,11 @@ void cache_step_aside(struct cache *cache)
     forget(cache, false);
 }
 
-static void answer(struct cache *cache, struct cursor reply)
+static bool answer(struct cache *cache, struct cursor reply)
 {
     frame_put_encoded(cache->to_client, '$', reply.at, cursor_left(&reply));
     cache->client = CLIENT_IDLE;
+    return true;
 }
 
 /* Bare binary that looks like a status is the server's to disguise. */
@@ -167,10 +175,8 @@ static bool answer_read(struct cache *cache)
 {
     const struct request *request = &cache->request;
     const struct store_range *range = store_range_at(&cache->store.unreadable, request->address);
-    if (range && range->reply.len) {
-        answer(cache, cursor_of(&range->reply));
-        return true;
-    }
+    if (range && range->reply.len)
+        return answer(cache, cursor_of(&range->reply));
     struct buf *bytes = &cache->scratch, *reply = &cache->reply;
     bytes->len = reply->len = 0;
     bool in_hex = cursor_peek(&request->packet) == 'm';
@@ -184,27 +190,14 @@ static bool answer_read(struct cache *cache)
     } else {
         return false;
     }
-    answer(cache, cursor_of(reply));
-    return true;
+    return answer(cache, cursor_of(reply));
 }
 
-static bool answer_stored(struct cache *cache)
+/* Answers a packet that the server must still be given. */
+static bool defer(struct cache *cache, struct cursor reply)
 {
-    const struct request *request = &cache->request;
-    const struct buf *reply = store_reply(&cache->store, cache->thread, request->packet);
-    if (!reply)
-        return false;
-    answer(cache, cursor_of(reply));
-    if (request->kind == REQUEST_FILE_READ) {
-        forecast_note_file_reply(&cache->forecast, request, cursor_of(reply));
-        store_drop_reply(&cache->store, cache->thread, request->packet);
-    }
-    return true;
-}
-
-static bool defer(struct cache *cache)
-{
-    if (cache->deferred.len > DEFERRED_MAX)
+    bool is_taken = cache->forecast.server_briefs || strchr("HQZz", cursor_peek(&cache->request.packet));
+    if (!is_taken || cache->deferred.len > DEFERRED_MAX)
         return false;
     bool selects = cache->request.kind == REQUEST_SELECT;
     if (selects && cache->select_end && cache->select_end == cache->deferred.len)
@@ -213,8 +206,7 @@ static bool defer(struct cache *cache)
     fetch_put_packet(&cache->deferred, FETCH_DEFERRED, cache->request.packet);
     cache->select_end = selects ? cache->deferred.len : 0;
     cache->deferred_insert |= cache->request.kind == REQUEST_INSERT;
-    answer(cache, cursor_over_text("OK"));
-    return true;
+    return answer(cache, reply);
 }
 
 /* False unless `id` names one thread: 0 and -1 stand for whichever the server likes. */
@@ -251,13 +243,87 @@ static struct cursor alive_query(struct cache *cache, const char *thread)
     return cursor_of(&cache->scratch);
 }
 
+/* A stop reply names a thread that is alive, and selects it. */
+static void learn_from_stop(struct cache *cache, struct cursor reply)
+{
+    if (!cursor_accept(&reply, 'T') || !cursor_take(&reply, 2))
+        sites_clear(&cache->sites);
+    while (cursor_left(&reply)) {
+        struct cursor value = cursor_field(&reply, ';');
+        struct cursor key = cursor_field(&value, ':');
+        if (cursor_is(&key, "exec") || (cursor_is(&key, "reason") && cursor_is(&value, "exec")) ||
+            cursor_is(&key, "fork") || cursor_is(&key, "vfork") || cursor_is(&key, "library"))
+            sites_clear(&cache->sites);
+        if (cursor_is(&key, "thread") && copy_thread_id(value, cache->thread)) {
+            note_process(cache, value);
+            store_put_reply(&cache->store, "", alive_query(cache, cache->thread), cursor_over_text("OK"));
+        }
+    }
+}
+
+static struct cursor cut_piece(struct cache *cache, const struct buf *object)
+{
+    size_t offset = min_u64(cache->request.address, object->len);
+    size_t len = min_u64(min_u64(cache->request.length, READ_MAX - 1), object->len - offset);
+    cache->reply.len = 0;
+    buf_put_byte(&cache->reply, offset + len < object->len ? 'm' : 'l');
+    buf_put_escaped(&cache->reply, cursor_of(object).at + offset, len);
+    return cursor_of(&cache->reply);
+}
+
+static bool answer_query(struct cache *cache)
+{
+    const struct request *request = &cache->request;
+    const struct buf *stored = store_reply(&cache->store, cache->thread, request->packet);
+    if (!stored)
+        return false;
+    struct cursor reply = cursor_left(&request->object) ? cut_piece(cache, stored) : cursor_of(stored);
+    if (request->kind != REQUEST_LISTING || request->address)
+        return answer(cache, reply);
+    if (!defer(cache, reply))
+        return false;
+    if (cursor_is(&request->packet, "?"))
+        learn_from_stop(cache, reply);
+    return true;
+}
+
+static bool answer_file_read(struct cache *cache)
+{
+    const struct request *request = &cache->request;
+    struct store_file *file = &cache->store.file;
+    const struct buf *stored = store_reply(&cache->store, "", request->packet);
+    uint64_t offset = min_u64(request->address, file->bytes.len),
+             len = min_u64(request->length, file->bytes.len - offset);
+    /* The server too gives less than a whole packet when gdb asks for that. */
+    bool is_enough = file->is_whole || len == request->length || (request->length >= PACKET_MAX && len);
+    cache->reply.len = 0;
+    if (stored) {
+        buf_put(&cache->reply, stored->data, stored->len);
+        store_drop_reply(&cache->store, "", request->packet);
+    } else if (file->fd && file->fd == request->fd && request->address >= file->read_to && is_enough) {
+        buf_printf(&cache->reply, "F%" PRIx64 ";", len);
+        buf_put_escaped(&cache->reply, cursor_of(&file->bytes).at + offset, len);
+        file->read_to = request->address + max_u64(len, 1);
+    } else {
+        return false;
+    }
+    forecast_note_file_reply(&cache->forecast, request, cursor_of(&cache->reply));
+    return answer(cache, cursor_of(&cache->reply));
+}
+
+static bool answer_file_status(struct cache *cache)
+{
+    const struct store_file *file = &cache->store.file;
+    return file->fd && file->fd == cache->request.fd && file->status.len && answer(cache, cursor_of(&file->status));
+}
+
 static bool answer_select(struct cache *cache)
 {
     char thread[THREAD_TEXT_MAX];
     if (!selected_by(&cache->request, thread))
         return false;
     const struct buf *alive = store_reply(&cache->store, "", alive_query(cache, thread));
-    if (!alive || alive->len != 2 || memcmp(alive->data, "OK", 2) != 0 || !defer(cache))
+    if (!alive || alive->len != 2 || memcmp(alive->data, "OK", 2) != 0 || !defer(cache, cursor_over_text("OK")))
         return false;
     copy_text(cache->thread, sizeof cache->thread, thread);
     return true;
@@ -265,7 +331,8 @@ static bool answer_select(struct cache *cache)
 
 static bool answer_breakpoint(struct cache *cache)
 {
-    if (cache->store.is_volatile || !sites_will_succeed(&cache->sites, &cache->request) || !defer(cache))
+    if (cache->store.is_volatile || !sites_will_succeed(&cache->sites, &cache->store, &cache->request) ||
+        !defer(cache, cursor_over_text("OK")))
         return false;
     sites_note(&cache->sites, &cache->request, true);
     return true;
@@ -274,9 +341,7 @@ static bool answer_breakpoint(struct cache *cache)
 static bool answer_region(struct cache *cache)
 {
     const struct store_range *region = store_range_at(&cache->store.regions, cache->request.address);
-    if (region)
-        answer(cache, cursor_of(&region->reply));
-    return region;
+    return region && answer(cache, cursor_of(&region->reply));
 }
 
 static bool answer_locally(struct cache *cache)
@@ -289,15 +354,20 @@ static bool answer_locally(struct cache *cache)
     case REQUEST_QUERY:
     case REQUEST_THREAD_QUERY:
     case REQUEST_LISTING:
+        return answer_query(cache);
     case REQUEST_FILE_READ:
-        return answer_stored(cache);
+        return answer_file_read(cache);
+    case REQUEST_FILE_STATUS:
+        return answer_file_status(cache);
+    case REQUEST_FILE_CLOSE:
+        return map_remove(&cache->read_files, cache->request.fd) && defer(cache, cursor_over_text("F0"));
     case REQUEST_SELECT:
         return answer_select(cache);
     case REQUEST_INSERT:
     case REQUEST_REMOVE:
         return answer_breakpoint(cache);
     default:
-        return cache->request.cannot_fail && defer(cache);
+        return cache->request.sure_reply && defer(cache, cursor_over_text(cache->request.sure_reply));
     }
 }
 
@@ -314,13 +384,13 @@ static void invalidate(struct cache *cache)
 {
     switch (cache->request.kind) {
     case REQUEST_OTHER:
+    case REQUEST_START:
         sites_clear(&cache->sites);
         lose_track_of_thread(cache);
         forget(cache, true);
         break;
     case REQUEST_RESUME:
-        if (!cache->request.is_step)
-            sites_note_run(&cache->sites);
+        sites_note_resume(&cache->sites, &cache->store, cache->request.is_step);
         lose_track_of_thread(cache);
         forget(cache, true);
         break;
@@ -336,8 +406,15 @@ static void invalidate(struct cache *cache)
     case REQUEST_REMOVE:
         forget_region(cache, cache->request.address);
         break;
-    case REQUEST_FILE_CHANGE:
-        store_drop_file_replies(&cache->store);
+    case REQUEST_HARMLESS:
+        if (cursor_is(&cache->request.packet, "QEnableErrorStrings")) {
+            store_clear_ranges(&cache->store.unreadable);
+            cache->generation++;
+        }
+        break;
+    case REQUEST_FILE_OPEN:
+    case REQUEST_FILE_CLOSE:
+        store_drop_files(&cache->store);
         forecast_forget_file(&cache->forecast);
         cache->forecast.memory = (struct sweep){0};
         cache->generation++;
@@ -386,24 +463,6 @@ void cache_request(struct cache *cache, struct cursor packet)
     read_ahead(cache);
 }
 
-/* A stop reply names a thread that is alive, and selects it. */
-static void learn_from_stop(struct cache *cache, struct cursor reply)
-{
-    if (!cursor_accept(&reply, 'T') || !cursor_take(&reply, 2))
-        sites_clear(&cache->sites);
-    while (cursor_left(&reply)) {
-        struct cursor value = cursor_field(&reply, ';');
-        struct cursor key = cursor_field(&value, ':');
-        if (cursor_is(&key, "exec") || (cursor_is(&key, "reason") && cursor_is(&value, "exec")) ||
-            cursor_is(&key, "fork") || cursor_is(&key, "vfork") || cursor_is(&key, "library"))
-            sites_clear(&cache->sites);
-        if (cursor_is(&key, "thread") && copy_thread_id(value, cache->thread)) {
-            note_process(cache, value);
-            store_put_reply(&cache->store, "", alive_query(cache, cache->thread), cursor_over_text("OK"));
-        }
-    }
-}
-
 static void learn_from_reply(struct cache *cache, struct cursor encoded, bool is_current)
 {
     const struct request *request = &cache->request;
@@ -415,8 +474,10 @@ static void learn_from_reply(struct cache *cache, struct cursor encoded, bool is
     struct cursor reply = cursor_of(&cache->reply);
     if (request_is_query(request) && is_current)
         store_put_reply(&cache->store, cache->thread, request->packet, reply);
-    else if (request->kind == REQUEST_RESUME || cursor_is(&request->packet, "?"))
+    if (request->kind == REQUEST_RESUME || request->kind == REQUEST_START || cursor_is(&request->packet, "?"))
         learn_from_stop(cache, reply);
+    else if (request->only_reads && cursor_accept(&reply, 'F') && (cache->store.file.fd = cursor_hex(&reply)))
+        map_put(&cache->read_files, cache->store.file.fd, cache);
     else if (request->kind == REQUEST_FILE_READ)
         forecast_note_file_reply(&cache->forecast, request, reply);
     else if (request->kind == REQUEST_INSERT || request->kind == REQUEST_REMOVE)

@@ -13,8 +13,13 @@ struct cache;
 struct cache *cache_new(struct buf *to_client, struct buf *to_server);
 void cache_free(struct cache *cache);
 
-/* Whether replies to `x` start with `b`. */
-void cache_mark_binary_reads(struct cache *cache, bool marked);
+/* From the reply to qSupported. */
+struct server_features {
+    bool marks_binary_reads; /* replies to `x` start with `b` */
+    bool briefs;             /* it has FETCH_FEATURE */
+};
+
+void cache_set_features(struct cache *cache, struct server_features features);
 
 void cache_request(struct cache *cache, struct cursor packet);
 
@@ -24,7 +29,7 @@ bool cache_reply(struct cache *cache, struct cursor packet);
 /* What follows FETCH_NOTIFICATION, as it came. False if it is malformed. */
 bool cache_fill(struct cache *cache, struct cursor encoded);
 
-/* Drops what it holds. Time alone can make it stale, where something outside changes a file or kills the process. */
+/* The debugger is idle. Drops what it holds, which time alone can make stale, and sends what it has held back. */
 void cache_expire(struct cache *cache);
 
 /* Sends what it has held back, and from now on only passes packets through. */

@@ -7,31 +7,21 @@
 #include "transport/fetch.h"
 
 enum {
-    HABIT_STOPS = 3, /* a habit lasts this many stops */
+    HABIT_STOPS = 5, /* a habit lasts this many stops */
     HABIT_READ_MAX = 2 * FETCH_BLOCK,
     AROUND_MISS = 4 * FETCH_BLOCK,
     AROUND_MISS_MAX = 0x40000,
     MISSES_BEFORE_STACKS = 2,
     IMAGES_FIRST = 4,
     IMAGES_MAX = 64,
+    REGIONS_FIRST = 64,
+    REGIONS_MAX = 0x4000,
 
     SWEEP_MIN = 0x8000,
     SWEEP_PIECE = 0x20000,
     SWEEP_AHEAD_MAX = 0x180000, /* what a cable of 30 MB/s holds over a round trip of 50 ms */
     FILE_STRIDE_MIN = 512,
     FILE_READS_PER_FETCH = 256,
-};
-
-/* What a debugger asks, in its opening, after the packet on the left. */
-static const struct {
-    const char *after;
-    const char *queries[12];
-} openings[] = {
-    {"qHostInfo", {"vCont?", "qVAttachOrWaitSupported"}},
-    {"qProcessInfo", {"qC"}},
-    {"qXfer:features:read:target.xml:0,fffff",
-     {"p0", "qOffsets", "qStructuredDataPlugins", "qXfer:auxv:read::0,fffff", "x0,0", "qSymbol::", "qShlibInfoAddr",
-      "qXfer:libraries-svr4:read::0,fffff", "jThreadExtendedInfo:", "jGetLoadedDynamicLibrariesInfos:"}},
 };
 
 void fetch_put_packet(struct buf *items, char item, struct cursor packet)
@@ -49,7 +39,7 @@ void forecast_restart(struct forecast *forecast, bool ran)
 {
     forecast->stop += ran;
     /* After a write the debugger is in the middle of something, and will not start over. */
-    forecast->asked_habits = !ran;
+    forecast->asked_habits = !ran && forecast->phase != BRIEF_OPENING;
     forecast->asked_threads = false;
     forecast->read_misses = forecast->thread_misses = forecast->detail_misses = forecast->images = 0;
     forecast->fetched_end = forecast->fetch_size = 0;
@@ -99,7 +89,6 @@ static bool asks_thread_details(const struct request *request)
     return cursor_accept_text(&packet, "jThreadExtendedInfo:{");
 }
 
-/* Not the list of threads: asking for that tells rspd that the stop is being shown to the user. */
 static bool is_habit_forming(const struct request *request)
 {
     struct cursor packet = request->packet;
@@ -112,6 +101,13 @@ void forecast_observe(struct forecast *forecast, const struct request *request)
 {
     struct habit habit = {0};
     struct cursor packet = request->packet;
+    if (request->kind == REQUEST_START) {
+        forecast->phase = BRIEF_OPENING;
+    } else if (request->kind == REQUEST_RESUME && forecast->phase == BRIEF_OPENING) {
+        forecast->phase = BRIEF_LOADING;
+    } else if (request->kind == REQUEST_LISTING && forecast->phase == BRIEF_LOADING) {
+        forecast->phase = BRIEF_RUNNING;
+    }
     if (request->kind == REQUEST_READ) {
         follow_memory(&forecast->memory, request);
         uint64_t end = request->length <= HABIT_READ_MAX ? request->address + request->length : 0;
@@ -128,7 +124,10 @@ void forecast_observe(struct forecast *forecast, const struct request *request)
 static void put_habits(struct forecast *forecast, const struct request *request, struct buf *items)
 {
     forecast->asked_habits = true;
-    buf_printf(items, ";%c", FETCH_TOP);
+    if (forecast->server_briefs)
+        buf_printf(items, ";%c%x", FETCH_BRIEFING, request->is_step ? BRIEF_STEPPING : forecast->phase);
+    else
+        buf_printf(items, ";%c", FETCH_TOP);
     for (const struct habit *habit = forecast->habits; habit < forecast->habits + FORECAST_HABITS_MAX; habit++) {
         if (!habit_is_alive(forecast, habit))
             continue;
@@ -166,20 +165,48 @@ static void put_for_read(struct forecast *forecast, const struct request *reques
     buf_printf(items, ";%c%" PRIx64 ",%x,%x", FETCH_NEAR, request->address, forecast->images, wants_stacks);
 }
 
+static void put_whole_object(const struct request *request, struct buf *items)
+{
+    struct buf query = {0};
+    buf_put(&query, request->object.at, cursor_left(&request->object));
+    buf_put_text(&query, FETCH_WHOLE_OBJECT);
+    fetch_put_packet(items, FETCH_QUERY, cursor_over(query.data, query.len));
+    buf_free(&query);
+}
+
 static bool is_about_a_thread(const struct request *request)
 {
     return request->kind == REQUEST_SELECT || cursor_peek(&request->packet) == 'T';
 }
 
+/* A debugger that asks about one mapping after another is listing them all. */
+static void put_regions(const struct forecast *forecast, const struct request *request, const struct store *store,
+                        struct buf *items)
+{
+    bool runs_on = request->address && store_range_at(&store->regions, request->address - 1);
+    if (forecast->server_briefs && (runs_on || !request->address))
+        buf_printf(items, ";%c%" PRIx64 ",%x", FETCH_MAP, request->address,
+                   store->regions.list.count >= REGIONS_FIRST ? REGIONS_MAX : REGIONS_FIRST);
+    else
+        buf_printf(items, ";%c%" PRIx64, FETCH_REGIONS, request->address);
+}
+
 void forecast_put_items(struct forecast *forecast, const struct request *request, const struct store *store,
                         struct buf *items)
 {
-    for (size_t i = 0; i < COUNT(openings); i++) {
-        for (size_t j = 0; openings[i].queries[j] && cursor_is(&request->packet, openings[i].after); j++)
-            fetch_put_packet(items, FETCH_QUERY, cursor_over_text(openings[i].queries[j]));
+    if (request->kind == REQUEST_RESUME || request->kind == REQUEST_START) {
+        if (forecast->server_briefs)
+            put_habits(forecast, request, items);
+        return;
     }
     if (request->kind == REQUEST_REGION)
-        buf_printf(items, ";%c%" PRIx64, FETCH_REGIONS, request->address);
+        put_regions(forecast, request, store, items);
+    if (request->kind == REQUEST_INSERT && forecast->server_briefs && !store->code.list.count)
+        buf_printf(items, ";%c", FETCH_CODE);
+    if (request->only_reads && forecast->server_briefs)
+        buf_printf(items, ";%c", FETCH_FILE);
+    if (cursor_left(&request->object) && !request->address && request->length < PACKET_MAX / 2)
+        put_whole_object(request, items);
     if ((request->kind == REQUEST_READ || request_is_query(request)) && !forecast->asked_habits)
         put_habits(forecast, request, items);
     if (request->kind == REQUEST_READ)

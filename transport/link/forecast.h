@@ -1,6 +1,7 @@
 /* Guesses what a debugger will ask for next. A wrong guess costs bytes, never correctness. A zeroed one is ready. */
 #pragma once
 
+#include "transport/fetch.h"
 #include "transport/link/store.h"
 #include "transport/request.h"
 
@@ -21,6 +22,8 @@ struct forecast {
         char query[192];
     } habits[FORECAST_HABITS_MAX];
     uint64_t stop;
+    bool server_briefs;  /* it has FETCH_FEATURE */
+    enum briefing phase; /* never BRIEF_STEPPING */
 
     /* In this stop. */
     bool asked_habits, asked_threads;

@@ -3,9 +3,10 @@
 #include <string.h>
 
 #include "transport/fetch.h"
-#include "transport/link/cache.h"
 #include "transport/link_protocol.h"
 #include "transport/request.h"
+
+#define NO_ACKS "QStartNoAckMode"
 
 /* rspd is the judge of a debugger's packet, so the link takes longer ones than rspd does. */
 #define CLIENT_PACKET_MAX (2 * PACKET_MAX)
@@ -41,22 +42,61 @@ static bool begins(struct cursor packet, const char *prefix)
     return cursor_accept_text(&packet, prefix);
 }
 
+static void update_cache(struct relay *relay)
+{
+    if (relay->acks_stopped && relay->may_cache && !relay->cache)
+        relay->cache = cache_new(&relay->to_client, &relay->to_server);
+    if (relay->cache)
+        cache_set_features(relay->cache, relay->features);
+}
+
+/* Two packets of the opening have replies that are known, and need no round trip. True if this is one. */
+static bool answer_in_opening(struct relay *relay, struct cursor packet)
+{
+    bool stops_acks = relay->asked == ASKED_NO_ACKS;
+    if (!relay->may_cache || relay->acks_stopped || relay->unanswered ||
+        !(stops_acks || cursor_is(&packet, "vMustReplyEmpty")))
+        return false;
+    buf_put_text(&relay->to_client, relay->skips_ack ? "" : "+");
+    frame_put(&relay->to_client, '$', "OK", stops_acks ? 2 : 0);
+    relay->skips_ack = relay->acks_stopped = relay->holds_no_acks = stops_acks;
+    update_cache(relay);
+    return true;
+}
+
+/* Puts the QStartNoAckMode that was answered here in front of the first thing that has to cross. */
+static void release_no_acks(struct relay *relay)
+{
+    if (!relay->holds_no_acks || !relay->to_server.len)
+        return;
+    struct buf both = {0};
+    frame_put(&both, '$', NO_ACKS, strlen(NO_ACKS));
+    buf_put(&both, relay->to_server.data, relay->to_server.len);
+    buf_free(&relay->to_server);
+    relay->to_server = both;
+    relay->holds_no_acks = false;
+    relay->skips_ok = true;
+}
+
 void relay_take_request(struct relay *relay, struct cursor packet)
 {
-    relay->asked = begins(packet, "qSupported")            ? ASKED_FEATURES
-                   : cursor_is(&packet, "QStartNoAckMode") ? ASKED_NO_ACKS
-                                                           : ASKED_OTHER;
+    relay->asked = begins(packet, "qSupported")  ? ASKED_FEATURES
+                   : cursor_is(&packet, NO_ACKS) ? ASKED_NO_ACKS
+                                                 : ASKED_OTHER;
     struct request request = request_parse(packet);
     relay->running = request.kind == REQUEST_RESUME;
     relay->takes_output = !request_is_immediate(&request);
     relay->end_expected = begins(packet, "D") || begins(packet, "k") || begins(packet, "vKill") ||
                           begins(packet, "qRcmd,65786974"); /* monitor exit */
+    if (answer_in_opening(relay, packet))
+        return;
     size_t answered = relay->to_client.len;
     if (relay->cache)
         cache_request(relay->cache, packet);
     else
         frame_put(&relay->to_server, '$', packet.at, cursor_left(&packet));
     relay->unanswered += relay->to_client.len == answered;
+    release_no_acks(relay);
 }
 
 void relay_from_client(struct relay *relay, struct cursor *input)
@@ -88,6 +128,7 @@ void relay_from_client(struct relay *relay, struct cursor *input)
     default:
         break;
     }
+    release_no_acks(relay);
 }
 
 /* The link compresses by itself, and could not read replies that were compressed for the debugger. */
@@ -95,10 +136,11 @@ static void pass_features(struct relay *relay, struct cursor encoded)
 {
     struct buf all = {0}, kept = {0};
     frame_expand_runs(&all, encoded.at, cursor_left(&encoded), PACKET_MAX);
-    relay->marks_binary_reads = false;
+    relay->features = (struct server_features){0};
     for (struct cursor features = cursor_over_text(buf_text(&all)); cursor_left(&features);) {
         struct cursor feature = cursor_field(&features, ';');
-        relay->marks_binary_reads |= cursor_is(&feature, "binary-upload+");
+        relay->features.marks_binary_reads |= cursor_is(&feature, "binary-upload+");
+        relay->features.briefs |= cursor_is(&feature, FETCH_FEATURE);
         if (begins(feature, "SupportedCompressions="))
             continue;
         buf_put_text(&kept, kept.len ? ";" : "");
@@ -111,6 +153,11 @@ static void pass_features(struct relay *relay, struct cursor encoded)
 
 static void take_reply(struct relay *relay, struct cursor packet)
 {
+    bool is_skipped = relay->skips_ok && cursor_is(&packet, "OK");
+    relay->end_expected |= relay->skips_ok && !is_skipped;
+    relay->skips_ok = false;
+    if (is_skipped)
+        return;
     size_t answered = relay->to_client.len;
     if (relay->cache && !cache_reply(relay->cache, packet)) {
         relay->unanswered -= relay->unanswered && relay->to_client.len > answered;
@@ -124,10 +171,7 @@ static void take_reply(struct relay *relay, struct cursor packet)
         return;
 
     relay->acks_stopped |= relay->asked == ASKED_NO_ACKS && relay->unanswered == 1 && cursor_is(&packet, "OK");
-    if (relay->acks_stopped && relay->may_cache && !relay->cache)
-        relay->cache = cache_new(&relay->to_client, &relay->to_server);
-    if (relay->cache)
-        cache_mark_binary_reads(relay->cache, relay->marks_binary_reads);
+    update_cache(relay);
     bool is_refusal = !relay->acks_stopped && begins(packet, "E.");
     relay->end_expected |= is_refusal || (relay->running && (begins(packet, "W") || begins(packet, "X")));
     relay->unanswered -= relay->unanswered > 0;
@@ -182,10 +226,12 @@ void relay_expire(struct relay *relay)
 {
     if (relay->cache)
         cache_expire(relay->cache);
+    release_no_acks(relay);
 }
 
 void relay_finish(struct relay *relay)
 {
     if (relay->cache)
         cache_step_aside(relay->cache);
+    release_no_acks(relay);
 }

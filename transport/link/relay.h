@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/framer.h"
+#include "transport/link/cache.h"
 
 struct relay {
     struct buf to_client, to_server; /* the owner sends and empties these after each call */
@@ -19,7 +20,9 @@ struct relay {
     struct framer client_framer, server_framer, packed_framer;
     struct buf unpacked;
     struct cache *cache; /* from when acknowledgements stop */
-    bool may_cache, skips_ack, acks_stopped, takes_output, marks_binary_reads;
+    bool may_cache, skips_ack, acks_stopped, takes_output;
+    bool holds_no_acks, skips_ok; /* QStartNoAckMode was answered here: it has yet to be sent, or answered there */
+    struct server_features features;
     enum {
         ASKED_OTHER,
         ASKED_FEATURES,

@@ -33,7 +33,6 @@ struct session {
     struct dial *dial;
     struct run *run;
     bool client_ended, acknowledged;
-    uint64_t last_exchange;
 
     struct framer framer; /* the client's, until there is a server */
     struct refusal refusal;
@@ -78,13 +77,24 @@ static void balance(void *context)
     stream_pause(session->server, stream_congested(session->client));
 }
 
+static void on_idle(uv_timer_t *timer);
+
 static void send_relayed(struct session *session)
 {
     struct relay *relay = &session->relay;
+    if (relay->to_client.len && !session->client_ended)
+        uv_timer_start(&session->timer, on_idle, CACHE_IDLE_MS, 0);
     stream_write(session->server, relay->to_server.data, relay->to_server.len);
     stream_write(session->client, relay->to_client.data, relay->to_client.len);
     relay->to_server.len = relay->to_client.len = 0;
     balance(session);
+}
+
+static void on_idle(uv_timer_t *timer)
+{
+    struct session *session = timer->data;
+    relay_expire(&session->relay);
+    send_relayed(session);
 }
 
 static void copy(struct session *session, struct cursor *input, struct stream *to)
@@ -133,8 +143,6 @@ static void on_server_input(void *context, struct cursor *input)
     }
     if (!relay_from_server(&session->relay, input))
         stream_fail(session->server, "it sent a damaged packet");
-    if (session->relay.to_client.len)
-        session->last_exchange = uv_now(session->timer.loop);
     send_relayed(session);
     if (session->client_ended && !session->relay.unanswered)
         end(session, false);
@@ -196,7 +204,6 @@ static bool hold_run(void *context, struct cursor packet)
 static void on_client_input(void *context, struct cursor *input)
 {
     struct session *session = context;
-    uint64_t now = uv_now(session->timer.loop);
     switch (session->phase) {
     case PHASE_DIALLING:
         take_while_dialling(session, input);
@@ -209,12 +216,9 @@ static void on_client_input(void *context, struct cursor *input)
         copy(session, input, session->server);
         break;
     case PHASE_RELAYING:
-        if (now - session->last_exchange > CACHE_IDLE_MS)
-            relay_expire(&session->relay);
         relay_from_client(&session->relay, input);
         send_relayed(session);
     }
-    session->last_exchange = now;
 }
 
 /* A script may close its end of a pipe and still want the replies, or to hear why there are none. */

@@ -1,12 +1,13 @@
 #include "transport/link/store.h"
 
+#include "base/search.h"
 #include "transport/fetch.h"
 #include "transport/request.h"
 
 enum {
     BLOCKS_MAX = (128 << 20) / FETCH_BLOCK,
     REPLY_BYTES_MAX = 32 << 20,
-    RANGES_MAX = 256,
+    RANGES_MAX = 0x20000,
     THREAD_TEXT_MAX = 48,
 };
 
@@ -48,19 +49,28 @@ static void clear_replies(struct store *store)
     store->replies = (struct map){0};
 }
 
-static void clear_ranges(struct store_ranges *ranges)
+void store_clear_ranges(struct store_ranges *ranges)
 {
     VEC_EACH (range, &ranges->list)
         buf_free(&range->reply);
     VEC_FREE(&ranges->list);
 }
 
+static void clear_file(struct store_file *file)
+{
+    buf_free(&file->status);
+    buf_free(&file->bytes);
+    *file = (struct store_file){0};
+}
+
 void store_clear(struct store *store)
 {
     clear_blocks(store);
     clear_replies(store);
-    clear_ranges(&store->unreadable);
-    clear_ranges(&store->regions);
+    store_clear_ranges(&store->unreadable);
+    store_clear_ranges(&store->regions);
+    store_clear_ranges(&store->code);
+    clear_file(&store->file);
     *store = (struct store){0};
 }
 
@@ -85,13 +95,15 @@ bool store_read(const struct store *store, uint64_t address, size_t len, struct 
     return true;
 }
 
-struct store_range *store_range_at(struct store_ranges *ranges, uint64_t address)
+static size_t count_starting_by(const struct store_ranges *ranges, uint64_t address)
 {
-    VEC_EACH (range, &ranges->list) {
-        if (address >= range->start && address < range->end)
-            return range;
-    }
-    return NULL;
+    return COUNT_LEADING(i, ranges->list.count, ranges->list.items[i].start <= address);
+}
+
+struct store_range *store_range_at(const struct store_ranges *ranges, uint64_t address)
+{
+    size_t count = count_starting_by(ranges, address);
+    return count && address < ranges->list.items[count - 1].end ? &ranges->list.items[count - 1] : NULL;
 }
 
 static uint64_t hash_of(const struct buf *key)
@@ -105,12 +117,16 @@ static uint64_t hash_of(const struct buf *key)
 static struct buf key_of(const char *thread, struct cursor request)
 {
     struct buf key = {0};
-    if (request_parse(request).kind == REQUEST_THREAD_QUERY) {
+    struct request parsed = request_parse(request);
+    if (cursor_left(&parsed.object))
+        request = parsed.object;
+    if (parsed.kind == REQUEST_THREAD_QUERY) {
         struct cursor suffix = request;
         struct cursor bare = cursor_field(&suffix, ';');
-        const char *tid = strchr(thread, '.') ? strchr(thread, '.') + 1 : thread;
+        struct cursor tid = cursor_over_text(strchr(thread, '.') ? strchr(thread, '.') + 1 : thread);
         /* lldb names the thread in each packet, without its process. Naming the selected one changes nothing. */
-        if (cursor_accept_text(&suffix, "thread:") && cursor_accept_text(&suffix, tid) && cursor_is(&suffix, ";"))
+        if (cursor_accept_text(&suffix, "thread:") && cursor_hex(&suffix) == cursor_hex(&tid) && cursor_ok(&tid) &&
+            cursor_is(&suffix, ";"))
             request = bare;
         buf_put_text(&key, thread);
     }
@@ -119,27 +135,22 @@ static struct buf key_of(const char *thread, struct cursor request)
     return key;
 }
 
-/* The server holds a long object between its pieces, so only one that came whole may be answered without it. */
-static bool is_partial_transfer(struct cursor request, struct cursor reply)
-{
-    if (!cursor_accept_text(&request, "qXfer:"))
-        return false;
-    struct cursor range = request;
-    while (cursor_left(&request))
-        range = cursor_field(&request, ':');
-    return !cursor_accept_text(&range, "0,") || cursor_peek(&reply) != 'l';
-}
-
 void store_put_reply(struct store *store, const char *thread, struct cursor request, struct cursor reply)
 {
-    if (store->is_volatile || is_partial_transfer(request, reply))
+    struct request parsed = request_parse(request);
+    bool is_object = cursor_left(&parsed.object);
+    if (store->is_volatile || cursor_peek(&reply) == 'E' ||
+        (is_object && (parsed.address || !cursor_accept(&reply, 'l'))))
         return;
     if (store->reply_bytes > REPLY_BYTES_MAX)
         clear_replies(store);
     struct stored_reply *stored = xcalloc(1, sizeof *stored);
     stored->key = key_of(thread, request);
-    stored->of_file = request_parse(request).kind == REQUEST_FILE_READ;
-    buf_put(&stored->reply, reply.at, cursor_left(&reply));
+    stored->of_file = parsed.kind == REQUEST_FILE_READ;
+    if (is_object)
+        cursor_unescape(&reply, &stored->reply);
+    else
+        buf_put(&stored->reply, reply.at, cursor_left(&reply));
     store->reply_bytes += cost_of(stored);
     free_reply(store, map_remove(&store->replies, hash_of(&stored->key)));
     map_put(&store->replies, hash_of(&stored->key), stored);
@@ -161,8 +172,9 @@ void store_drop_reply(struct store *store, const char *thread, struct cursor req
     buf_free(&key);
 }
 
-void store_drop_file_replies(struct store *store)
+void store_drop_files(struct store *store)
 {
+    clear_file(&store->file);
     VEC(uint64_t) hashes = {0};
     size_t position = 0;
     for (const struct stored_reply *stored; (stored = map_next(&store->replies, &position));) {
@@ -194,18 +206,32 @@ static void add_memory(struct store *store, struct cursor *records)
     }
 }
 
-static void add_range(struct store_ranges *ranges, struct cursor *records, bool has_reply)
+static void add_range(struct store_ranges *ranges, struct cursor *records, enum fetch_record kind)
 {
     struct store_range range = {0};
     range.start = cursor_u64(records);
     range.end = cursor_u64(records);
-    struct cursor reply = has_reply ? take_text(records) : cursor_over_text("");
+    struct cursor reply =
+        kind == RECORD_SHARED || kind == RECORD_CODE ? cursor_slice(records, kind == RECORD_CODE) : take_text(records);
     if (!cursor_ok(records) || store_range_at(ranges, range.start))
         return;
     if (ranges->list.count == RANGES_MAX)
-        clear_ranges(ranges);
+        store_clear_ranges(ranges);
     buf_put(&range.reply, reply.at, cursor_left(&reply));
+    size_t at = count_starting_by(ranges, range.start);
     VEC_PUSH(&ranges->list, range);
+    struct store_range *place = &ranges->list.items[at];
+    memmove(place + 1, place, (ranges->list.count - 1 - at) * sizeof *place);
+    *place = range;
+}
+
+static void add_file(struct store_file *file, struct cursor *records)
+{
+    struct cursor status = take_text(records), bytes = take_text(records);
+    clear_file(file);
+    buf_put(&file->status, status.at, cursor_left(&status));
+    buf_put(&file->bytes, bytes.at, cursor_left(&bytes));
+    file->is_whole = cursor_u8(records);
 }
 
 static void add_reply(struct store *store, struct cursor *records, const char *selected)
@@ -230,10 +256,16 @@ bool store_add_records(struct store *store, struct cursor records, const char *t
             break;
         case RECORD_HOLE:
         case RECORD_SHARED:
-            add_range(&store->unreadable, &records, kind == RECORD_HOLE);
+            add_range(&store->unreadable, &records, kind);
             break;
         case RECORD_REGION:
-            add_range(&store->regions, &records, true);
+            add_range(&store->regions, &records, kind);
+            break;
+        case RECORD_CODE:
+            add_range(&store->code, &records, kind);
+            break;
+        case RECORD_FILE:
+            add_file(&store->file, &records);
             break;
         case RECORD_REPLY:
             add_reply(store, &records, thread);

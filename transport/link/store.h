@@ -12,12 +12,21 @@ struct store_range {
 };
 
 struct store_ranges {
-    VEC(struct store_range) list;
+    VEC(struct store_range) list; /* by rising start */
+};
+
+/* The file that was opened last. Each byte is given out once, so that a debugger which asks again sees a change. */
+struct store_file {
+    struct buf status, bytes;
+    uint64_t fd, read_to;
+    bool is_whole;
 };
 
 struct store {
     struct map blocks, replies;
     struct store_ranges unreadable, regions;
+    struct store_ranges code; /* each reply is one byte: the kind of breakpoint that is sure to be accepted */
+    struct store_file file;
     size_t reply_bytes;
     bool is_volatile; /* the server has said that nothing stays true */
     bool has_stacks, has_images;
@@ -31,10 +40,12 @@ bool store_add_records(struct store *store, struct cursor records, const char *t
 /* Appends the memory, if all of it is there. */
 bool store_read(const struct store *store, uint64_t address, size_t len, struct buf *out);
 bool store_has_block(const struct store *store, uint64_t address);
-struct store_range *store_range_at(struct store_ranges *ranges, uint64_t address);
+struct store_range *store_range_at(const struct store_ranges *ranges, uint64_t address);
+void store_clear_ranges(struct store_ranges *ranges);
 
-/* `thread` matters only if the request is a REQUEST_THREAD_QUERY. Replies are without run-length encoding. */
+/* `thread` matters only if the request is a REQUEST_THREAD_QUERY. Replies are without run-length encoding, and errors
+ * are not kept. An object of qXfer is kept if it came whole, and any piece of it finds all of it, unescaped. */
 void store_put_reply(struct store *store, const char *thread, struct cursor request, struct cursor reply);
 const struct buf *store_reply(const struct store *store, const char *thread, struct cursor request);
 void store_drop_reply(struct store *store, const char *thread, struct cursor request);
-void store_drop_file_replies(struct store *store);
+void store_drop_files(struct store *store);

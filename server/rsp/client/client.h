@@ -86,10 +86,13 @@ struct client {
     struct program *program; /* the same two, for a packet that only reads */
     uint64_t tid;
 
-    const struct packet *const *topics; /* the tables of handlers, and then null */
-    struct attachments attachments;     /* what handlers keep for the length of the conversation */
-    uint64_t memory_reads;              /* how many the client has made */
-    struct wire *wire;                  /* private to client.c */
+    const struct packet *const *topics;         /* the tables of handlers, and then null */
+    struct attachments attachments;             /* what handlers keep for the length of the conversation */
+    uint64_t memory_reads;                      /* how many the client has made */
+    bool is_guessing;                           /* the packet in hand is one that the client may never send */
+    void (*before_stop)(struct client *client); /* if not null, called ahead of an all-stop reply */
+    bool has_patched;                           /* one of its breakpoints has been planted */
+    struct wire *wire;                          /* private to client.c */
 };
 
 struct client *client_open(struct control *control, struct client_host host, const struct packet *const *topics);

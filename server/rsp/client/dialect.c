@@ -39,6 +39,7 @@ static void become_gdb(struct dialect *dialect, struct control_policy *policy)
 {
     dialect->kind = CLIENT_GDB;
     dialect->needs_elf = true;
+    dialect->reads_before_breakpoints = true;
     dialect->shows_attach_errors = true;
     policy->keeps_late_interrupt = true;
 }
@@ -101,7 +102,7 @@ void dialect_negotiate(struct dialect *dialect, struct control_policy *policy, s
 
     dialect->reads_x86_descriptions = reads_descriptions_of(features, "i386");
     dialect->takes_register_slices = reads_descriptions_of(features, "arc");
-    dialect->asks_thread_names = is_gdb && !dialect->reads_x86_descriptions;
+    dialect->lacks_xml = is_gdb && !dialect->reads_x86_descriptions;
     dialect->multiprocess = agree(features, "multiprocess+", !is_lldb || has_forks, reply);
     dialect->takes_swbreak = agree(features, "swbreak+", !is_lldb, reply);
     dialect->takes_hwbreak = agree(features, "hwbreak+", !is_lldb, reply);

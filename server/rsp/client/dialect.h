@@ -16,27 +16,28 @@ struct dialect {
     bool native_signals;     /* the target's numbers, not gdb's */
     bool marks_binary_reads; /* the reply to `x` starts with `b` */
     bool takes_swbreak, takes_hwbreak;
-    bool takes_reasons;           /* stop replies carry `reason`, `description`, names and Mach exceptions */
-    bool takes_register_roles;    /* target.xml says which register is pc, sp and so on */
-    bool takes_register_slices;   /* and has eax, mm0 and ymm0 as parts and wholes of other registers */
-    bool takes_thread_lists;      /* stop replies list every thread and its pc */
-    bool takes_stack_bytes;       /* the list of threads carries their stacks */
-    bool reads_x86_descriptions;  /* false: it knows only the registers that are built into it */
-    bool hears_one_first_stop;    /* in non-stop mode, a second stopped thread at the connection crashes it */
-    bool needs_elf;               /* it cannot read Mach-O */
-    bool takes_main_link_map;     /* and does not mistake it for the address of DT_DEBUG */
-    bool names_program_itself;    /* even one that ld.so was told to run, and which so is no executable */
-    bool takes_empty_thread_list; /* and does not conclude that there was a process, which has exited */
-    bool reads_all_registers;     /* of a thread, with `g` */
-    bool asks_thread_names;       /* one by one, having no XML parser */
-    bool emulates_read_watch;     /* refused a read watchpoint, it asks for an access one itself */
-    bool answers_kill;            /* it expects a reply to `k` */
-    bool forwards_terminal;       /* a program that it launches talks through O and I packets */
-    bool sends_whole_environment; /* and not just changes to ours */
-    bool shows_attach_errors;     /* it prints the reply to a failed vAttach, so that can be E.<text> in any case */
-    int interrupt_signal;         /* what a ^C is reported as, in gdb's numbers */
-    int start_signal;             /* and the first stop of a launch or an attach */
-    int hook_signal;              /* and a stop at a breakpoint of rspd's own */
+    bool takes_reasons;            /* stop replies carry `reason`, `description`, names and Mach exceptions */
+    bool takes_register_roles;     /* target.xml says which register is pc, sp and so on */
+    bool takes_register_slices;    /* and has eax, mm0 and ymm0 as parts and wholes of other registers */
+    bool takes_thread_lists;       /* stop replies list every thread and its pc */
+    bool takes_stack_bytes;        /* the list of threads carries their stacks */
+    bool reads_x86_descriptions;   /* false: it knows only the registers that are built into it */
+    bool hears_one_first_stop;     /* in non-stop mode, a second stopped thread at the connection crashes it */
+    bool needs_elf;                /* it cannot read Mach-O */
+    bool takes_main_link_map;      /* and does not mistake it for the address of DT_DEBUG */
+    bool names_program_itself;     /* even one that ld.so was told to run, and which so is no executable */
+    bool takes_empty_thread_list;  /* and does not conclude that there was a process, which has exited */
+    bool reads_all_registers;      /* of a thread, with `g` */
+    bool reads_before_breakpoints; /* it looks at the code wherever it is about to set one */
+    bool lacks_xml;                /* so it asks for threads one by one, and walks the loader's list itself */
+    bool emulates_read_watch;      /* refused a read watchpoint, it asks for an access one itself */
+    bool answers_kill;             /* it expects a reply to `k` */
+    bool forwards_terminal;        /* a program that it launches talks through O and I packets */
+    bool sends_whole_environment;  /* and not just changes to ours */
+    bool shows_attach_errors;      /* it prints the reply to a failed vAttach, so that can be E.<text> in any case */
+    int interrupt_signal;          /* what a ^C is reported as, in gdb's numbers */
+    int start_signal;              /* and the first stop of a launch or an attach */
+    int hook_signal;               /* and a stop at a breakpoint of rspd's own */
     enum {
         CLIENT_UNKNOWN,
         CLIENT_GDB,

@@ -107,7 +107,9 @@ bool dispatch_packet(struct client *client, struct cursor packet, struct error *
 bool dispatch_request(struct client *client, struct cursor packet, struct error *err)
 {
     dialect_observe(&client->dialect, &client->control->policy, packet);
-    if (request_parse(packet).kind == REQUEST_LISTING)
+    if (request_parse(packet).kind == REQUEST_LISTING) {
         control_stop_shown(client->control);
+        control_scan_threads(client->control);
+    }
     return dispatch_packet(client, packet, err);
 }

@@ -2,7 +2,6 @@
 
 #include <time.h>
 
-#include "transport/fetch.h"
 #include "transport/request.h"
 
 enum {
@@ -34,8 +33,8 @@ static bool may_carry(int kind, struct cursor packet)
     if (kind == FETCH_CLIENT)
         return !cursor_accept_text(&packet, FETCH_PACKET);
     if (kind == FETCH_DEFERRED)
-        return request.cannot_fail || request.kind == REQUEST_SELECT || request.kind == REQUEST_INSERT ||
-               request.kind == REQUEST_REMOVE;
+        return request.sure_reply || request.kind == REQUEST_LISTING || request.kind == REQUEST_FILE_CLOSE ||
+               request.kind == REQUEST_SELECT || request.kind == REQUEST_INSERT || request.kind == REQUEST_REMOVE;
     return request_is_query(&request) || request.kind == REQUEST_FILE_READ;
 }
 
@@ -55,9 +54,11 @@ static struct item parse_item(struct cursor *args)
             cursor_fail(args, "a packet that a fetch may carry");
         break;
     case FETCH_MEMORY:
+    case FETCH_MAP:
         parse_numbers(args, &item, 2);
         break;
     case FETCH_REGIONS:
+    case FETCH_BRIEFING:
         parse_numbers(args, &item, 1);
         break;
     case FETCH_NEAR:
@@ -66,6 +67,8 @@ static struct item parse_item(struct cursor *args)
     case FETCH_TOP:
     case FETCH_STACKS:
     case FETCH_THREADS:
+    case FETCH_CODE:
+    case FETCH_FILE:
         break;
     default:
         cursor_fail(args, "a known item");
@@ -109,21 +112,31 @@ static bool is_frozen(const struct control *control)
     return !process || (process_is_visible(process) && process_is_stopped(process));
 }
 
-static void add_item(struct fetch *fetch, const struct item *item)
+static void add_item(struct fetch *fetch, const struct item *item, struct cursor client_reply)
 {
-    if (item->kind == FETCH_QUERY)
-        fetch_add_reply(fetch, 0, item->packet);
-    /* Any packet may have found the process gone. */
-    if (!client_select(fetch->client, NEEDS_THREAD, (struct thread_id){0}, NULL))
-        return;
+    client_select(fetch->client, NEEDS_THREAD, (struct thread_id){0}, NULL);
     fetch->program = fetch->client->program;
     fetch->tid = fetch->client->tid;
+    if (item->kind == FETCH_QUERY)
+        fetch_add_reply(fetch, fetch->tid, item->packet);
+    if (item->kind == FETCH_FILE)
+        fetch_add_file(fetch, client_reply);
+    if (item->kind == FETCH_BRIEFING)
+        fetch_add_briefing(fetch, (enum briefing)min_u64(item->numbers[0], BRIEF_STEPPING));
+    if (!fetch->program)
+        return;
     switch (item->kind) {
     case FETCH_MEMORY:
         fetch_add_asked_memory(fetch, item->numbers[0], item->numbers[1]);
         break;
     case FETCH_REGIONS:
         fetch_add_regions(fetch, item->numbers[0]);
+        break;
+    case FETCH_MAP:
+        fetch_add_map(fetch, item->numbers[0], item->numbers[1]);
+        break;
+    case FETCH_CODE:
+        fetch_add_code(fetch, true);
         break;
     case FETCH_EACH:
         fetch_add_for_each_thread(fetch, item->packet);
@@ -154,16 +167,37 @@ static void add_items(struct client *client, struct cursor *args)
     client->reply = (struct buf){0};
     if (!is_frozen(client->control))
         buf_put_byte(&fetch.records, RECORD_VOLATILE);
+    client->is_guessing = true;
     clock_t start = clock();
     while (cursor_left(args) && fetch.budget && is_frozen(client->control) && clock() - start < FETCH_TICKS_MAX) {
         struct item item = parse_item(args);
-        add_item(&fetch, &item);
+        add_item(&fetch, &item, cursor_over(reply.data, reply.len));
     }
+    client->is_guessing = false;
     fetch_flush(&fetch);
     buf_free(&fetch.records);
     map_free(&fetch.sent);
     buf_free(&client->reply);
     client->reply = reply;
+}
+
+static void release_items(void *items)
+{
+    buf_free(items);
+}
+
+static struct buf *items_for_stop(struct client *client)
+{
+    static const struct attachment_kind kind = {sizeof(struct buf), release_items};
+    return attachments_get(&client->attachments, &kind);
+}
+
+static void add_items_at_stop(struct client *client)
+{
+    const struct buf *kept = items_for_stop(client);
+    struct cursor items = cursor_over(kept->data, kept->len);
+    client->before_stop = NULL;
+    add_items(client, &items);
 }
 
 static bool handle_fetch(struct client *client, struct cursor *args, struct error *err)
@@ -176,12 +210,17 @@ static bool handle_fetch(struct client *client, struct cursor *args, struct erro
     }
     bool ok =
         next_kind(args) == FETCH_CLIENT ? dispatch_request(client, parse_item(args).packet, err) : reply_ok(client);
-    if (client->owed == OWED_NOTHING)
+    client->before_stop = ok && client->owed != OWED_NOTHING && cursor_left(args) ? add_items_at_stop : NULL;
+    if (client->before_stop) {
+        items_for_stop(client)->len = 0;
+        buf_put(items_for_stop(client), args->at, cursor_left(args));
+    } else if (client->owed == OWED_NOTHING) {
         add_items(client, args);
+    }
     return ok;
 }
 
 const struct packet fetch_packets[] = {
-    {FETCH_PACKET, NEEDS_NOTHING, handle_fetch},
+    {FETCH_PACKET, ANNOUNCED, handle_fetch},
     {0},
 };

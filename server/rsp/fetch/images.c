@@ -1,7 +1,6 @@
 /* What lldb reads from memory for a Mach-O image of which it has no copy: the load commands and the symbols. It reads
  * images in the loader's order. */
 #include "rsp/fetch/fetch.h"
-#include "transport/fetch.h"
 
 enum {
     COMMANDS_MAX = 0x40000,

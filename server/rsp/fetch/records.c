@@ -3,13 +3,15 @@
 #include <stdio.h>
 
 #include "rsp/fetch/fetch.h"
-#include "transport/fetch.h"
 
 enum {
     /* Records go out in pieces, so that the cable carries one while the next is compressed. */
     PIECE_SIZE = 0x20000,
     SMALLEST_PAGE = 4096,
     REGIONS_AHEAD = 8,
+    FEW_REGIONS = 256,
+    FILE_HEAD = 32 << 10,
+    SMALL_FILE = 256 << 10,
     /* What asking costs of the budget, whatever comes of it. */
     LOOKUP_COST = 256,
 };
@@ -68,6 +70,66 @@ void fetch_add_reply(struct fetch *fetch, uint64_t tid, struct cursor request)
     put_text(fetch, reply->data, reply->len);
     buf_free(&id);
     spend(fetch, LOOKUP_COST + cursor_left(&request) + reply->len);
+}
+
+void fetch_add_query(struct fetch *fetch, uint64_t tid, const char *format, ...)
+{
+    struct buf request = {0};
+    va_list values;
+    va_start(values, format);
+    buf_vprintf(&request, format, values);
+    va_end(values);
+    fetch_add_reply(fetch, tid, cursor_over(request.data, request.len));
+    buf_free(&request);
+}
+
+/* Appends the bytes of a file packet's reply. False if it tells of a failure. */
+static bool take_file_bytes(struct fetch *fetch, const char *request, struct buf *bytes)
+{
+    const struct buf *text = run(fetch, cursor_over_text(request));
+    struct cursor reply = cursor_over(text->data, text->len);
+    cursor_expect(&reply, 'F');
+    cursor_hex(&reply);
+    cursor_expect(&reply, ';');
+    cursor_unescape(&reply, bytes);
+    return cursor_ok(&reply);
+}
+
+void fetch_add_file(struct fetch *fetch, struct cursor opened)
+{
+    enum {
+        MODE_OFFSET = 8,
+        SIZE_OFFSET = 28,
+        REGULAR = 0100000
+    };
+    char request[80];
+    struct buf record = {0}, status = {0}, bytes = {0};
+    cursor_expect(&opened, 'F');
+    uint64_t fd = cursor_hex(&opened);
+    snprintf(request, sizeof request, "vFile:fstat:%" PRIx64, fd);
+    if (cursor_ok(&opened) && take_file_bytes(fetch, request, &record))
+        buf_put(&status, fetch->client->reply.data, fetch->client->reply.len);
+    struct cursor fields = cursor_over(record.data, record.len);
+    cursor_seek(&fields, MODE_OFFSET);
+    /* Reading a device may change it. */
+    bool is_regular = (cursor_be(&fields, 4) & 0170000) == REGULAR, is_whole = false;
+    cursor_seek(&fields, SIZE_OFFSET);
+    size_t wanted = cursor_be(&fields, 8) < SMALL_FILE ? SMALL_FILE : FILE_HEAD;
+    while (is_regular && !is_whole && bytes.len < wanted) {
+        size_t before = bytes.len;
+        snprintf(request, sizeof request, "vFile:pread:%" PRIx64 ",%zx,%zx", fd, wanted - before, before);
+        if (!take_file_bytes(fetch, request, &bytes))
+            break;
+        is_whole = bytes.len == before;
+    }
+    buf_put_byte(&fetch->records, RECORD_FILE);
+    put_text(fetch, status.data, status.len);
+    put_text(fetch, bytes.data, bytes.len);
+    buf_put_byte(&fetch->records, is_whole);
+    spend(fetch, LOOKUP_COST + bytes.len);
+    buf_free(&record);
+    buf_free(&status);
+    buf_free(&bytes);
 }
 
 static bool is_mapped(struct fetch *fetch, uint64_t address)
@@ -156,26 +218,64 @@ void fetch_add_asked_memory(struct fetch *fetch, uint64_t address, uint64_t len)
         add_hole(fetch, align_down(address, SMALLEST_PAGE));
 }
 
-/* Adds the mapping at or above an address. Returns its end, or 0 if there is none. */
-static uint64_t add_region(struct fetch *fetch, uint64_t address)
+static void add_region_reply(struct fetch *fetch, uint64_t start, uint64_t end)
+{
+    char request[64];
+    snprintf(request, sizeof request, "qMemoryRegionInfo:%" PRIx64, start);
+    const struct buf *reply = run(fetch, cursor_over_text(request));
+    put_range(fetch, RECORD_REGION, start, end);
+    put_text(fetch, reply->data, reply->len);
+    spend(fetch, LOOKUP_COST + reply->len);
+}
+
+uint64_t fetch_add_region(struct fetch *fetch, uint64_t address)
 {
     struct region region;
     if (!program_region(fetch->program, address, &region))
         return 0;
-    char request[64];
-    snprintf(request, sizeof request, "qMemoryRegionInfo:%" PRIx64, region.start);
-    const struct buf *reply = run(fetch, cursor_over_text(request));
-    put_range(fetch, RECORD_REGION, region.start, region.end);
-    put_text(fetch, reply->data, reply->len);
-    spend(fetch, LOOKUP_COST + reply->len);
+    add_region_reply(fetch, region.start, region.end);
     return region.end;
+}
+
+void fetch_add_map(struct fetch *fetch, uint64_t address, uint64_t count)
+{
+    for (; count && fetch->budget; count--) {
+        /* The reply for a gap starts at the address that was asked about, so it holds for that one alone. */
+        if (!is_mapped(fetch, address))
+            add_region_reply(fetch, address, address + 1);
+        if (!(address = fetch_add_region(fetch, address)))
+            break;
+    }
+}
+
+/* Linux lets a debugger write to any private mapping of a file. Mach may not, which only a first attempt shows. */
+void fetch_add_code(struct fetch *fetch, bool at_any_cost)
+{
+    static const struct attachment_kind kind = {.size = sizeof(size_t)};
+    struct program *program = fetch->program;
+    size_t *region_count = attachments_get(&program->attachments, &kind);
+    /* On armv7 the kind of a breakpoint is not the same throughout a mapping. */
+    if (program->arch->cpu == CPU_ARMV7 || (program->os == OS_DARWIN && !fetch->client->has_patched) ||
+        (*region_count > FEW_REGIONS && !at_any_cost))
+        return;
+    struct region region;
+    *region_count = 0;
+    PROGRAM_EACH_REGION (program, &region) {
+        ++*region_count;
+        if (!(region.protection & PROTECT_EXECUTE) || region.shared ||
+            (program->os == OS_LINUX && region.name[0] != '/'))
+            continue;
+        put_range(fetch, RECORD_CODE, region.start, region.end);
+        buf_put_byte(&fetch->records, program->arch->cpu == CPU_ARM64 ? 4 : 1);
+        spend(fetch, LOOKUP_COST);
+    }
 }
 
 void fetch_add_regions(struct fetch *fetch, uint64_t address)
 {
-    for (int i = 0; i < REGIONS_AHEAD && (address = add_region(fetch, address)); i++)
+    for (int i = 0; i < REGIONS_AHEAD && (address = fetch_add_region(fetch, address)); i++)
         continue;
     const union general_regs *regs = program_general(fetch->program, fetch->tid, NULL);
     if (regs)
-        add_region(fetch, arch_sp(fetch->program->arch, regs));
+        fetch_add_region(fetch, arch_sp(fetch->program->arch, regs));
 }

@@ -2,7 +2,6 @@
 #include <inttypes.h>
 
 #include "rsp/fetch/fetch.h"
-#include "transport/fetch.h"
 
 enum {
     RED_ZONE = 128,
@@ -52,7 +51,7 @@ void fetch_add_threads(struct fetch *fetch)
         add_thread_reply(fetch, tid, "T");
         if (fetch->client->dialect.reads_all_registers)
             fetch_add_reply(fetch, tid, cursor_over_text("g"));
-        if (fetch->client->dialect.asks_thread_names)
+        if (fetch->client->dialect.lacks_xml)
             add_thread_reply(fetch, tid, "qThreadExtraInfo,");
     }
 }

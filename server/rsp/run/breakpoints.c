@@ -71,9 +71,11 @@ static bool change_point(struct client *client, struct cursor *args, bool insert
     if (client->process->arch->cpu == CPU_ARMV7)
         address &= ~(uint64_t)1;
     struct breakpoint breakpoint = {address, (unsigned)min_u64(size, UINT8_MAX), .hardware = type != TYPE_SOFTWARE};
-    if (insert)
-        return parse_options(args, &breakpoint, err) && breakpoint_set(client->process, &breakpoint, err) &&
-               reply_ok(client);
+    if (insert) {
+        bool is_set = parse_options(args, &breakpoint, err) && breakpoint_set(client->process, &breakpoint, err);
+        client->has_patched |= is_set && !breakpoint.hardware;
+        return is_set && reply_ok(client);
+    }
     if (!cursor_finish(args, err))
         return false;
     breakpoint_clear(client->process, address, breakpoint.hardware, NULL);

@@ -16,7 +16,7 @@ enum {
 
 /* What became of the earlier thread lists. */
 struct history {
-    uint64_t place, reads_before;
+    uint64_t place, sp, reads_before;
     unsigned same_place, owed_lists;
     bool was_lean;
 };
@@ -29,26 +29,40 @@ static bool ends_step(const struct thread *thread)
            (stop->kind == STOP_BREAKPOINT && !breakpoint_is_set(thread->process, stop->address));
 }
 
-size_t stacks_plan_list(struct client *client, const struct process *process)
+static struct history *history_of(struct client *client)
 {
     static const struct attachment_kind kind = {.size = sizeof(struct history)};
-    struct history *history = attachments_get(&client->attachments, &kind);
-    const struct thread *thread = process_find_thread(process, (uint64_t)client->selected.tid);
+    return attachments_get(&client->attachments, &kind);
+}
+
+/* Moves *history on by one list. */
+static size_t plan(const struct client *client, const struct process *process, struct history *history)
+{
+    struct thread *thread = process_find_thread(process, (uint64_t)client->selected.tid);
+    const union general_regs *regs = thread ? thread_general(thread, NULL) : NULL;
     if (!client->dialect.takes_stack_bytes || !process->threads.count)
         return 0;
-    uint64_t place = thread ? thread->last_stop.address : 0;
+    uint64_t place = thread ? thread->last_stop.address : 0, sp = regs ? arch_sp(process->program.arch, regs) : 0;
+    /* It is most likely the end of a step too if the thread has only moved on within its frame. */
+    bool has_stepped = thread && (ends_step(thread) || (sp == history->sp && place != history->place));
     history->same_place = place && place == history->place ? history->same_place + 1 : 0;
     history->place = place;
+    history->sp = sp;
     if (history->was_lean && process->threads.count > READS_PER_THREAD &&
         client->memory_reads - history->reads_before > READS_PER_THREAD * process->threads.count)
         history->owed_lists = LISTS_ON_DEMAND;
     history->reads_before = client->memory_reads;
 
-    bool is_routine = history->same_place >= SAME_PLACE_MAX || (thread && ends_step(thread));
-    history->was_lean = is_routine && !history->owed_lists;
+    history->was_lean = (history->same_place >= SAME_PLACE_MAX || has_stepped) && !history->owed_lists;
     if (history->owed_lists)
         history->owed_lists--;
     return history->was_lean ? 0 : min_u64(THREAD_STACK_MAX, LIST_STACKS_MAX / process->threads.count);
+}
+
+size_t stacks_plan_list(struct client *client, const struct process *process)
+{
+    struct history guess = *history_of(client);
+    return plan(client, process, client->is_guessing ? &guess : history_of(client));
 }
 
 void stacks_put_json(struct thread *thread, size_t budget, struct buf *json)

@@ -62,6 +62,8 @@ static void send_stop(struct client *client, const struct stop *stop)
         client->selected = (struct thread_id){stop->pid, (int64_t)stop->tid};
     stop_reply_put(client, stop, &payload);
     client->owed = OWED_NOTHING;
+    if (client->before_stop)
+        client->before_stop(client);
     client_send(client, payload.data, payload.len);
     buf_free(&payload);
 }
@@ -253,7 +255,6 @@ static bool say_why_stopped(struct client *client, struct cursor *args, struct e
         return false;
     if (client->control->policy.non_stop)
         return list_stopped_threads(client);
-    control_stop_shown(client->control);
     const struct process *process = client_find_process(client, 0, NULL);
     struct stop *exit = &deliveries_of(client)->last_exit;
     if (process && process->threads.count) {

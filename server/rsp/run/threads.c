@@ -10,7 +10,6 @@
 
 static bool list_ids(struct client *client, struct cursor *args UNUSED, struct error *err UNUSED)
 {
-    control_scan_threads(client->control);
     VEC_EACH (process, &client->control->processes) {
         VEC_EACH (thread, &(*process)->threads) {
             if (!process_is_visible(*process))
@@ -48,7 +47,6 @@ static void put_thread_element(const struct client *client, struct thread *threa
 static bool list_as_xml(struct client *client, struct cursor *annex UNUSED, struct error *err UNUSED)
 {
     struct buf *out = &client->reply;
-    control_scan_threads(client->control);
     buf_put_text(out, "<threads>\n");
     VEC_EACH (process, &client->control->processes) {
         VEC_EACH (thread, &(*process)->threads) {
@@ -80,7 +78,6 @@ static void put_json_registers(struct thread *thread, bool all, struct buf *json
 
 static bool list_as_json(struct client *client, struct cursor *args UNUSED, struct error *err)
 {
-    control_scan_threads(client->control);
     struct process *process = client_find_process(client, 0, err);
     if (!process)
         return false;
