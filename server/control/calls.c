@@ -24,11 +24,20 @@ static bool is_under_way(const struct checkpoint *call)
     return call->stage == CHECKPOINT_CALLING || call->stage == CHECKPOINT_ORPHANED;
 }
 
+/* Tells the journal where the thread was before the calls that it is in. */
+static void update_journal(const struct thread *thread)
+{
+    const struct checkpoint *outermost = innermost(thread) ? thread->state->recovery.checkpoints.items : NULL;
+    journal_note_call(thread->process->pid, thread->tid,
+                      outermost && is_under_way(outermost) ? &outermost->regs.general : NULL);
+}
+
 void calls_note_write(struct thread *thread)
 {
     struct checkpoint *last = innermost(thread);
     if (last && last->stage == CHECKPOINT_CALLING && has_returned(thread, last))
         last->stage = CHECKPOINT_RETURNED;
+    update_journal(thread);
     struct checkpoint checkpoint = {0};
     if ((!last || is_under_way(last)) && thread->state->recovery.checkpoints.count < CHECKPOINTS_MAX &&
         thread_copy_registers(thread, &checkpoint.regs, NULL))
@@ -67,14 +76,16 @@ void calls_note_resume(struct thread *thread)
         bool is_back = arch_sp(arch, now) > arch_sp(arch, before) ||
                        (arch_sp(arch, now) == arch_sp(arch, before) && arch_pc(arch, now) == arch_pc(arch, before));
         if (is_under_way(last) && !is_back)
-            return;
+            break;
     }
+    update_journal(thread);
 }
 
 static void roll_back(struct thread *thread)
 {
     thread_put_registers(thread, &innermost(thread)->regs, NULL);
     thread->state->recovery.checkpoints.count--;
+    update_journal(thread);
 }
 
 static bool on_orphan_returned(void *context, struct thread *thread, struct stop *stop);

@@ -84,6 +84,10 @@ static void on_trap(struct thread *thread, struct target_event *event, bool was_
     const struct patch *patch = journal_find(process->pid, address);
     bool is_live = address == pc ? site_is_live(site) : site_needs_trap(site);
     bool was_ours = patch && patch->changed_at > thread->state->heard_at;
+    if (!is_live && patch && patch->is_applied) { /* it could not be taken out when it was last tried */
+        journal_revert(process->pid, address);
+        was_ours = !patch->is_applied;
+    }
     if (!is_live && !was_ours) {
         if (!by_hardware && !was_expected)
             on_programs_trap(thread, event, address);

@@ -47,7 +47,11 @@ struct space {
     VEC(struct process *) users;     /* more than one only during a vfork */
     VEC(struct site *) sites;        /* by address */
     struct thread *exclusive_thread; /* steps in place, or is about to; the others wait */
-    bool has_sought_scratch;
+    enum {
+        SCRATCH_UNSOUGHT,
+        SCRATCH_SOUGHT,
+        SCRATCH_UNSAFE
+    } scratch;
     VEC(struct scratch_slot) slots;
 };
 

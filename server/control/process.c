@@ -197,6 +197,7 @@ void thread_free(struct thread *thread)
     struct thread_state *state = thread->state;
     step_over_abandon(thread);
     client_step_forget(thread);
+    journal_note_call(process->pid, thread->tid, NULL);
     VEC_EACH (stop, &state->pending) {
         struct process *child = stop_child(process->control, stop);
         if (child)

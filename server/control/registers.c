@@ -1,6 +1,11 @@
 /* A stopped thread's registers: the cache, writes, and saved copies. */
 #include "control/internal.h"
 
+/* A thread at a trap is lost if its registers cannot be put right, so a passing failure must not decide that. */
+enum {
+    ACCESS_ATTEMPTS = 3
+};
+
 static bool check_stopped(const struct thread *thread, struct error *err)
 {
     if (!thread_is_at_rest(thread))
@@ -12,9 +17,10 @@ static bool check_stopped(const struct thread *thread, struct error *err)
 const union general_regs *thread_general(struct thread *thread, struct error *err)
 {
     struct register_cache *cache = &thread->state->cache;
-    if (cache->general_state == CACHE_EMPTY && check_stopped(thread, err) &&
-        target_get_general(thread->process->pid, thread->tid, &cache->general, err))
-        cache->general_state = CACHE_FILLED;
+    for (int i = 0; i < ACCESS_ATTEMPTS && cache->general_state == CACHE_EMPTY && check_stopped(thread, err); i++) {
+        if (target_get_general(thread->process->pid, thread->tid, &cache->general, err))
+            cache->general_state = CACHE_FILLED;
+    }
     return cache->general_state == CACHE_EMPTY ? NULL : &cache->general;
 }
 
@@ -55,10 +61,10 @@ union general_regs *thread_edit_general(struct thread *thread)
 void thread_flush(struct thread *thread)
 {
     struct register_cache *cache = &thread->state->cache;
-    if (cache->general_state != CACHE_EDITED)
-        return;
-    target_set_general(thread->process->pid, thread->tid, &cache->general, NULL);
-    cache->general_state = CACHE_FILLED;
+    for (int i = 0; i < ACCESS_ATTEMPTS && cache->general_state == CACHE_EDITED; i++) {
+        if (target_set_general(thread->process->pid, thread->tid, &cache->general, NULL))
+            cache->general_state = CACHE_FILLED;
+    }
 }
 
 void thread_forget_registers(struct thread *thread)

@@ -182,7 +182,7 @@ void space_inherit(struct process *child, const struct process *parent)
 {
     VEC_EACH (site, &parent->state->space->sites) {
         const struct action *report = site_action(*site, ACTION_REPORT);
-        if (report)
+        if (report && !journal_has_lost(parent->pid, (*site)->address))
             site_add(child, (*site)->address, (*site)->kind,
                      (struct action){ACTION_REPORT, .conditions = copy_bytecodes(&report->conditions),
                                      .commands = copy_bytecodes(&report->commands)},

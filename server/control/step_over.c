@@ -70,7 +70,7 @@ static void seek_scratch(struct process *process)
     struct space *space = process->state->space;
     uint64_t start;
     size_t size;
-    space->has_sought_scratch = true;
+    space->scratch = SCRATCH_SOUGHT;
     if (!target_scratch(process->pid, &start, &size))
         return;
     for (uint64_t address = align_up(start, DISPLACED_SIZE);
@@ -79,11 +79,16 @@ static void seek_scratch(struct process *process)
 }
 
 /* The program may have rewritten the instruction since the slot was made, so the code is compared each time. */
-static struct scratch_slot *find_slot(const struct space *space, uint64_t address, const uint8_t *source)
+static struct scratch_slot *find_slot(const struct process *process, uint64_t address, const uint8_t *source)
 {
+    struct space *space = process->state->space;
     VEC_EACH (slot, &space->slots) {
-        if (slot->copy && slot->copy->from == address && memcmp(slot->source, source, slot->copy->length) == 0)
-            return slot;
+        if (!slot->copy || slot->copy->from != address || memcmp(slot->source, source, slot->copy->length) != 0)
+            continue;
+        /* A program that has discarded the page may do so again, and with a thread in it. */
+        if (journal_has_lost(process->pid, slot->address))
+            space->scratch = SCRATCH_UNSAFE;
+        return space->scratch == SCRATCH_UNSAFE ? NULL : slot;
     }
     return NULL;
 }
@@ -91,7 +96,9 @@ static struct scratch_slot *find_slot(const struct space *space, uint64_t addres
 static struct scratch_slot *make_slot(struct process *process, const union general_regs *regs, const uint8_t *source)
 {
     struct space *space = process->state->space;
-    if (!space->has_sought_scratch)
+    if (space->scratch == SCRATCH_UNSAFE)
+        return NULL;
+    if (space->scratch == SCRATCH_UNSOUGHT)
         seek_scratch(process);
     struct scratch_slot *slot = NULL;
     VEC_EACH (other, &space->slots) {
@@ -135,7 +142,7 @@ enum step_over_start step_over_begin(struct thread *thread, struct site *site, b
     bool in_it_block = arch_in_it_block(process->arch, regs);
     bool may_move = !process->info.general_is_read_only && !over->copy_has_failed;
     bool may_displace = may_move && !in_it_block && (!how->step || hardware_steps(process));
-    struct scratch_slot *slot = may_displace ? find_slot(process->state->space, site->address, source) : NULL;
+    struct scratch_slot *slot = may_displace ? find_slot(process, site->address, source) : NULL;
     union general_regs emulated = *regs;
     if (!slot && may_move && arch_emulate(process->arch, &emulated, &process->program.memory)) {
         judged_forget(thread);
@@ -227,9 +234,9 @@ void step_over_end(struct thread *thread, bool trap_is_expected, struct target_e
     step_over_abandon(thread);
 }
 
-void step_over_abandon(struct thread *thread)
+/* `process` is any through which the thread's memory can be reached. */
+static void abandon_in(struct process *process, struct thread *thread)
 {
-    struct process *process = thread->process;
     struct step_over *over = &thread->state->step_over;
     if (process->state->space->exclusive_thread == thread)
         process->state->space->exclusive_thread = NULL;
@@ -247,11 +254,17 @@ void step_over_abandon(struct thread *thread)
     over->way = OVER_NOTHING;
 }
 
+void step_over_abandon(struct thread *thread)
+{
+    abandon_in(thread->process, thread);
+}
+
 void step_overs_forget(struct process *process)
 {
-    if (process->state->space->users.count > 1)
-        return;
+    const struct space *space = process->state->space;
     VEC_EACH (thread, &process->threads) {
+        if (space->users.count > 1)
+            abandon_in(space->users.items[space->users.items[0] == process], *thread);
         (*thread)->state->step_over.way = OVER_NOTHING;
         (*thread)->state->step_over.target_count = 0;
     }

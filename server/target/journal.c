@@ -8,7 +8,8 @@
 /* Patches that are out of memory are forgotten in bulk, and only those that left it long ago. */
 enum {
     SWEEP_SLACK = 4096,
-    REMEMBERED_CHANGES = 65536
+    REMEMBERED_CHANGES = 65536,
+    UNDO_ATTEMPTS = 3
 };
 
 struct journal {
@@ -17,6 +18,7 @@ struct journal {
     VEC(struct patch *) patches; /* by address */
     size_t swept_count;          /* how many the last sweep left */
     struct map borrowed;         /* of uint64_t, by tid */
+    struct map calls;            /* of union general_regs, by tid */
 };
 
 static struct map journals; /* by pid */
@@ -34,6 +36,14 @@ struct journal *journal_hold(struct journal *journal)
     return journal;
 }
 
+static void free_with_values(struct map *map)
+{
+    void *value;
+    for (size_t position = 0; (value = map_next(map, &position));)
+        free(value);
+    map_free(map);
+}
+
 void journal_release(struct journal *journal)
 {
     if (!journal || --journal->holders)
@@ -41,10 +51,8 @@ void journal_release(struct journal *journal)
     VEC_EACH (patch, &journal->patches)
         free(*patch);
     VEC_FREE(&journal->patches);
-    void *value;
-    for (size_t position = 0; (value = map_next(&journal->borrowed, &position));)
-        free(value);
-    map_free(&journal->borrowed);
+    free_with_values(&journal->borrowed);
+    free_with_values(&journal->calls);
     free(journal);
 }
 
@@ -111,19 +119,39 @@ static size_t size_of(const struct patch *patch)
     return is_copy(patch) ? DISPLACED_SIZE : patch->copy.size;
 }
 
-/* The program may have unmapped or replaced the code under a trap, and then it is not ours to touch. A slot is ours
- * whichever copy it holds. */
-static bool is_in(const struct patch *patch, const struct writable_memory *memory)
+enum presence {
+    PRESENT,
+    REPLACED, /* by the program, and so not ours to touch */
+    UNREADABLE,
+};
+
+static enum presence presence_of(const struct patch *patch, const struct writable_memory *memory)
 {
     uint8_t bytes[DISPLACED_SIZE];
-    return is_copy(patch) || (memory_read(&memory->memory, patch->address, bytes, size_of(patch)) &&
-                              memcmp(bytes, patch->copy.code, size_of(patch)) == 0);
+    if (!memory_read(&memory->memory, patch->address, bytes, size_of(patch)))
+        return UNREADABLE;
+    return memcmp(bytes, patch->copy.code, size_of(patch)) == 0 ? PRESENT : REPLACED;
 }
 
-static void undo(const struct patch *patch, const struct writable_memory *memory)
+bool journal_has_lost(int pid, uint64_t address)
 {
-    if (is_in(patch, memory))
-        memory->write(memory->memory.context, patch->address, patch->original, size_of(patch), NULL);
+    const struct patch *patch = journal_find(pid, address);
+    struct writable_memory memory = journal_raw_memory(pid);
+    return patch && patch->is_applied && presence_of(patch, &memory) == REPLACED;
+}
+
+/* A trap that stays kills the program, so a passing want of memory in the kernel must not decide it. A slot is ours
+ * whichever copy it holds. False if the patch is there and cannot be taken out. */
+static bool undo(const struct patch *patch, const struct writable_memory *memory)
+{
+    enum presence presence = UNREADABLE;
+    for (int attempt = 0; attempt < UNDO_ATTEMPTS; attempt++) {
+        presence = is_copy(patch) ? PRESENT : presence_of(patch, memory);
+        if (presence == REPLACED || (presence == PRESENT && memory->write(memory->memory.context, patch->address,
+                                                                          patch->original, size_of(patch), NULL)))
+            return true;
+    }
+    return presence == UNREADABLE;
 }
 
 static bool was_applied_since(const struct patch *patch, uint64_t since)
@@ -145,6 +173,11 @@ bool journal_mend_thread(const struct journal *journal, uint64_t tid, bool is_at
 {
     if (journal_is_empty(journal))
         return false;
+    const union general_regs *before_call = map_get(&journal->calls, tid);
+    if (before_call) {
+        *regs = *before_call;
+        return true;
+    }
     const struct arch *arch = journal->arch;
     uint64_t address = arch_pc(arch, regs) - (is_at_trap ? arch->trap_pc_advance : 0);
     const struct patch *patch = find(journal, align_down(address, DISPLACED_SIZE));
@@ -168,6 +201,13 @@ void journal_borrow(int pid, uint64_t tid, uint64_t value)
 void journal_give_back(int pid, uint64_t tid)
 {
     free(map_remove(&journal_of(pid)->borrowed, tid));
+}
+
+void journal_note_call(int pid, uint64_t tid, const union general_regs *before)
+{
+    free(map_remove(&journal_of(pid)->calls, tid));
+    if (before)
+        map_put(&journal_of(pid)->calls, tid, memcpy(xcalloc(1, sizeof *before), before, sizeof *before));
 }
 
 static void sweep(struct journal *journal)
@@ -222,7 +262,7 @@ const struct patch *journal_apply_trap(int pid, const struct arch *arch, uint64_
                   (unsigned long long)address);
         return NULL;
     }
-    if (known && known->is_applied && is_in(known, &memory))
+    if (known && known->is_applied && presence_of(known, &memory) == PRESENT)
         return known;
     struct patch entry = {.address = address, .copy.size = trap->size};
     memcpy(entry.copy.code, trap->bytes, trap->size);
@@ -239,9 +279,8 @@ void journal_revert(int pid, uint64_t address)
 {
     struct patch *patch = find(journal_of(pid), address);
     struct writable_memory memory = journal_raw_memory(pid);
-    if (!patch || !patch->is_applied)
+    if (!patch || !patch->is_applied || !undo(patch, &memory))
         return;
-    undo(patch, &memory);
     patch->changed_at = ++changes;
     patch->is_applied = false;
 }

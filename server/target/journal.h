@@ -41,9 +41,10 @@ enum undo_scope {
 void journal_undo(const struct journal *journal, const struct writable_memory *memory, enum undo_scope scope,
                   uint64_t since);
 
-/* Gives a stopped thread the registers that it would have without us: out of a copy, with what was borrowed given
- * back. `is_at_trap` says that it has run a trap instruction and that pc is as the kernel left it; it is then put back
- * on the instruction that the trap replaced. False if nothing was ours: *regs is unchanged, and a trap the program's.
+/* Gives a stopped thread the registers that it would have without us: out of a copy or a client's call, with what
+ * was borrowed given back. `is_at_trap` says that it has run a trap instruction and that pc is as the kernel left it;
+ * it is then put back on the instruction that the trap replaced. False if nothing was ours: *regs is unchanged, and a
+ * trap the program's.
  */
 bool journal_mend_thread(const struct journal *journal, uint64_t tid, bool is_at_trap, union general_regs *regs);
 
@@ -73,6 +74,12 @@ const struct patch *journal_find(int pid, uint64_t address);
 /* Notes the own value of the register that a copy borrows from a thread, until the thread has it again. */
 void journal_borrow(int pid, uint64_t tid, uint64_t value);
 void journal_give_back(int pid, uint64_t tid);
+
+/* Notes the registers to which a thread must go back if it is let go in a call that a client made. Null: none. */
+void journal_note_call(int pid, uint64_t tid, const union general_regs *before);
+
+/* Whether the program has replaced or discarded a patch that we have not taken out. */
+bool journal_has_lost(int pid, uint64_t address);
 
 /* Memory as it is, and as the program would have it without us: reads hide the patches, and writes go under them. */
 struct writable_memory journal_raw_memory(int pid);

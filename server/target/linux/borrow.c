@@ -61,6 +61,11 @@ static void repay(struct tracee *tracee, const struct loan *loan)
         kill(tracee->group, SIGSTOP);
 }
 
+void borrow_cancel(struct tracee *tracee)
+{
+    repay(tracee, tracee->loan);
+}
+
 /* Whether this stop ends the loan. If not, the thread is sent on. */
 static bool reaches_goal(struct tracee *tracee, int status)
 {

@@ -1,32 +1,49 @@
 /* Letting go of threads, with nothing of ours left in them. */
+#include <fcntl.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "target/linux/cpu.h"
+#include "target/linux/proc.h"
 
 #define ABANDON_POLLS 1000 /* of a millisecond each */
 
-/* x86 reports a trap with pc past it. If it was a breakpoint that has gone, the real instruction is still to run. */
-static void rewind_removed_trap(struct tracee *tracee)
+static size_t read_file(void *fd, uint64_t address, void *out, size_t len)
 {
-    const struct arch *arch = arch_of(HOST_CPU);
-    if (!tracee->is_past_trap || !tracee_regs(tracee))
+    ssize_t got = pread(*(int *)fd, out, len, (off_t)address);
+    return got > 0 ? (size_t)got : 0;
+}
+
+static bool write_file(void *fd, uint64_t address, const void *bytes, size_t len, struct error *err UNUSED)
+{
+    return pwrite(*(int *)fd, bytes, len, (off_t)address) == (ssize_t)len;
+}
+
+void detach_undo_traps(const struct journal *journal, int tid)
+{
+    int fd = journal_is_empty(journal) ? -1 : proc_open(tid, "mem", O_RDWR);
+    if (fd < 0)
+        return;
+    journal_undo(journal, &(struct writable_memory){{read_file, &fd}, write_file}, UNDO_TRAPS, 0);
+    close(fd);
+}
+
+static void mend_registers(struct tracee *tracee)
+{
+    const struct journal *journal = tracee->process ? journal_of(tracee->process->pid) : tracee->journal;
+    if (tracee->loan)
+        borrow_cancel(tracee);
+    if (journal_is_empty(journal) || !tracee_regs(tracee))
         return;
     union general_regs regs = tracee->regs;
-    uint64_t address = arch_pc(arch, &regs) - arch->trap_pc_advance;
-    unsigned long word;
-    if (trace(PTRACE_PEEKTEXT, tracee->tid, align_down(address, sizeof word), (uintptr_t)&word) != 0)
-        return;
-    const uint8_t int3 = 0xcc;
-    if (((const uint8_t *)&word)[address % sizeof word] != int3) {
-        arch_set_pc(arch, &regs, address);
+    if (journal_mend_thread(journal, (uint64_t)tracee->tid, tracee->is_past_trap, &regs))
         tracee_set_regs(tracee, &regs);
-    }
 }
 
 /* False if the thread has been killed, and has yet to be reaped. */
 static bool release(struct tracee *tracee, int signal)
 {
-    rewind_removed_trap(tracee);
+    mend_registers(tracee);
     if (tracee->slots && tracee->slots->count > 0)
         cpu_set_debug(tracee->tid, tracee->slots, &(struct debug_slots){0});
     return trace(PTRACE_DETACH, tracee->tid, 0, signal) == 0;
@@ -90,11 +107,13 @@ void detach_thread(struct tracee *tracee)
     if (tracee->place != PLACE_RUNNING && release(tracee, tracee->parting_signal))
         return;
     tracee_halt(tracee);
+    tracee->journal = journal_hold(journal_of(tracee->process->pid));
     tracee->process = NULL;
 }
 
 void detach_process(struct traced_process *process)
 {
+    detach_undo_traps(process->inherited, process->pid);
     size_t position = 0;
     for (struct tracee *tracee; (tracee = map_next(&process->tracees, &position));)
         detach_thread(tracee);
@@ -118,6 +137,8 @@ void target_detach(int pid, const struct parting_signal *signals, size_t count)
     struct traced_process *process = process_held(pid, NULL);
     if (!process)
         return;
+    journal_release(process->inherited);
+    process->inherited = NULL;
     /* Control has put pc right for the traps that it has heard of. */
     size_t position = 0;
     for (struct tracee *tracee; (tracee = map_next(&process->tracees, &position));)
@@ -146,19 +167,35 @@ void target_detach(int pid, const struct parting_signal *signals, size_t count)
     event_queue_push(&backend.events, (struct target_event){.kind = EVENT_DETACHED, .pid = pid, .tid = pid});
 }
 
+/* The crash may have come between a request and our note of it, so the kernel is asked what has become of a thread.
+ * False while it runs. *status is 0 if it is where our notes have it. */
+static bool find_stop(const struct tracee *tracee, int *status)
+{
+    siginfo_t info;
+    *status = 0;
+    int found = trace_poll(tracee->tid, status);
+    if (found != 0) {
+        *status = found > 0 && WIFSTOPPED(*status) ? *status : SIGKILL;
+        return true;
+    }
+    if (trace(PTRACE_GETSIGINFO, tracee->tid, 0, (uintptr_t)&info) != 0)
+        return false;
+    bool is_notice = info.si_code == SYSCALL_STOP || (info.si_code > 0xff && (info.si_code & 0xff) == info.si_signo);
+    if (tracee->place == PLACE_RUNNING)
+        *status = W_STOPCODE(is_notice ? info.si_code : info.si_signo);
+    return true;
+}
+
 /* Returns whether any thread is still to be released. Marks the others as dying, since nothing may be freed. */
 static bool abandon_stopped(void)
 {
     bool any_left = false;
     size_t position = 0;
     for (struct tracee *tracee; (tracee = map_next(&backend.tracees, &position));) {
-        int status = 0;
-        if (tracee->is_dying)
-            continue;
-        if (tracee->place != PLACE_RUNNING || tracee->unborn_child) {
-            release(tracee, own_signal(tracee));
-            tracee->is_dying = true;
-        } else if (trace_poll(tracee->tid, &status) != 0) {
+        int status;
+        if (!tracee->is_dying && find_stop(tracee, &status)) {
+            if (!status)
+                release(tracee, own_signal(tracee));
             tracee->is_dying = !WIFSTOPPED(status) || release_at(tracee, status);
         }
         any_left |= !tracee->is_dying;
@@ -169,10 +206,12 @@ static bool abandon_stopped(void)
 void target_abandon_all(void)
 {
     size_t position = 0;
-    for (struct tracee *tracee; (tracee = map_next(&backend.tracees, &position));) {
-        if (tracee->place == PLACE_RUNNING)
-            trace(PTRACE_INTERRUPT, tracee->tid, 0, 0);
-    }
+    for (struct traced_process *process; (process = map_next(&backend.processes, &position));)
+        detach_undo_traps(process->inherited, process->pid);
+    position = 0;
+    for (struct tracee *tracee; (tracee = map_next(&backend.tracees, &position));)
+        trace(PTRACE_INTERRUPT, tracee->tid, 0, 0);
     for (int i = 0; i < ABANDON_POLLS && abandon_stopped(); i++)
         nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    family_abandon_newborns();
 }

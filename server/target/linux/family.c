@@ -6,6 +6,9 @@
 
 #include "target/linux/cpu.h"
 #include "target/linux/proc.h"
+#include "target/linux/waiting.h"
+
+#define FIRST_STOP_PATIENCE_MS 500
 
 /* A child's first stop and its parent's event come in either order. This is whichever has come. */
 struct newborn {
@@ -62,8 +65,9 @@ void family_note_newborn(int tid, int status)
         keep_newborn((struct newborn){tid, NEWBORN_STOPPED, 0});
 }
 
-static void disown(int tid)
+static void disown(int tid, const struct journal *parents)
 {
+    detach_undo_traps(parents, tid);
     const struct newborn *newborn = map_get(&backend.newborns, tid);
     if (newborn && newborn->state == NEWBORN_STOPPED) {
         free(map_remove(&backend.newborns, tid));
@@ -73,19 +77,33 @@ static void disown(int tid)
     }
 }
 
-/* A child is never announced if its parent is killed in the middle of the fork. */
-static void release_orphans(void)
+static bool disown_if_orphan(int pid, void *context)
 {
-    VEC(int) orphans = {0};
+    const struct traced_process *parent = context;
+    struct proc_status status;
+    if (!map_get(&backend.tracees, pid) && !process_held(pid, NULL) && proc_status(pid, &status) &&
+        status.tracer == getpid() && (status.parent == parent->pid || !process_held(status.parent, NULL)))
+        disown(pid, journal_of(parent->pid));
+    return true;
+}
+
+/* A child is never announced if its parent is killed in the middle of the fork, as by another thread's exit or exec.
+ * It may not have stopped yet either, so only a search finds it. */
+static void release_orphans(struct traced_process *parent)
+{
+    proc_each(0, disown_if_orphan, parent);
+}
+
+void family_abandon_newborns(void)
+{
+    uint64_t deadline = now_ms() + FIRST_STOP_PATIENCE_MS;
     size_t position = 0;
-    for (struct newborn *newborn; (newborn = map_next(&backend.newborns, &position));) {
-        struct proc_status status;
-        if (proc_status(newborn->tid, &status) && status.process == newborn->tid && !process_held(status.parent, NULL))
-            VEC_PUSH(&orphans, newborn->tid);
+    int status;
+    for (const struct newborn *newborn; (newborn = map_next(&backend.newborns, &position));) {
+        if (newborn->state != NEWBORN_STOPPED)
+            wait_until(newborn->tid, deadline, &status);
+        trace(PTRACE_DETACH, newborn->tid, 0, 0);
     }
-    VEC_EACH (tid, &orphans)
-        disown(*tid);
-    VEC_FREE(&orphans);
 }
 
 /* 0 if the parent has been killed, for the message is then its status. */
@@ -104,7 +122,7 @@ void family_disown_child(struct tracee *parent, int event)
     int child = parent->unborn_child ? parent->unborn_child : child_of(parent, event);
     parent->unborn_child = 0;
     if (child)
-        disown(child);
+        disown(child, parent->process ? journal_of(parent->process->pid) : parent->journal);
 }
 
 /* Its breakpoints could not be removed otherwise. */
@@ -153,6 +171,7 @@ static void announce_child(struct tracee *parent, int tid)
     }
 
     struct traced_process *child = process_add(tid);
+    child->inherited = journal_hold(journal_of(parent->process->pid));
     child->was_launched = parent->process->was_launched;
     tracee_set_place(tracee_add(child, tid), PLACE_HALTED);
     process_open_memory(child);
@@ -200,8 +219,10 @@ static void release_sharers(struct traced_process *process)
 {
     size_t position = 0;
     for (struct tracee *tracee; (tracee = map_next(&process->tracees, &position));) {
-        if (tracee->group != process->pid)
-            detach_thread(tracee);
+        if (tracee->group == process->pid)
+            continue;
+        detach_undo_traps(journal_of(process->pid), tracee->tid);
+        detach_thread(tracee);
     }
     process->has_sharers = false;
 }
@@ -227,7 +248,8 @@ void family_on_exec(struct traced_process *process)
     }
     process_open_memory(process);
     drop_queued_stops(process->pid);
-    release_orphans();
+    if (process->has_had_threads)
+        release_orphans(process);
     process->exec_is_queued = true;
     tracee_report(tracee, (struct target_event){.kind = EVENT_EXECED, .former_tid = former_tid});
 }
@@ -276,8 +298,9 @@ static void end_process(struct traced_process *process, int status)
         event.status = WEXITSTATUS(status);
     drop_queued_stops(process->pid);
     event_queue_push(&backend.events, event);
+    if (process->has_had_threads || event.signal)
+        release_orphans(process);
     process_forget(process);
-    release_orphans();
 }
 
 /* For a thread that has died, or left in some other way, without family_on_exiting having told of it. */

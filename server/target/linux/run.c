@@ -148,6 +148,8 @@ void target_resume(int pid, uint64_t tid, struct resume how)
         borrow_defer_resume(tracee, how);
     if (!tracee_stopped(pid, tid, NULL))
         return;
+    journal_release(tracee->process->inherited);
+    tracee->process->inherited = NULL;
     int signal = how.signal > 0 && how.signal <= SIGNAL_MAX ? how.signal : 0;
     if (is_stop_signal(signal))
         tracee->process->obeys_job_control = how.job_control;

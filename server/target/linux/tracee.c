@@ -64,6 +64,7 @@ static void *first_value(const struct map *map)
 
 void target_close(void)
 {
+    family_abandon_newborns();
     for (struct traced_process *process; (process = first_value(&backend.processes));)
         process_forget(process);
     for (struct tracee *tracee; (tracee = first_value(&backend.tracees));)
@@ -111,6 +112,7 @@ static void free_tracee(struct tracee *tracee)
     VEC_FREE(&tracee->dropped);
     VEC_FREE(&tracee->injected);
     free(tracee->slots);
+    journal_release(tracee->journal);
     free(tracee->loan);
     free(tracee);
 }
@@ -143,6 +145,7 @@ void process_forget(struct traced_process *process)
     buf_free(&process->auxv);
     VEC_FREE(&process->mappings.list);
     buf_free(&process->mappings.text);
+    journal_release(process->inherited);
     free(process);
 }
 
@@ -176,6 +179,7 @@ struct tracee *tracee_add(struct traced_process *process, int tid)
     map_put(&backend.tracees, tid, tracee);
     map_put(&process->tracees, tid, tracee);
     process->running_count++;
+    process->has_had_threads |= process->tracees.count > 1;
     return tracee;
 }
 
@@ -229,8 +233,9 @@ bool tracee_set_regs(struct tracee *tracee, const union general_regs *regs)
 {
     /* The kernel keeps some bits as they were, so what was written is not what would be read. */
     tracee->has_regs = false;
-    tracee->is_past_trap = false;
-    return cpu_set_general(tracee->tid, regs);
+    bool is_written = cpu_set_general(tracee->tid, regs);
+    tracee->is_past_trap &= !is_written;
+    return is_written;
 }
 
 void tracee_report(struct tracee *tracee, struct target_event event)

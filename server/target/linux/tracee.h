@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 
 #include "base/map.h"
+#include "target/journal.h"
 #include "target/queue.h"
 
 #define SYSCALL_STOP (SIGTRAP | 0x80)
@@ -45,6 +46,7 @@ struct tracee {
     int tid;
     int group; /* its process to the kernel. A clone that only shares our process's memory has another */
     struct traced_process *process; /* null once that is detached: the thread is released when it next stops */
+    struct journal *journal;        /* of that process, held from then on */
     enum place place;
     struct resume how; /* as it was last resumed, without the signal */
     bool halt_wanted;  /* it owes control an event */
@@ -97,9 +99,11 @@ struct traced_process {
     bool has_sharers;   /* it has had threads of another group, which may outlive its own */
     bool was_reaped;    /* they have, and `exit_status` waits for the last of them */
     int exit_status;
-    unsigned execs_to_skip; /* while it is starting: those of a wrapper */
-    bool exec_is_queued;    /* control still means the old threads when it names one */
-    bool obeys_job_control; /* a group stop is left to last */
+    bool has_had_threads;
+    struct journal *inherited; /* its parent's, until control has taken charge of this child */
+    unsigned execs_to_skip;    /* while it is starting: those of a wrapper */
+    bool exec_is_queued;       /* control still means the old threads when it names one */
+    bool obeys_job_control;    /* a group stop is left to last */
     struct mappings mappings;
     bool knows_slack;
     uint64_t slack_start, slack_end, entry; /* see scratch.c */
@@ -197,6 +201,9 @@ void family_note_newborn(int tid, int status);
 void family_disown_child(struct tracee *parent, int event);
 
 void family_on_child(struct tracee *parent, int event);
+/* Releases the children that nobody has announced, waiting briefly for their first stops. */
+void family_abandon_newborns(void);
+
 void family_on_exec(struct traced_process *process);
 void family_on_sharers_exec(struct tracee *tracee);
 void family_on_exiting(struct tracee *tracee);
@@ -218,6 +225,9 @@ void detach_process(struct traced_process *process);
 /* The same for one thread, ahead of process_forget_threads. */
 void detach_thread(struct tracee *tracee);
 void detach_on_stop(struct tracee *tracee, int status);
+
+/* Takes a journal's traps out of the memory of any thread that we trace, stopped or not. */
+void detach_undo_traps(const struct journal *journal, int tid);
 
 /* ---- blocking.c ---- */
 
@@ -243,6 +253,9 @@ bool borrow_set_dumpable(struct tracee *newborn, bool is_dumpable);
 
 /* For a thread that stuck in the kernel while it was borrowed: control thinks it stopped. */
 bool borrow_takes_stop(struct tracee *tracee, int status);
+
+/* For a borrowed thread that has stopped short of its goal. */
+void borrow_cancel(struct tracee *tracee);
 void borrow_defer_resume(struct tracee *tracee, struct resume how);
 
 /* ---- mappings.c ---- */
