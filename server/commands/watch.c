@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "commands/descendant.h"
 #include "control/search.h"
 
 extern char **environ;
@@ -167,6 +168,13 @@ static struct troubled *troubled_of(struct watch *watch, int pid)
     return troubled;
 }
 
+static void locate(const struct program *program, struct crash_cause *cause)
+{
+    const union general_regs *registers = program_general(program, cause->tid, NULL);
+    cause->pc = registers ? arch_pc(program->arch, registers) : 0;
+    cause->sp = registers ? arch_sp(program->arch, registers) : 0;
+}
+
 static void remember_fault(struct troubled *troubled, const struct crash_cause *fault)
 {
     for (size_t i = troubled->handled.count; i-- > 0;)
@@ -183,13 +191,10 @@ static void on_signal(struct watch *watch, struct thread *thread, const struct s
     if (!kills_by_default(stop->signal) || ((is_relayed || !is_root) && !dumps_core(stop->signal)))
         return;
     bool is_fatal = !target_survives_signal(stop->pid, stop->signal);
-    const union general_regs *registers = thread_general(thread, NULL);
-    if (!is_fatal && !(stop->is_fault && registers))
+    if (!is_fatal && !stop->is_fault)
         return;
-    const struct arch *arch = thread->process->program.arch;
     struct crash_cause cause = {stop->tid, stop->signal, stop->is_fault, stop->address, .exception = stop->exception};
-    cause.pc = registers ? arch_pc(arch, registers) : 0;
-    cause.sp = registers ? arch_sp(arch, registers) : 0;
+    locate(&thread->process->program, &cause);
     struct troubled *troubled = troubled_of(watch, stop->pid);
     if (!is_fatal)
         remember_fault(troubled, &cause);
@@ -261,6 +266,33 @@ static void on_end(struct watch *watch, const struct stop *stop)
     uv_timer_start(&watch->timer, on_tick, 0, TICK_MS);
 }
 
+static void on_descendant_crash(void *context, const struct target_event *crash, const uint64_t *tids, size_t count)
+{
+    struct watch *watch = context;
+    struct descendant descendant;
+    if (descendant_open(&descendant, crash->pid, tids, count, NULL)) {
+        struct troubled *troubled = troubled_of(watch, crash->pid);
+        troubled->cause = (struct crash_cause){crash->tid, crash->signal, crash->is_fault, crash->address,
+                                               .exception = crash->exception};
+        locate(&descendant.program, &troubled->cause);
+        capture(watch, troubled, &descendant.program);
+        descendant_close(&descendant);
+    }
+    on_end(watch, &(struct stop){.kind = STOP_EXITED, .pid = crash->pid, .signal = crash->signal});
+}
+
+static void on_start(struct watch *watch, const struct process *process)
+{
+    struct error err;
+    if (watch->has_children && !target_host()->has_fork_events &&
+        !target_watch_descendants(watch->pid, on_descendant_crash, watch, &err))
+        log_notice("children are not watched: %s", err.text);
+    if (watch->is_attached)
+        log_notice("watching process %d", watch->pid);
+    else
+        wrapper_check_program(&process->program);
+}
+
 static void on_report(void *context, const struct stop *stop)
 {
     struct watch *watch = context;
@@ -272,12 +304,12 @@ static void on_report(void *context, const struct stop *stop)
     struct thread *thread = process ? process_find_thread(process, stop->tid) : NULL;
     if (!thread || watch->loop.quit_signal)
         return;
-    if (stop->kind == STOP_STARTED && watch->is_attached && stop->pid == watch->pid)
-        log_notice("watching process %d", watch->pid);
-    if ((stop->kind == STOP_STARTED && !watch->is_attached) || stop->kind == STOP_EXEC)
+    if (stop->kind == STOP_STARTED && stop->pid == watch->pid)
+        on_start(watch, process);
+    if (stop->kind == STOP_EXEC) {
         wrapper_check_program(&process->program);
-    if (stop->kind == STOP_EXEC)
         forget(map_remove(&watch->troubled, (uint64_t)stop->pid));
+    }
     if (stop->kind == STOP_FORK || stop->kind == STOP_VFORK)
         resume_process(control_find_process(&watch->loop.control, stop->child));
     if (stop->kind == STOP_SIGNAL)

@@ -148,6 +148,14 @@ void target_scan_threads(int pid);
 /* Sends a signal to the process, as kill would. It is reported like any other. */
 bool target_send_signal(int pid, int signal, struct error *err);
 
+/* Where there are no fork events. `on_crash` is called from target_next_event for each descendant, born from now on,
+ * that is dying of a signal which dumps core. Until it returns, that process can be read as if it were held and
+ * stopped. `crash` is an EVENT_SIGNAL, and `tids` are all its threads, rising. */
+bool target_watch_descendants(int pid,
+                              void (*on_crash)(void *context, const struct target_event *crash, const uint64_t *tids,
+                                               size_t count),
+                              void *context, struct error *err);
+
 /* Mach: bit n set leaves exceptions of type n to the program, so that they are first seen as signals. */
 bool target_ignore_exceptions(uint32_t mask, struct error *err);
 

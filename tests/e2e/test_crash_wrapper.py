@@ -21,7 +21,6 @@ def check_family(reports, err):
     assert reports[0]["fault_address"] == "0x1230" and " died of 15\n" in err
 
 
-@on_linux
 def test_each_crash_of_a_descendant_gives_one_report_and_one_core(backend):
     output, core = backend.folder / "reports", backend.folder / "core"
     options = ["--json", "--children", "--output", output, "--core", core]

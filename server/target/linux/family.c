@@ -340,3 +340,11 @@ void family_on_reaped(int tid, int status)
     if (tracee)
         lose_thread(tracee, status);
 }
+
+bool target_watch_descendants(int pid UNUSED,
+                              void (*on_crash)(void *context, const struct target_event *crash, const uint64_t *tids,
+                                               size_t count) UNUSED,
+                              void *context UNUSED, struct error *err)
+{
+    return fail(err, ERROR_UNSUPPORTED, "on Linux, descendants come as fork events");
+}

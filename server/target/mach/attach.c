@@ -58,22 +58,11 @@ bool target_attach(int pid, struct error *err)
     return process_seize(pid, false, err);
 }
 
-static int compare_ids(const void *a, const void *b)
-{
-    uint64_t left = *(const uint64_t *)a;
-    uint64_t right = *(const uint64_t *)b;
-    return (left > right) - (left < right);
-}
-
 /* Oldest first, so that the main thread is the client's first. */
 static uint64_t announce_threads(struct mach_process *process)
 {
-    uint64_t *ids = xcalloc(process->threads_by_id.count, sizeof *ids);
-    size_t count = 0;
-    EACH_THREAD (thread, process)
-        ids[count++] = thread->id;
-    qsort(ids, count, sizeof *ids, compare_ids);
-    for (size_t i = 0; i < count; i++)
+    uint64_t *ids = threads_by_age(process);
+    for (size_t i = 0; i < process->threads_by_id.count; i++)
         emit_stop(process, thread_named(process, ids[i]), (struct target_event){.kind = EVENT_THREAD_BORN});
     uint64_t first = ids[0];
     free(ids);

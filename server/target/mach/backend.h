@@ -209,6 +209,7 @@ void port_release(mach_port_t name);
 struct mach_thread *thread_named(const struct mach_process *process, uint64_t id);
 
 struct mach_thread *threads_oldest(const struct mach_process *process);
+uint64_t *threads_by_age(const struct mach_process *process); /* a new array of their ids, oldest first */
 
 /* For the entry points of target.h. */
 bool thread_lookup(int pid, uint64_t tid, struct mach_process **process, struct mach_thread **thread,
@@ -274,6 +275,11 @@ static inline bool hold_is_signal(const struct hold *hold)
 {
     return hold->kind >= HOLD_SIGNAL;
 }
+
+/* ---- descendants.c ---- */
+
+/* Takes an EXC_CRASH, whoever's it is. */
+void descendant_on_crash(const struct exception_request *request);
 
 /* ---- run.c ---- */
 
@@ -355,6 +361,7 @@ bool exec_adopt_task(struct mach_process *process, task_t task);
 /* ---- handlers.c ---- */
 
 bool handlers_install(struct mach_process *process, task_t task, struct error *err);
+bool handlers_take_crashes(struct mach_process *process, struct error *err);
 
 /* A crash reporter in the program may have replaced our handlers. This takes back those that we cannot do without. */
 void handlers_reclaim(struct mach_process *process);

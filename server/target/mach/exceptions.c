@@ -254,6 +254,10 @@ void exception_admit(struct mach_process *process, struct mach_thread *thread, b
 
 void exception_dispatch(const struct exception_request *request)
 {
+    if (request->exception.type == EXC_CRASH) {
+        descendant_on_crash(request);
+        return;
+    }
     bool has_execed = false;
     struct mach_process *process = find_owner(request, &has_execed);
     if (!process)

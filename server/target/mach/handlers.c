@@ -71,13 +71,23 @@ static void give_back(const struct mach_process *process, task_t task, exception
         task_set_exception_ports(task, to_clear, MACH_PORT_NULL, EXCEPTION_DEFAULT, 0);
 }
 
-bool handlers_install(struct mach_process *process, task_t task, struct error *err)
+static bool install(struct mach_process *process, task_t task, exception_mask_t mask, struct error *err)
 {
-    kern_return_t result = take(process, task, HANDLED_EXCEPTIONS & ~ignored_exceptions);
+    kern_return_t result = take(process, task, mask);
     if (result != KERN_SUCCESS)
         return fail(err, ERROR_DENIED, "cannot take the exception ports of process %d: %s", process->pid,
                     mach_error_string(result));
     return true;
+}
+
+bool handlers_install(struct mach_process *process, task_t task, struct error *err)
+{
+    return install(process, task, HANDLED_EXCEPTIONS & ~ignored_exceptions, err);
+}
+
+bool handlers_take_crashes(struct mach_process *process, struct error *err)
+{
+    return install(process, process->task.name, EXC_MASK_CRASH, err);
 }
 
 void handlers_reclaim(struct mach_process *process)
@@ -106,7 +116,7 @@ bool handlers_yield(struct mach_process *process, const struct hold *hold)
 
 void handlers_restore(const struct mach_process *process, task_t task)
 {
-    give_back(process, task, HANDLED_EXCEPTIONS);
+    give_back(process, task, HANDLED_EXCEPTIONS | EXC_MASK_CRASH);
 }
 
 void handlers_release(struct mach_process *process)

@@ -3,6 +3,8 @@
 
 #include <inttypes.h>
 
+#include "base/search.h"
+
 /* Far below the 65,535 at which the kernel stops counting. */
 enum {
     SPARE_REFERENCES_MAX = 64
@@ -150,6 +152,16 @@ struct mach_thread *threads_oldest(const struct mach_process *process)
             oldest = thread;
     }
     return oldest;
+}
+
+uint64_t *threads_by_age(const struct mach_process *process)
+{
+    uint64_t *ids = xcalloc(process->threads_by_id.count, sizeof *ids);
+    size_t count = 0;
+    EACH_THREAD (thread, process)
+        ids[count++] = thread->id;
+    sort_array(ids, count, sizeof *ids, compare_keys);
+    return ids;
 }
 
 bool thread_lookup(int pid, uint64_t tid, struct mach_process **process, struct mach_thread **thread, struct error *err)

@@ -88,7 +88,9 @@ void exception_send(struct thread *thread)
         }
     }
     thread_return_to_user(thread);
-    if (is_signal(exception))
+    if (exception->type == EXC_CRASH)
+        proc_exit(thread->task->proc, (int)(exception->code >> 24));
+    else if (is_signal(exception))
         signal_answered(thread);
     else
         signal_from_exception(thread, exception);
@@ -104,7 +106,9 @@ void exception_answer(struct thread *thread, kern_return_t result)
 
 void exception_resume(struct thread *thread)
 {
-    if (is_signal(&thread->raised.exception)) { /* issignal_locked ignores the result. */
+    if (thread->raised.exception.type == EXC_CRASH) {
+        proc_exit(thread->task->proc, (int)(thread->raised.exception.code >> 24));
+    } else if (is_signal(&thread->raised.exception)) { /* issignal_locked ignores the result. */
         thread_return_to_user(thread);
         signal_answered(thread);
     } else if (thread->raised.result == KERN_SUCCESS || thread->raised.result == MACH_RCV_PORT_DIED) {

@@ -141,6 +141,7 @@ struct thread {
         mach_msg_id_t message_id;
         kern_return_t result;
     } raised;
+    struct exception last_fault; /* that became a signal */
 
     struct registers registers;
     struct debug_state debug;
@@ -166,6 +167,7 @@ struct task {
     struct exception_action actions[EXC_TYPES_COUNT];
     struct port *own_ports[4];
     unsigned suspend_count;
+    struct thread *crashing;   /* its EXC_CRASH is unanswered, and the others are held */
     struct debug_state debug;  /* for threads yet to be made */
     struct range invalid_page; /* signed code that was changed without leave */
     struct range dyld_info;

@@ -10,7 +10,7 @@ static uint64_t last_call;
 
 bool thread_is_held(const struct thread *thread)
 {
-    return thread->suspend_count || thread->task->suspend_count;
+    return thread->suspend_count || thread->task->suspend_count || thread->task->crashing;
 }
 
 void thread_return_to_user(struct thread *thread)
@@ -28,6 +28,8 @@ static bool queues_for_signal(const struct thread *thread)
 
 static bool can_advance(const struct thread *thread)
 {
+    if (thread->task->crashing && thread->task->crashing != thread)
+        return false;
     if (thread->phase != THREAD_USER)
         return thread->phase == THREAD_WOKEN || thread->phase == THREAD_TRAPPED || thread->phase == THREAD_ANSWERED;
     return !queues_for_signal(thread) && !(thread->parking == PARKED && thread_is_held(thread));

@@ -2,6 +2,7 @@
 #include "proc.h"
 
 #define STOP_SIGNALS (SIGNAL_BIT(D_SIGSTOP) | SIGNAL_BIT(D_SIGTSTP) | SIGNAL_BIT(D_SIGTTIN) | SIGNAL_BIT(D_SIGTTOU))
+#define CORE_SIGNALS 0x1df8 /* bit n for signal n: SIGQUIT to SIGSYS, but for SIGKILL */
 #define QUIET_SIGNALS                                                                                                  \
     (SIGNAL_BIT(D_SIGURG) | SIGNAL_BIT(D_SIGCONT) | SIGNAL_BIT(D_SIGCHLD) | SIGNAL_BIT(D_SIGIO) |                      \
      SIGNAL_BIT(D_SIGWINCH) | SIGNAL_BIT(D_SIGINFO))
@@ -143,6 +144,7 @@ void signal_from_exception(struct thread *thread, const struct exception *except
     }
     if (!proc->traced && signal_is_ignored(proc, signal))
         return;
+    thread->last_fault = *exception;
     thread->pending |= SIGNAL_BIT(signal);
     thread->signal_ast = true;
 }
@@ -156,6 +158,21 @@ int signal_to_take(const struct thread *thread)
     return 0;
 }
 
+/* proc_prepareexit. With no port to hear of the crash, nothing can tell that it was raised. */
+static void die_of(struct thread *thread, int signal)
+{
+    const struct exception *fault = &thread->last_fault;
+    if (!(CORE_SIGNALS >> signal & 1) || !thread->task->actions[EXC_CRASH].port) {
+        proc_exit(thread->task->proc, signal);
+        return;
+    }
+    thread->task->crashing = thread;
+    thread->aborted = false;
+    exception_raise(thread,
+                    (struct exception){EXC_CRASH, signal << 24 | (fault->type & 0xf) << 20 | (fault->code & 0xfffff),
+                                       fault->subcode});
+}
+
 /* The end of issignal_locked, and postsig_locked. */
 static void act_on(struct thread *thread, int signal)
 {
@@ -167,7 +184,7 @@ static void act_on(struct thread *thread, int signal)
         return;
     if (action.handler == D_SIG_DFL) {
         if (!(bit & STOP_SIGNALS))
-            proc_exit(proc, signal);
+            die_of(thread, signal);
         else if (!proc->traced)
             stop_process(proc, signal);
         return;
