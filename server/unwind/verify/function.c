@@ -145,7 +145,9 @@ static void check_state(struct review *review, const struct flow_point *point, c
         else if (!row->body_only && row->return_is_signed != (value_base(return_address) == BASE_SIGNED))
             note_mismatch(review, KEY_SIGNING, FAULT_SIGNING, point, state);
     }
-    check_registers(review, point, state, row, cfa, saved_columns(abi));
+    /* Go's convention has no callee-saved registers. Its linker puts its own functions, and no C, in .debug_frame. */
+    if (!review->verifier->has_go || !review->entry->in_debug_frame)
+        check_registers(review, point, state, row, cfa, saved_columns(abi));
 }
 
 static void check_point(void *context, const struct flow_point *point)

@@ -17,6 +17,7 @@ struct handover {
 
 struct verifier {
     struct image *image;
+    bool has_go;
     struct unwind_table *table;
     const struct unwind_abi *abi;
     struct flow *flow;

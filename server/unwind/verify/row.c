@@ -29,7 +29,10 @@ static struct value value_of_number(const struct stand_ins *stand_ins, uint64_t 
 static size_t read_slot(void *context, uint64_t address, void *out, size_t len)
 {
     struct stand_ins *stand_ins = context;
-    struct value value = state_load(stand_ins->abi, stand_ins->state, value_of_number(stand_ins, address));
+    struct value place = value_of_number(stand_ins, address);
+    /* Code that moves sp by a computed amount may keep the old one there, where no slots are followed. */
+    struct value value =
+        value_base(place) == BASE_VARYING ? unknown : state_load(stand_ins->abi, stand_ins->state, place);
     stand_ins->met_unknown |= value_equal(value, unknown);
     if (len > 8 || value_equal(value, unknown))
         return 0;

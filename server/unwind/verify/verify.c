@@ -282,6 +282,7 @@ bool verify_image(struct image *image, const struct verify_options *options, str
 
     struct verifier verifier = {.image = image, .table = table_open(image), .abi = unwind_abi(image->cpu)};
     verifier.flow = flow_open(image, verifier.table);
+    verifier.has_go = image_section_named(image, ".go.buildinfo") || image_section_named(image, "__go_buildinfo");
     struct tasks tasks = {.options = options, .image = image};
     bool is_sound = table_each_entry(verifier.table, add_task, &tasks, err);
     if (is_sound) {
