@@ -172,7 +172,7 @@ void frames_describe(struct image *image, const struct view_options *options, st
     VEC_EACH (function, &frames.functions) {
         uint64_t spent = options->patience_ms ? (now_ms() - start) / options->patience_ms : 0;
         frames.budget = spent ? 0 : frames.budget;
-        if (spent > 1)
+        if (spent > 2)
             break;
         const struct image_section *section = image_section_at(image, function->start);
         if (function->start < function->end && section && !section->is_stubs)

@@ -10,7 +10,7 @@ struct view_options {
     unsigned address_bits;
     /* Functions are analysed until this many bytes of code have been. The rest get what their tables say. */
     uint64_t analysis_budget;
-    /* Likewise for this many milliseconds. After as many again, the rest get nothing. 0 is no limit. */
+    /* Likewise for this many milliseconds. After three times as many, the rest get nothing. 0 is no limit. */
     uint64_t patience_ms;
 };
 

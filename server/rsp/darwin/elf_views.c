@@ -11,7 +11,7 @@
 enum {
     /* The loop waits while a view is made, and so does gdb, for a few seconds at most. */
     ANALYSIS_BUDGET = 8 << 20,
-    PATIENCE_MS = 2000,
+    PATIENCE_MS = 800,
     /* A view holds its DWARF in memory, and iOS kills a daemon that passes the limit of its job. */
     IOS_DSYM_MAX = 64 << 20,
 };
