@@ -1,4 +1,5 @@
 /* The actions that higher layers put at sites: the client's breakpoints, filters and hooks. */
+#include "arch/prologue.h"
 #include "control/internal.h"
 
 static bool check_room(const struct process *process, uint64_t address, struct error *err)
@@ -11,6 +12,46 @@ static bool check_room(const struct process *process, uint64_t address, struct e
 static struct debug_slot slot_of(const struct site *site)
 {
     return (struct debug_slot){.address = site->address, .length = site->kind, .kind = WATCH_EXECUTE};
+}
+
+/* The site of the filter that was set at this address, or on the function that starts there. */
+static struct site *find_filter(const struct process *process, uint64_t address)
+{
+    VEC_EACH (site, &process->state->space->sites) {
+        const struct filter *filter = site_filter(*site);
+        if (filter && (filter->address == address || filter->entry == address))
+            return *site;
+    }
+    return NULL;
+}
+
+/* A breakpoint that is set while a thread stands in the prologue is the client's own, for a step. */
+static bool is_meant_by(struct process *process, const struct filter *filter, uint64_t address)
+{
+    if (!filter || !filter->stands_alone || address <= filter->address || address > filter->prologue_end)
+        return false;
+    VEC_EACH (thread, &process->threads) {
+        uint64_t pc;
+        if (thread_is_at_rest(*thread) && thread_pc(*thread, &pc) && pc >= filter->entry && pc < address)
+            return false;
+    }
+    return true;
+}
+
+/* Debuggers put the breakpoint of a function past its prologue. */
+static void adopt_filter_of_function(struct process *process, uint64_t address, unsigned kind)
+{
+    const struct space *space = process->state->space;
+    size_t position = space_position(space, address);
+    struct site *earlier = position ? space->sites.items[position - 1] : NULL;
+    struct action *action = site_action(earlier, ACTION_FILTER);
+    if (!action || site_filter(site_find(process, address)) || !is_meant_by(process, action->filter, address))
+        return;
+    struct filter *filter = action->filter;
+    action->filter = NULL;
+    site_remove(process, earlier, action);
+    filter->address = address;
+    site_add(process, address, kind, (struct action){ACTION_FILTER, .filter = filter}, NULL);
 }
 
 bool breakpoint_set(struct process *process, struct breakpoint *breakpoint, struct error *err)
@@ -28,6 +69,7 @@ bool breakpoint_set(struct process *process, struct breakpoint *breakpoint, stru
         site_remove(process, site, site_action(site, ACTION_REPORT_HARDWARE));
         return false;
     }
+    adopt_filter_of_function(process, site->address, site->kind);
     struct filter *filter = site_filter(site);
     if (filter && filter->stands_alone) {
         filter->stands_alone = false;
@@ -53,15 +95,18 @@ bool breakpoint_is_set(const struct process *process, uint64_t address)
     return site_action(site_find(process, address), ACTIONS_REPORTING) != NULL;
 }
 
-const struct filter *filter_set(struct process *process, uint64_t address, const char *text, struct bytecode code,
-                                struct error *err)
+const struct filter *filter_set(struct process *process, uint64_t address, bool is_function, const char *text,
+                                struct bytecode code, struct error *err)
 {
     unsigned kind = arch_trap_kind(process->arch, &process->program.memory, address);
-    address = arch_code_address(process->arch, address);
+    uint64_t prologue_end = is_function ? arch_prologue_end(process->arch, &process->program.memory, address) : 0;
+    uint64_t entry = address = arch_code_address(process->arch, address);
+    for (uint64_t at = prologue_end; at >= entry && at; at--)
+        address = breakpoint_is_set(process, at) || site_filter(site_find(process, at)) ? at : address;
     const struct site *known = site_find(process, address);
     bool stands_alone = site_filter(known) ? site_filter(known)->stands_alone : !breakpoint_is_set(process, address);
     struct action action = {ACTION_FILTER, .filter = xcalloc(1, sizeof *action.filter)};
-    *action.filter = (struct filter){address, xstrdup(text), code, 0, stands_alone};
+    *action.filter = (struct filter){address, xstrdup(text), code, entry, prologue_end, .stands_alone = stands_alone};
     if (!check_room(process, address, err)) {
         action_free(&action);
         return NULL;
@@ -72,7 +117,7 @@ const struct filter *filter_set(struct process *process, uint64_t address, const
 
 bool filter_clear(struct process *process, uint64_t address)
 {
-    struct site *site = site_find(process, arch_code_address(process->arch, address));
+    struct site *site = find_filter(process, arch_code_address(process->arch, address));
     struct action *action = site_action(site, ACTION_FILTER);
     if (action)
         site_remove(process, site, action);

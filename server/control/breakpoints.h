@@ -28,15 +28,29 @@ struct filter {
     uint64_t address;
     char *text;
     struct bytecode code;
-    uint64_t hits;
-    bool stands_alone; /* it is a breakpoint itself, until the client sets one at its address */
+    uint64_t entry, prologue_end; /* if it was set on a function: it goes to the client's breakpoint between them */
+    uint64_t counters;            /* where the program counts the hits that it judges itself, or 0 */
+    uint64_t own_hits, last_hit;  /* private */
+    bool stands_alone;            /* it is a breakpoint itself, until the client sets one at its address */
 };
 
 /* Takes over `code`. Replaces any filter at that address. Null on failure.
  * On armv7, bit 0 of the address means Thumb. */
-const struct filter *filter_set(struct process *process, uint64_t address, const char *text, struct bytecode code,
-                                struct error *err);
+const struct filter *filter_set(struct process *process, uint64_t address, bool is_function, const char *text,
+                                struct bytecode code, struct error *err);
 bool filter_clear(struct process *process, uint64_t address);
+
+uint64_t filter_hits(const struct process *process, const struct filter *filter);
+
+/* Where the conditions that have been hit at an address are judged. */
+struct patch_state {
+    uint64_t address;
+    bool is_compiled;
+    const char *reason; /* why not, unless they are merely not hot yet */
+};
+
+/* For each such address in order, starting from *position = 0. */
+bool patching_next_state(const struct process *process, uint64_t *position, struct patch_state *state);
 
 /* Each filter in address order and then null, starting from *position = 0. Clearing one meanwhile is allowed. */
 const struct filter *filter_next(const struct process *process, uint64_t *position);

@@ -39,6 +39,7 @@ struct control {
     bool awaiting;    /* all-stop: the client has resumed and waits for a report */
     bool interrupted; /* a ^C is still to be honoured */
     bool stop_shown;
+    bool forbids_patching;
     bool unsettled;                   /* something was asked of the backend, or changed, since the last look */
     uint64_t clock;                   /* orders events and breakpoint changes */
     VEC(struct stop) unreported_ends; /* stops of threads and processes that are gone */
@@ -51,6 +52,9 @@ void control_close(struct control *control);
 /* Takes the backend's events and acts on them and on the requests. Call it after any request and whenever
  * target_fd is readable. Returns true if it stopped early, to be fair to other work, and must be called again. */
 bool control_pump(struct control *control);
+
+/* Whether hot conditions may be compiled into the program. They may at first. */
+void control_set_patching(struct control *control, bool is_allowed);
 
 /* These find only what the client may see: live and not hidden. */
 bool process_is_visible(const struct process *process);

@@ -95,8 +95,8 @@ static void on_trap(struct thread *thread, struct target_event *event, bool was_
     }
     if (address != pc)
         arch_set_pc(process->arch, thread_edit_general(thread), address);
-    if (is_live && !judged_site(thread) && !has_pending_hit(thread, address))
-        judge_hit(thread, address);
+    if (is_live && !judged_site(thread) && !has_pending_hit(thread, address) && !patching_takes_hit(thread, site))
+        judge_hit(thread, address, 0);
 }
 
 void finish_step(struct thread *thread)
@@ -182,6 +182,7 @@ static void on_thread_event(struct thread *thread, struct target_event *event)
     if (!thread_is_at_rest(thread))
         state->motion = MOTION_STOPPED;
     state->must_leave_breakpoint = false;
+    patching_on_event(thread, event);
     step_over_end(thread, trap_was_expected, event);
     if (state->recovery.client_step && state->recovery.client_step->orphaned)
         client_step_finish(thread);

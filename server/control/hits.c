@@ -11,7 +11,7 @@ static bool evaluate(struct thread *thread, const struct site *site, const struc
     struct buf output = {0};
     struct bytecode_scope scope = {
         .program = &process->program,
-        .hits = site_filter(site) ? site_filter(site)->hits : 0,
+        .hits = site_filter(site) ? site_filter(site)->last_hit : 0,
         .tid = thread->tid,
         .output = &output,
     };
@@ -60,16 +60,16 @@ static bool breakpoint_stops(struct thread *thread, const struct site *site, enu
     return false;
 }
 
-static enum stop_kind judge_for_client(struct thread *thread, struct site *site, struct stop *stop)
+static enum stop_kind judge_for_client(struct thread *thread, struct site *site, uint64_t number, struct stop *stop)
 {
     struct filter *filter = site_filter(site);
     if (filter && (filter->stands_alone || site_action(site, ACTIONS_REPORTING))) {
-        filter->hits++;
+        filter->last_hit = number ? number : filter_count_hit(thread->process, filter);
         if (!holds(thread, site, &filter->code, stop))
             return STOP_NONE;
         if (filter->stands_alone && !stop->note[0])
             snprintf(stop->note, sizeof stop->note, "the condition at %#llx holds at hit %llu: %.160s",
-                     (unsigned long long)site->address, (unsigned long long)filter->hits, filter->text);
+                     (unsigned long long)site->address, (unsigned long long)filter->last_hit, filter->text);
         if (filter->stands_alone)
             return STOP_HOOK;
     }
@@ -99,14 +99,14 @@ static bool run_hooks(struct thread *thread, const struct site *site)
     return stops;
 }
 
-void judge_hit(struct thread *thread, uint64_t address)
+void judge_hit(struct thread *thread, uint64_t address, uint64_t number)
 {
     bool reported = run_hooks(thread, site_find(thread->process, address));
     if (!thread_is_at(thread, address))
         return;
     struct stop stop = {.address = address};
     if (process_is_attended(thread->process))
-        stop.kind = judge_for_client(thread, site_find(thread->process, address), &stop);
+        stop.kind = judge_for_client(thread, site_find(thread->process, address), number, &stop);
     if (stop.kind != STOP_NONE)
         stop_pend(thread, stop);
     judged_note(thread, address, reported || stop.kind != STOP_NONE);

@@ -53,6 +53,7 @@ struct space {
         SCRATCH_UNSAFE
     } scratch;
     VEC(struct scratch_slot) slots;
+    struct patching *patching; /* null until a condition is first hit */
 };
 
 void space_join(struct process *process, const struct process *sharer); /* a new one if null */
@@ -191,6 +192,7 @@ struct thread_state {
     bool must_leave_breakpoint; /* before the next report */
     bool expects_late_trap;
     uint64_t heard_at;      /* the journal's time at its last event but a halt: any trap that it reports came later */
+    uint64_t taken_out_at;  /* where a halt took it out of a trampoline, perhaps ahead of its trap or fault there */
     uint64_t debug_version; /* of the slots that it has */
     uint64_t fault_digest;  /* the state at its last event, if that was a fault */
     VEC(struct stop) pending;
@@ -288,8 +290,9 @@ void thread_drop_hardware_breakpoints(struct thread *thread);
 
 /* ---- Judging each hit once: hits.c, judged.c ---- */
 
-/* Decides about a thread that stands at a site: runs its actions, and may leave a stop. */
-void judge_hit(struct thread *thread, uint64_t address);
+/* Decides about a thread that stands at a site: runs its actions, and may leave a stop. `number` is the hit's if
+ * a trampoline has counted it, or else 0. */
+void judge_hit(struct thread *thread, uint64_t address, uint64_t number);
 
 void judged_note(struct thread *thread, uint64_t address, bool reported);
 void judged_forget(struct thread *thread);
@@ -299,6 +302,30 @@ struct site *judged_site(struct thread *thread);
 
 /* The thread is about to run with no step-over. `comes_back` if a signal handler may return it to this very state. */
 void judged_leave(struct thread *thread, bool comes_back);
+
+/* Whether it has left for a handler, or is about to, and will come back to a hit there that has been judged. */
+bool judged_comes_back(const struct thread *thread, uint64_t address);
+
+/* ---- Judging hits inside the program: patching.c ---- */
+
+/* For a hit that has trapped. True if it is left to a trampoline, which the thread enters when it is resumed. */
+bool patching_takes_hit(struct thread *thread, const struct site *site);
+
+/* Ahead of all else. A trap or a fault that was a trampoline's becomes EVENT_HALTED. */
+void patching_on_event(struct thread *thread, struct target_event *event);
+
+/* After all else. */
+void patching_before_resume(struct thread *thread, struct resume how);
+
+/* Brings every trap back, until its next hit. */
+void patching_withdraw(struct process *process);
+
+/* Before a detach: gives back the memory too. */
+void patching_release(struct process *process);
+void patching_free(struct patching *patching);
+
+/* For a hit that rspd judges itself. Returns its number. */
+uint64_t filter_count_hit(struct process *process, struct filter *filter);
 
 /* ---- Getting past a breakpoint, and stepping: step_over.c ---- */
 

@@ -61,3 +61,12 @@ void judged_leave(struct thread *thread, bool comes_back)
             hit->armed_at = site->armed_at + 1;
     }
 }
+
+bool judged_comes_back(const struct thread *thread, uint64_t address)
+{
+    VEC_EACH (hit, &thread->state->judged) {
+        if (hit->address == address && hit->armed_at)
+            return true;
+    }
+    return false;
+}

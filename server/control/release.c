@@ -105,8 +105,10 @@ static void detach_now(struct process *process)
     VEC_EACH (thread, &process->threads)
         calls_abandon(*thread);
     sites_remove(process, ACTIONS_REPORTING | ACTION_FILTER | ACTION_HOOK, process);
-    if (is_last_in_space(process))
+    if (is_last_in_space(process)) {
         undo_patches(process, UNDO_ALL);
+        patching_release(process);
+    }
     VEC_EACH (thread, &process->threads) {
         thread_flush(*thread);
         VEC_EACH (signal, &(*thread)->state->signals)

@@ -215,7 +215,7 @@ static bool clear_breakpoints_of_bystanders(struct process *process, bool judge_
             continue;
         /* A signal that is waiting takes the thread to its handler first. */
         if (!thread->state->signals.count && !judged_site(thread))
-            judge_hit(thread, pc);
+            judge_hit(thread, pc, 0);
         thread->state->must_leave_breakpoint = thread->state->signals.count || judged_site(thread);
         waits = waits || thread->state->must_leave_breakpoint || thread->state->pending.count;
     }

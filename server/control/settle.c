@@ -44,6 +44,7 @@ static void resume(struct thread *thread, struct resume how)
     struct thread_state *state = thread->state;
     if (how.signal)
         VEC_REMOVE(&state->signals, 0);
+    patching_before_resume(thread, how);
     if (how.step)
         step_note_start(thread);
     thread_flush(thread);

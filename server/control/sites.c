@@ -77,6 +77,7 @@ static void drop_action(struct space *space, struct site *site, struct action *a
 void site_remove(struct process *process, struct site *site, struct action *action)
 {
     uint64_t address = site->address;
+    journal_withdraw_jumps(process->pid, address, 1);
     drop_action(process->state->space, site, action);
     if (!site_needs_trap(site_find(process, address)))
         journal_revert(process->pid, address);
@@ -158,6 +159,7 @@ void space_leave(struct process *process)
     VEC_FREE(&space->users);
     VEC_FREE(&space->sites);
     VEC_FREE(&space->slots);
+    patching_free(space->patching);
     free(space);
 }
 

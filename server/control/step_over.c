@@ -197,7 +197,8 @@ static void end_displaced(struct thread *thread, uint64_t pc, struct target_even
     }
     thread->state->expects_late_trap |= event->kind == EVENT_HALTED && at_our_trap;
     /* The journal can mend the registers only until the slot is given up, so the kernel gets them now. */
-    journal_mend_thread(journal_of(thread->process->pid), thread->tid, at_our_trap, thread_edit_general(thread));
+    journal_mend_thread(journal_of(thread->process->pid), &thread->process->program.memory, thread->tid, at_our_trap,
+                        thread_edit_general(thread));
     thread_flush(thread);
     if (pc == copy->to)
         judged_note(thread, over->address, false);

@@ -100,6 +100,7 @@ void thread_drop_hardware_breakpoints(struct thread *thread)
 /* Each thread gets the new slots before it next runs, and one that runs now is halted for them. */
 static void publish(struct process *process)
 {
+    patching_withdraw(process);
     fill_slots(process, true, &process->state->slots);
     process->state->debug_version = ++process->control->clock;
     target_set_default_debug(process->pid, &process->state->slots);

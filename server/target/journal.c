@@ -3,6 +3,7 @@
 #include "base/map.h"
 #include "base/search.h"
 #include "base/vec.h"
+#include "target/jumps.h"
 #include "target/target.h"
 
 /* Patches that are out of memory are forgotten in bulk, and only those that left it long ago. */
@@ -19,6 +20,7 @@ struct journal {
     size_t swept_count;          /* how many the last sweep left */
     struct map borrowed;         /* of uint64_t, by tid */
     struct map calls;            /* of union general_regs, by tid */
+    struct jumps jumps;
 };
 
 static struct map journals; /* by pid */
@@ -53,6 +55,7 @@ void journal_release(struct journal *journal)
     VEC_FREE(&journal->patches);
     free_with_values(&journal->borrowed);
     free_with_values(&journal->calls);
+    jumps_free(&journal->jumps);
     free(journal);
 }
 
@@ -133,10 +136,18 @@ static enum presence presence_of(const struct patch *patch, const struct writabl
     return memcmp(bytes, patch->copy.code, size_of(patch)) == 0 ? PRESENT : REPLACED;
 }
 
+static size_t read_under_jumps(void *pid, uint64_t address, void *out, size_t len)
+{
+    len = read_raw(pid, address, out, len);
+    jumps_hide(&journal_of((int)(intptr_t)pid)->jumps, address, out, len);
+    return len;
+}
+
 bool journal_has_lost(int pid, uint64_t address)
 {
     const struct patch *patch = journal_find(pid, address);
     struct writable_memory memory = journal_raw_memory(pid);
+    memory.memory.read = read_under_jumps;
     return patch && patch->is_applied && presence_of(patch, &memory) == REPLACED;
 }
 
@@ -162,6 +173,11 @@ static bool was_applied_since(const struct patch *patch, uint64_t since)
 void journal_undo(const struct journal *journal, const struct writable_memory *memory, enum undo_scope scope,
                   uint64_t since)
 {
+    for (size_t i = 0; journal && i < journal->jumps.list.count; i++) {
+        const struct jump *jump = journal->jumps.list.items[i];
+        if (jump->is_applied || jump->changed_at > since)
+            jump_lift(jump, memory);
+    }
     for (size_t i = 0; journal && i < journal->patches.count; i++) {
         const struct patch *patch = journal->patches.items[i];
         if (was_applied_since(patch, since) && (scope == UNDO_ALL || !is_copy(patch)))
@@ -169,7 +185,8 @@ void journal_undo(const struct journal *journal, const struct writable_memory *m
     }
 }
 
-bool journal_mend_thread(const struct journal *journal, uint64_t tid, bool is_at_trap, union general_regs *regs)
+bool journal_mend_thread(const struct journal *journal, const struct memory *memory, uint64_t tid, bool is_at_trap,
+                         union general_regs *regs)
 {
     if (journal_is_empty(journal))
         return false;
@@ -180,6 +197,8 @@ bool journal_mend_thread(const struct journal *journal, uint64_t tid, bool is_at
     }
     const struct arch *arch = journal->arch;
     uint64_t address = arch_pc(arch, regs) - (is_at_trap ? arch->trap_pc_advance : 0);
+    if (jumps_mend_thread(&journal->jumps, memory, is_at_trap, regs))
+        return true;
     const struct patch *patch = find(journal, align_down(address, DISPLACED_SIZE));
     if (patch && is_copy(patch)) {
         const uint64_t *borrowed = map_get(&journal->borrowed, tid);
@@ -262,6 +281,7 @@ const struct patch *journal_apply_trap(int pid, const struct arch *arch, uint64_
                   (unsigned long long)address);
         return NULL;
     }
+    journal_withdraw_jumps(pid, address, trap->size);
     if (known && known->is_applied && presence_of(known, &memory) == PRESENT)
         return known;
     struct patch entry = {.address = address, .copy.size = trap->size};
@@ -279,10 +299,47 @@ void journal_revert(int pid, uint64_t address)
 {
     struct patch *patch = find(journal_of(pid), address);
     struct writable_memory memory = journal_raw_memory(pid);
+    journal_withdraw_jumps(pid, address, 1);
     if (!patch || !patch->is_applied || !undo(patch, &memory))
         return;
     patch->changed_at = ++changes;
     patch->is_applied = false;
+}
+
+struct jump *journal_add_jump(int pid, const struct trampoline *trampoline)
+{
+    struct jump *jump = xcalloc(1, sizeof *jump);
+    jump->trampoline = *trampoline;
+    VEC_PUSH(&journal_of(pid)->jumps.list, jump);
+    return jump;
+}
+
+bool journal_apply_jump(int pid, struct jump *jump, struct error *err)
+{
+    const struct trampoline *trampoline = &jump->trampoline;
+    struct writable_memory memory = journal_raw_memory(pid);
+    if (jump->is_applied)
+        return true;
+    journal_withdraw_jumps(pid, trampoline->site, trampoline->jump_size);
+    if (!memory_read(&memory.memory, trampoline->site, jump->under, trampoline->jump_size))
+        return fail(err, ERROR_MEMORY, "its code cannot be read");
+    jump->is_applied = true;
+    jump->is_applied = jump_lay(jump, &memory, err);
+    jump->changed_at = ++changes;
+    return jump->is_applied;
+}
+
+void journal_withdraw_jumps(int pid, uint64_t address, size_t len)
+{
+    struct writable_memory memory = journal_raw_memory(pid);
+    VEC_EACH (entry, &journal_of(pid)->jumps.list) {
+        struct jump *jump = *entry;
+        if (jump->is_applied && jump_overlaps(jump, address, len)) {
+            jump_lift(jump, &memory);
+            jump->changed_at = ++changes;
+            jump->is_applied = false;
+        }
+    }
 }
 
 /* The part of an applied patch that lies in a range of memory. */
@@ -312,7 +369,7 @@ static bool next_overlap(const struct journal *journal, uint64_t address, size_t
 
 size_t journal_read(int pid, uint64_t address, void *out, size_t len)
 {
-    len = target_read(pid, address, out, len);
+    len = read_under_jumps((void *)(intptr_t)pid, address, out, len);
     for (struct overlap part = {0}; next_overlap(journal_of(pid), address, len, &part);) {
         uint8_t *bytes = (uint8_t *)out + part.in_range;
         if (memcmp(bytes, part.patch->copy.code + part.in_patch, part.len) == 0)
@@ -323,6 +380,7 @@ size_t journal_read(int pid, uint64_t address, void *out, size_t len)
 
 bool journal_write(int pid, uint64_t address, const void *bytes, size_t len, struct error *err)
 {
+    journal_withdraw_jumps(pid, address, len);
     uint8_t *patched = memcpy(xcalloc(len, 1), bytes, len);
     for (struct overlap part = {0}; next_overlap(journal_of(pid), address, len, &part);)
         memcpy(patched + part.in_range, part.patch->copy.code + part.in_patch, part.len);

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "arch/step.h"
+#include "arch/trampoline/trampoline.h"
 #include "base/error.h"
 
 struct journal;
@@ -41,12 +42,13 @@ enum undo_scope {
 void journal_undo(const struct journal *journal, const struct writable_memory *memory, enum undo_scope scope,
                   uint64_t since);
 
-/* Gives a stopped thread the registers that it would have without us: out of a copy or a client's call, with what
- * was borrowed given back. `is_at_trap` says that it has run a trap instruction and that pc is as the kernel left it;
- * it is then put back on the instruction that the trap replaced. False if nothing was ours: *regs is unchanged, and a
- * trap the program's.
+/* Gives a stopped thread the registers that it would have without us: out of a copy, a trampoline or a client's call,
+ * with what was borrowed given back. `is_at_trap` says that it has run a trap instruction and that pc is as the kernel
+ * left it; it is then put back on the instruction that the trap replaced. False if nothing was ours: *regs is
+ * unchanged, and a trap the program's.
  */
-bool journal_mend_thread(const struct journal *journal, uint64_t tid, bool is_at_trap, union general_regs *regs);
+bool journal_mend_thread(const struct journal *journal, const struct memory *memory, uint64_t tid, bool is_at_trap,
+                         union general_regs *regs);
 
 /* ---- For control, which changes the memory of a process through these alone ---- */
 
@@ -67,6 +69,13 @@ const struct patch *journal_apply_trap(int pid, const struct arch *arch, uint64_
                                        struct error *err);
 const struct patch *journal_apply_copy(int pid, const struct displaced *copy);
 void journal_revert(int pid, uint64_t address);
+
+/* Takes over a trampoline whose code is in memory. The jump lasts as long as the journal. */
+struct jump *journal_add_jump(int pid, const struct trampoline *trampoline);
+
+/* Lays a jump over the trap at its site. Any other change to its bytes withdraws it first, which leaves that trap. */
+bool journal_apply_jump(int pid, struct jump *jump, struct error *err);
+void journal_withdraw_jumps(int pid, uint64_t address, size_t len);
 
 /* The patch that is at an address, or was lately. */
 const struct patch *journal_find(int pid, uint64_t address);

@@ -43,11 +43,11 @@ static bool parse_place(struct process *process, struct cursor word, uint64_t *a
     return found && (cursor_finish(&word, NULL) || fail(err, ERROR_MALFORMED, "the offset after + is not a number"));
 }
 
-static void put_filter(const struct filter *filter, struct buf *out)
+static void put_filter(const struct process *process, const struct filter *filter, struct buf *out)
 {
     buf_printf(out, "0x%llx: ", (unsigned long long)filter->address);
     text_put_terminal(out, filter->text);
-    buf_printf(out, " (%llu hits%s)\n", (unsigned long long)filter->hits,
+    buf_printf(out, " (%llu hits%s)\n", (unsigned long long)filter_hits(process, filter),
                filter->stands_alone ? "; a breakpoint itself, until the debugger sets one there" : "");
 }
 
@@ -55,9 +55,16 @@ static bool list_filters(const struct process *process, struct buf *out)
 {
     uint64_t position = 0;
     for (const struct filter *filter; (filter = filter_next(process, &position));)
-        put_filter(filter, out);
+        put_filter(process, filter, out);
     if (!out->len)
         buf_put_text(out, "No conditions.\n");
+    struct patch_state state;
+    for (uint64_t address = 0; patching_next_state(process, &address, &state);) {
+        if (state.is_compiled)
+            buf_printf(out, "At 0x%llx the program judges hits itself.\n", (unsigned long long)state.address);
+        else if (state.reason)
+            buf_printf(out, "At 0x%llx each hit traps: %s.\n", (unsigned long long)state.address, state.reason);
+    }
     return true;
 }
 
@@ -103,6 +110,13 @@ static struct cursor strip_decoration(struct cursor text)
     return text;
 }
 
+/* As `break` takes it: a symbol with no offset and no star. */
+static bool names_function(struct cursor place)
+{
+    int first = cursor_peek(&place);
+    return first != '*' && first != '&' && (first < '0' || first > '9') && !memchr(place.at, '+', cursor_left(&place));
+}
+
 static bool set_filter(struct process *process, struct cursor place, struct cursor text, struct buf *out,
                        struct error *err)
 {
@@ -120,10 +134,10 @@ static bool set_filter(struct process *process, struct cursor place, struct curs
         return fail(err, err->kind, "column %zu: %s", where + 1, err->text);
     }
     char *kept = xstrndup((const char *)text.at, cursor_left(&text));
-    const struct filter *filter = filter_set(process, address, kept, code, err);
+    const struct filter *filter = filter_set(process, address, names_function(place), kept, code, err);
     free(kept);
     if (filter)
-        put_filter(filter, out);
+        put_filter(process, filter, out);
     return filter != NULL;
 }
 

@@ -41,7 +41,7 @@ static bool show_last_error(struct client *client, struct cursor words UNUSED, s
 }
 
 /* The words are gdbserver's, which scripts may look for. */
-static bool switch_log(struct client *client UNUSED, struct cursor words, struct buf *out, struct error *err)
+static bool switch_log(struct cursor words, struct buf *out, struct error *err)
 {
     static const struct {
         const char *name, *on, *off, *title;
@@ -60,6 +60,19 @@ static bool switch_log(struct client *client UNUSED, struct cursor words, struct
         }
     }
     return fail(err, ERROR_MALFORMED, "usage: monitor set debug 0|1, remote-debug 0|1, or debug-format all|none");
+}
+
+static bool set(struct client *client, struct cursor words, struct buf *out, struct error *err)
+{
+    struct cursor value = words, name = cursor_word(&value);
+    if (!cursor_is(&name, "patching"))
+        return switch_log(words, out, err);
+    bool is_on = cursor_is(&value, "on");
+    if (!is_on && !cursor_is(&value, "off"))
+        return fail(err, ERROR_MALFORMED, "usage: monitor set patching on|off");
+    control_set_patching(client->control, is_on);
+    buf_printf(out, "Hot conditions are %s.\n", is_on ? "compiled into the program" : "judged by rspd");
+    return true;
 }
 
 static bool quit(struct client *client, struct cursor words, struct buf *out UNUSED, struct error *err)
@@ -85,7 +98,8 @@ static const struct command commands[] = {
     {"help", NEEDS_NOTHING, show_help, "  help                          show this list\n"},
     {"libraries", NEEDS_PROCESS, elf_libraries_command,
      "  libraries [NAME|all]          gdb on Darwin: list the system libraries, or load their symbols\n"},
-    {"set", NEEDS_NOTHING, switch_log,
+    {"set", NEEDS_NOTHING, set,
+     "  set patching on|off           compile hot conditions into the program, or never\n"
      "  set debug 0|1                 log events, to stderr unless --log was given\n"
      "  set remote-debug 0|1          log packets\n"
      "  set debug-format all|none     log with or without times\n"},

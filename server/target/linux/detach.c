@@ -28,6 +28,15 @@ void detach_undo_traps(const struct journal *journal, int tid)
     close(fd);
 }
 
+/* A trampoline's frame lies on the stack, in whole words. */
+static size_t read_stack(void *tid, uint64_t address, void *out, size_t len)
+{
+    size_t done = 0;
+    while (done < len && trace(PTRACE_PEEKDATA, *(int *)tid, address + done, (uintptr_t)out + done) == 0)
+        done += sizeof(long);
+    return done;
+}
+
 static void mend_registers(struct tracee *tracee)
 {
     const struct journal *journal = tracee->process ? journal_of(tracee->process->pid) : tracee->journal;
@@ -36,7 +45,8 @@ static void mend_registers(struct tracee *tracee)
     if (journal_is_empty(journal) || !tracee_regs(tracee))
         return;
     union general_regs regs = tracee->regs;
-    if (journal_mend_thread(journal, (uint64_t)tracee->tid, tracee->is_past_trap, &regs))
+    if (journal_mend_thread(journal, &(struct memory){read_stack, &tracee->tid}, (uint64_t)tracee->tid,
+                            tracee->is_past_trap, &regs))
         tracee_set_regs(tracee, &regs);
 }
 

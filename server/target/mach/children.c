@@ -157,21 +157,29 @@ static bool rescue(const struct mach_process *ancestor, const struct exception_r
     union general_regs regs;
     if (state_get_general(ancestor, request->thread_port, &regs) != KERN_SUCCESS)
         return false;
+    uint64_t pc = arch_pc(arch_of(ancestor->info.cpu), &regs);
+    bool is_at_trap = request->exception.type == EXC_BREAKPOINT;
     /* A thread that was stepped through fork hands x86's trap flag to the child. */
-    if (ancestor->info.cpu == CPU_X86_64 && request->exception.codes[0] == CODE_X86_DEBUG)
+    if (is_at_trap && ancestor->info.cpu == CPU_X86_64 && request->exception.codes[0] == CODE_X86_DEBUG) {
         regs.x86_64.eflags &= ~X86_TRAP_FLAG;
-    else if (undo_patches(ancestor, request->task_port).failures ||
-             !journal_mend_thread(ancestor->journal, 0, true, &regs))
-        return false;
-    return ancestor->info.cpu != CPU_X86_64 || state_set_general(ancestor, request->thread_port, &regs) == KERN_SUCCESS;
+    } else {
+        struct task_memory memory;
+        task_memory_open(&memory, request->task_port, &ancestor->info);
+        if (undo_patches(ancestor, request->task_port).failures ||
+            !journal_mend_thread(ancestor->journal, &memory.access.memory, 0, is_at_trap, &regs))
+            return false;
+    }
+    bool has_moved = ancestor->info.cpu == CPU_X86_64 || arch_pc(arch_of(ancestor->info.cpu), &regs) != pc;
+    return !has_moved || state_set_general(ancestor, request->thread_port, &regs) == KERN_SUCCESS;
 }
 
 void child_on_exception(int pid, const struct exception_request *request)
 {
     struct kinfo_proc record;
     bool is_rescued = false;
-    if (request->exception.type == EXC_BREAKPOINT && pid > 0 && process_record(pid, &record) &&
-        !(record.kp_proc.p_flag & P_EXEC)) {
+    /* A condition that is judged in a trampoline can fault there. */
+    bool may_be_ours = request->exception.type == EXC_BREAKPOINT || request->exception.type == EXC_BAD_ACCESS;
+    if (may_be_ours && pid > 0 && process_record(pid, &record) && !(record.kp_proc.p_flag & P_EXEC)) {
         const struct mach_process *ancestor;
         for (size_t i = 0; !is_rescued && (ancestor = ancestor_at(i)); i++)
             is_rescued = has_name_of(&record, ancestor) && rescue(ancestor, request);

@@ -28,8 +28,10 @@ static void mend_thread(struct mach_process *process, struct mach_thread *thread
     bool is_at_int3 = process->info.cpu == CPU_X86_64 && exception->type == EXC_BREAKPOINT &&
                       exception->codes[0] == CODE_X86_INT3 && !thread->sleeper.was_written;
     union general_regs regs;
+    struct task_memory memory;
+    task_memory_open(&memory, process->task.name, &process->info);
     if (!journal_is_empty(process->journal) && registers_read(process, thread, &regs, NULL) &&
-        journal_mend_thread(process->journal, thread->id, is_at_int3, &regs))
+        journal_mend_thread(process->journal, &memory.access.memory, thread->id, is_at_int3, &regs))
         registers_write(process, thread, &regs, NULL);
     else if (is_at_int3 && is_unseen)
         add_parting_signal(process, thread, SIGNAL_TRAP);

@@ -1,0 +1,131 @@
+/* Compiles a site's conditions, and finds the code a place in the program. */
+#include "arch/trampoline/assembler.h"
+#include "control/patching.h"
+
+/* The lowest address that Linux lets a program map. */
+#define ADDRESS_MIN 0x10000
+
+/* A gap can be closed to us without showing as a mapping, as Darwin's first 4 GiB are. */
+#define PLACES_TRIED_MAX 6
+
+static bool check_code(struct thread *thread, uint64_t address, struct error *err)
+{
+    struct process *process = thread->process;
+    const struct module *module = modules_find(program_modules(&process->program), address);
+    struct region region;
+    if (!module || !program_region(&process->program, address, &region) || region.shared ||
+        (region.protection & PROTECT_WRITE))
+        return fail(err, ERROR_UNSUPPORTED, "the program may rewrite this code");
+    if (image_section_named(module->image, ".go.buildinfo") || image_section_named(module->image, "__go_buildinfo"))
+        return fail(err, ERROR_UNSUPPORTED, "Go leaves no room below its stack pointer");
+    return true;
+}
+
+static bool allocate(struct thread *thread, uint64_t size, unsigned protection, uint64_t *address, struct error *err)
+{
+    struct process *process = thread->process;
+    if (!target_allocate(process->pid, thread->tid, size, protection, address, err))
+        return false;
+    VEC_PUSH(&process->state->space->patching->allocations, (struct allocation){*address, size});
+    return true;
+}
+
+struct gap {
+    uint64_t start, end;
+};
+
+struct gaps {
+    VEC(struct gap) list;
+    size_t count_below;
+};
+
+static struct gaps find_gaps(const struct program *program, uint64_t site, uint64_t reach)
+{
+    struct gaps gaps = {0};
+    struct region region;
+    for (uint64_t at = max_u64(ADDRESS_MIN, site - min_u64(site, reach)); at < site + reach; at = region.end) {
+        if (!program_region(program, at, &region))
+            region.start = region.end = site + reach;
+        /* The room below a stack is the stack's. */
+        if (region.start > at && !region.is_stack)
+            VEC_PUSH(&gaps.list, (struct gap){at, region.start});
+        if (region.start <= site)
+            gaps.count_below = gaps.list.count;
+    }
+    return gaps;
+}
+
+/* The nearest gap below comes first, and the top of it: what lies above a program is its heap's to grow into. */
+static bool find_room(struct thread *thread, const struct gaps *gaps, struct trampoline *trampoline, struct error *err)
+{
+    uint64_t page = thread->process->info.page_size;
+    error_set(err, ERROR_LIMIT, "no free memory is within a jump's reach");
+    for (size_t i = 0, tries = 0; i < gaps->list.count && tries < PLACES_TRIED_MAX; i++) {
+        struct gap gap = gaps->list.items[i < gaps->count_below ? gaps->count_below - 1 - i : i];
+        if (!trampoline_place(trampoline, align_up(gap.start, page), align_down(gap.end, page) - TRAMPOLINE_SIZE_MAX))
+            continue;
+        uint64_t start = align_down(trampoline->entry, page);
+        uint64_t size = align_up(trampoline->entry + TRAMPOLINE_SIZE_MAX, page) - start;
+        if (allocate(thread, size, PROTECT_READ | PROTECT_EXECUTE, &start, err))
+            return true;
+        tries++;
+    }
+    return false;
+}
+
+/* A trial spares the program a mapping for code that cannot be compiled. */
+static bool can_compile(const struct program *program, struct site_conditions conditions, struct trampoline plan,
+                        struct error *err)
+{
+    plan.entry = plan.site;
+    conditions.counters = conditions.filter != NULL;
+    bool is_compiled = machine_code_compile(program, &conditions, &plan, err);
+    trampoline_free(&plan);
+    return is_compiled;
+}
+
+static bool place(struct thread *thread, uint64_t site, const struct site_conditions *conditions,
+                  struct trampoline *trampoline, struct error *err)
+{
+    const struct program *program = &thread->process->program;
+    if (!trampoline_plan(program->arch, program->os, &program->memory, site, 0, trampoline, err) ||
+        !check_code(thread, site, err) || !can_compile(program, *conditions, *trampoline, err))
+        return false;
+    struct gaps gaps = find_gaps(program, site, trampoline_reach(trampoline));
+    bool is_placed = find_room(thread, &gaps, trampoline, err);
+    for (unsigned form = 1; !is_placed && form < TRAMPOLINE_FORMS; form++)
+        is_placed = trampoline_plan(program->arch, program->os, &program->memory, site, form, trampoline, NULL) &&
+                    find_room(thread, &gaps, trampoline, err);
+    VEC_FREE(&gaps.list);
+    return is_placed;
+}
+
+struct jump *patch_build(struct thread *thread, const struct site *site, struct error *err)
+{
+    struct process *process = thread->process;
+    struct filter *filter = site_filter(site);
+    struct site_conditions conditions = patch_conditions_of(site);
+    struct trampoline trampoline;
+    if (!place(thread, site->address, &conditions, &trampoline, err) ||
+        (filter && !filter->counters &&
+         !allocate(thread, COUNTERS_SIZE, PROTECT_READ | PROTECT_WRITE, &filter->counters, err)))
+        return NULL;
+    conditions = patch_conditions_of(site);
+    if (machine_code_compile(&process->program, &conditions, &trampoline, err) &&
+        target_write(process->pid, trampoline.entry, trampoline.code.data, trampoline.code.len, err))
+        return journal_add_jump(process->pid, &trampoline);
+    trampoline_free(&trampoline);
+    return NULL;
+}
+
+struct site_conditions patch_conditions_of(const struct site *site)
+{
+    const struct filter *filter = site_filter(site);
+    const struct action *report = site_action(site, ACTION_REPORT);
+    return (struct site_conditions){
+        .filter = filter ? &filter->code : NULL,
+        .conditions = report ? report->conditions.list.items : NULL,
+        .count = report ? report->conditions.list.count : 0,
+        .counters = filter ? filter->counters : 0,
+    };
+}
