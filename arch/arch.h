@@ -16,8 +16,15 @@ enum cpu_feature {
     FEATURE_AVX = 1 << 1,
     FEATURE_AVX512 = 1 << 2,
     FEATURE_PKEYS = 1 << 3,
-    FEATURE_TPIDR = 1 << 4, /* Linux on ARM: the thread pointer */
-    FEATURE_PAUTH = 1 << 5, /* the masks that tell gdb how to strip a signed pointer */
+    FEATURE_TPIDR = 1 << 4,           /* Linux on ARM: the thread pointer */
+    FEATURE_PAUTH = 1 << 5,           /* the masks that tell gdb how to strip a signed pointer */
+    FEATURE_EXCEPTION_STATE = 1 << 6, /* Darwin */
+};
+
+/* What the kernel noted of a thread's last exception; read-only. Each CPU has its own names for these. */
+struct exception_state {
+    uint64_t address;
+    uint32_t syndrome, number;
 };
 
 struct arm64_general {
@@ -31,6 +38,7 @@ struct arm64_vector {
     uint32_t fpsr, fpcr;
     uint64_t pauth_dmask, pauth_cmask; /* the bits that hold a signature; read-only */
     uint64_t tpidr;
+    struct exception_state exception;
 };
 
 #define ARMV7_CPSR_THUMB 0x20U
@@ -60,6 +68,7 @@ struct x86_64_vector {
     uint8_t ymmh[32][16];
     uint8_t zmmh[32][32];
     uint64_t k[8];
+    struct exception_state exception;
 };
 
 union general_regs {

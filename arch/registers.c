@@ -18,6 +18,7 @@ struct register_run {
     .set = (in_set), .offset = offsetof(union regs, field), .size = sizeof(((union regs *)0)->field)
 #define GENERAL(field) PLACE(SET_GENERAL, general_regs, field)
 #define VECTOR(field) PLACE(SET_VECTOR, vector_regs, field)
+#define EXCEPTION_STATE(type, field) "darwin.exception", type, "system", VECTOR(field), .needs = FEATURE_EXCEPTION_STATE
 
 static const struct register_run arm64_runs[] = {
     {"x", "aarch64.core", "uint64", "general", GENERAL(arm64.x[0]), .count = 29},
@@ -32,6 +33,9 @@ static const struct register_run arm64_runs[] = {
     {"pauth_dmask", "aarch64.pauth", "uint64", "system", VECTOR(arm64.pauth_dmask), .needs = FEATURE_PAUTH},
     {"pauth_cmask", "aarch64.pauth", "uint64", "system", VECTOR(arm64.pauth_cmask), .needs = FEATURE_PAUTH},
     {"tpidr", "aarch64.tls", "data_ptr", "system", "tp", VECTOR(arm64.tpidr), .needs = FEATURE_TPIDR},
+    {"far", EXCEPTION_STATE("uint64", arm64.exception.address)},
+    {"esr", EXCEPTION_STATE("uint32", arm64.exception.syndrome)},
+    {"exception", EXCEPTION_STATE("uint32", arm64.exception.number)},
     {0},
 };
 
@@ -90,6 +94,9 @@ static const struct register_run x86_64_runs[] = {
     {"zmm", "i386.avx512", "v2ui128", "vector", VECTOR(x86_64.zmmh[0]), .count = 32, .suffix = "h",
      .needs = FEATURE_AVX512},
     {"pkru", "i386.pkeys", "uint32", "system", VECTOR(x86_64.pkru), .needs = FEATURE_PKEYS},
+    {"trapno", EXCEPTION_STATE("uint32", x86_64.exception.number)},
+    {"err", EXCEPTION_STATE("uint32", x86_64.exception.syndrome)},
+    {"faultvaddr", EXCEPTION_STATE("uint64", x86_64.exception.address)},
     {0},
 };
 

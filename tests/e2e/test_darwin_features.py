@@ -187,3 +187,17 @@ def test_lldb_in_a_zlib_that_apples_tools_built(backend, lldb):
     assert lldb.resume().status == 0
     packed = bytes.fromhex(lldb.server.stdout.expect(r"([0-9a-f]+)\n")[1])
     assert zlib.decompress(packed) == bytes(ord("a") + i * i % 23 for i in range(4096))
+
+
+@pytest.mark.backends("model-arm64", "model-x86_64", "darwin")
+def test_the_exception_state_says_where_and_how_an_access_faulted(backend, debugger):
+    debugger.launch("darwin", "far")
+
+    debugger.resume()
+
+    if backend.cpu == "arm64":
+        data_abort_from_user_mode = 0x24
+        assert (debugger.register("far"), debugger.register("esr") >> 26) == (0x7654321000, data_abort_from_user_mode)
+    else:
+        page_fault = 14
+        assert (debugger.register("faultvaddr"), debugger.register("trapno")) == (0x7654321000, page_fault)

@@ -180,12 +180,16 @@ bool target_get_vector(int pid, uint64_t tid, union vector_regs *regs, struct er
         regs->arm64.fpsr = state.arm64.fpsr;
         regs->arm64.fpcr = state.arm64.fpcr;
         regs->arm64.pauth_dmask = regs->arm64.pauth_cmask = ~process->info.address_mask;
+        state_get(thread->port.name, FLAVOR_ARM64_EXCEPTION, &regs->arm64.exception, sizeof regs->arm64.exception);
     } else if (process->info.cpu == CPU_ARMV7) {
         memcpy(regs->armv7.d, state.arm32.words, sizeof state.arm32.words);
         regs->armv7.fpscr = state.arm32.fpscr;
     } else {
         x87_load_fxsave(&regs->x86_64, state.x86.fxsave);
         memcpy(regs->x86_64.ymmh, state.x86.ymmh, sizeof state.x86.ymmh);
+        struct x86_exception_state last = {0};
+        state_get(thread->port.name, FLAVOR_X86_EXCEPTION, &last, sizeof last);
+        regs->x86_64.exception = (struct exception_state){last.address, last.error, last.trap_number};
     }
     return true;
 }

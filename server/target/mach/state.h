@@ -9,10 +9,12 @@ enum {
     FLAVOR_ARM32_DEBUG = 4,
     FLAVOR_ARM32_DEBUG_ON_ARM64 = 14,
     FLAVOR_ARM64_GENERAL = 6,
+    FLAVOR_ARM64_EXCEPTION = 7,
     FLAVOR_ARM64_DEBUG = 15,
     FLAVOR_ARM64_VECTOR = 17,
     FLAVOR_X86_GENERAL = 4,
     FLAVOR_X86_FLOAT = 5,
+    FLAVOR_X86_EXCEPTION = 6,
     FLAVOR_X86_DEBUG = 11,
     FLAVOR_X86_AVX = 17,
 };
@@ -64,6 +66,12 @@ struct x86_vector_state {
     uint8_t ymmh[16][16];
 };
 
+struct x86_exception_state {
+    uint16_t trap_number, cpu;
+    uint32_t error;
+    uint64_t address;
+};
+
 struct x86_debug_registers {
     uint64_t dr[8];
 };
@@ -71,6 +79,7 @@ struct x86_debug_registers {
 _Static_assert(sizeof(struct arm64_general_state) == 68 * sizeof(natural_t), "ARM_THREAD_STATE64_COUNT");
 _Static_assert(sizeof(struct arm64_vector_state) == 132 * sizeof(natural_t), "ARM_NEON_STATE64_COUNT");
 _Static_assert(sizeof(struct arm64_debug_state) == 130 * sizeof(natural_t), "ARM_DEBUG_STATE64_COUNT");
+_Static_assert(sizeof(struct exception_state) == 4 * sizeof(natural_t), "ARM_EXCEPTION_STATE64_COUNT");
 _Static_assert(sizeof(struct armv7_general) == 17 * sizeof(natural_t), "ARM_THREAD_STATE_COUNT");
 _Static_assert(sizeof(struct arm32_vector_state) == 65 * sizeof(natural_t), "ARM_VFP_STATE_COUNT");
 _Static_assert(sizeof(struct arm32_debug_state) == 66 * sizeof(natural_t), "ARM_DEBUG_STATE32_COUNT");

@@ -152,7 +152,7 @@ static void survey_cpu(struct process_info *info)
     if (info->cpu == CPU_X86_64) {
         info->mach_cpu_type = CPU_TYPE_X86_64;
         info->mach_cpu_subtype = CPU_SUBTYPE_X86_64_ALL;
-        info->features = system_number("hw.optional.avx1_0", 0) ? FEATURE_AVX : 0;
+        info->features = FEATURE_EXCEPTION_STATE | (system_number("hw.optional.avx1_0", 0) ? FEATURE_AVX : 0);
         info->debug = (struct debug_capacity){.breakpoints = 4, .watchpoints = 4, .shared = true};
         return;
     }
@@ -166,11 +166,12 @@ static void survey_cpu(struct process_info *info)
         return;
     }
     info->mach_cpu_type = CPU_TYPE_ARM64;
+    info->features = FEATURE_EXCEPTION_STATE;
     info->debug.has_masks = true;
     info->step_hides_watchpoints = !kernel_is_at_least(23, 4); /* arm_debug_set64 */
     if (host.address_bits) {
         info->address_mask = (UINT64_C(1) << host.address_bits) - 1;
-        info->features = FEATURE_PAUTH;
+        info->features |= FEATURE_PAUTH;
     }
 }
 
