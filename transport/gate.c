@@ -379,9 +379,11 @@ static void on_connection(void *context, int fd)
         return;
     }
 
-    struct error err;
+    struct error err, failure;
     bool vetted = !gate->options.vet || gate->options.vet(fd, &err);
-    struct stream *stream = stream_open(gate->timer.loop, fd, fd, name, NULL);
+    struct stream *stream = stream_open(gate->timer.loop, fd, fd, name, &failure);
+    if (!stream)
+        note_refusal(gate, name, failure.text);
     struct peer *peer = stream ? add_peer(gate, stream) : NULL;
     if (peer && !vetted)
         refuse_and_note(peer, err.text);
@@ -467,13 +469,15 @@ struct gate *gate_open(uv_loop_t *loop, const struct address *address, const str
             return NULL;
     }
     struct gate *gate = xcalloc(1, sizeof *gate);
+    if (!only && !(gate->listener = listener_open(loop, &sockets, address, on_connection, gate, err))) {
+        free(gate);
+        return NULL;
+    }
     gate->options = *options;
     uv_timer_init(loop, &gate->timer);
     gate->timer.data = gate;
     if (only)
         add_peer(gate, only);
-    else
-        gate->listener = listener_open(loop, &sockets, address, on_connection, gate);
     schedule(gate);
     return gate;
 }

@@ -13,6 +13,8 @@ struct listener {
     struct listening_socket {
         uv_poll_t poll;
         int fd;
+        struct ip ip;
+        uint16_t port; /* 0 for a Unix socket */
     } sockets[LISTENERS_MAX];
     size_t count, open_handles;
     bool paused;
@@ -30,18 +32,26 @@ static void on_readable(uv_poll_t *poll, int status UNUSED, int events UNUSED)
 }
 
 struct listener *listener_open(uv_loop_t *loop, const struct sockets *sockets, const struct address *address,
-                               void (*on_connection)(void *context, int fd), void *context)
+                               void (*on_connection)(void *context, int fd), void *context, struct error *err)
 {
     struct listener *listener = xcalloc(1, sizeof *listener);
-    listener->count = listener->open_handles = sockets->listener_count;
     listener->paused = true;
     listener->made_path = address->kind == ADDRESS_UNIX ? address->name : NULL;
     listener->on_connection = on_connection;
     listener->context = context;
-    for (size_t i = 0; i < listener->count; i++) {
-        listener->sockets[i].fd = sockets->listeners[i];
-        uv_poll_init(loop, &listener->sockets[i].poll, sockets->listeners[i]);
-        listener->sockets[i].poll.data = listener;
+    for (size_t i = 0; i < sockets->listener_count; i++) {
+        struct listening_socket *socket = &listener->sockets[i];
+        socket->fd = sockets->listeners[i];
+        errno = 0;
+        int status = socket_own_ip(socket->fd, &socket->ip, &socket->port) ? 0 : uv_translate_sys_error(errno);
+        status = status ? status : uv_poll_init(loop, &socket->poll, socket->fd);
+        if (status != 0) {
+            listener_close(listener);
+            error_set(err, ERROR_SYSTEM, "cannot wait for connections: %s", uv_strerror(status));
+            return NULL;
+        }
+        socket->poll.data = listener;
+        listener->open_handles = ++listener->count;
     }
     return listener;
 }
@@ -57,17 +67,13 @@ void listener_pause(struct listener *listener, bool paused)
 
 uint16_t listener_port(const struct listener *listener)
 {
-    struct ip ip;
-    uint16_t port;
-    return socket_own_ip(listener->sockets[0].fd, &ip, &port) ? port : 0;
+    return listener->sockets[0].port;
 }
 
 bool listener_is_exposed(const struct listener *listener)
 {
     for (size_t i = 0; i < listener->count; i++) {
-        struct ip ip;
-        uint16_t port;
-        if (socket_own_ip(listener->sockets[i].fd, &ip, &port) && !ip_is_loopback(&ip))
+        if (listener->sockets[i].port && !ip_is_loopback(&listener->sockets[i].ip))
             return true;
     }
     return false;
@@ -88,20 +94,17 @@ static void describe_unix(int fd, bool has_token, struct buf *line)
 static void describe_tcp(const struct listener *listener, bool has_token, struct buf *line)
 {
     char text[ENDPOINT_TEXT_MAX];
-    struct ip ip;
-    uint16_t port;
-    buf_printf(line, "Listening on port %u (", listener_port(listener));
+    const struct ip *ip = &listener->sockets[0].ip;
+    uint16_t port = listener_port(listener);
+    buf_printf(line, "Listening on port %u (", port);
     for (size_t i = 0; i < listener->count; i++) {
-        if (socket_own_ip(listener->sockets[i].fd, &ip, &port)) {
-            endpoint_text(&ip, port, text);
-            buf_printf(line, "%s%s", i ? " and " : "", text);
-        }
+        endpoint_text(&listener->sockets[i].ip, listener->sockets[i].port, text);
+        buf_printf(line, "%s%s", i ? " and " : "", text);
     }
-    socket_own_ip(listener->sockets[0].fd, &ip, &port);
-    if (ip_is_wildcard(&ip))
+    if (ip_is_wildcard(ip))
         snprintf(text, sizeof text, "HOST:%u", port);
     else
-        endpoint_text(&ip, port, text);
+        endpoint_text(ip, port, text);
     if (has_token)
         buf_printf(line, "); gdb: target remote | rspd-link [--tcp HOST] --token-file FILE %u", port);
     else
@@ -134,4 +137,6 @@ void listener_close(struct listener *listener)
         uv_close((uv_handle_t *)&listener->sockets[i].poll, on_closed);
         close(listener->sockets[i].fd);
     }
+    if (!listener->count)
+        free(listener);
 }

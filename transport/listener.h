@@ -7,9 +7,10 @@
 
 struct listener;
 
-/* Takes over the sockets. `on_connection` gets a new descriptor, or -1 if the process has none to spare. */
+/* Takes over the sockets. `on_connection` gets a new descriptor, or -1 if the process has none to spare.
+ * NULL on failure. */
 struct listener *listener_open(uv_loop_t *loop, const struct sockets *sockets, const struct address *address,
-                               void (*on_connection)(void *context, int fd), void *context);
+                               void (*on_connection)(void *context, int fd), void *context, struct error *err);
 
 /* Meanwhile connections wait their turn in the kernel. A new listener is paused. */
 void listener_pause(struct listener *listener, bool paused);

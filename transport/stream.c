@@ -87,6 +87,8 @@ static void close_channel(struct channel *channel)
         uv_tty_set_mode(&channel->tty, UV_TTY_MODE_NORMAL);
     /* Whoever started us may share the open file, and expects it to block as before. */
     fcntl(channel->fd, F_SETFL, channel->first_flags);
+    if (uv_fileno(&channel->handle, &(uv_os_fd_t){0}) != 0) /* libuv could not take it over */
+        close(channel->fd);
     uv_close(&channel->handle, on_handle_closed);
 }
 
