@@ -3,6 +3,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/retry.h"
 #include "target/linux/cpu.h"
 #include "target/linux/proc.h"
 
@@ -10,13 +11,13 @@
 
 static size_t read_file(void *fd, uint64_t address, void *out, size_t len)
 {
-    ssize_t got = pread(*(int *)fd, out, len, (off_t)address);
+    ssize_t got = RETRY(pread(*(int *)fd, out, len, (off_t)address));
     return got > 0 ? (size_t)got : 0;
 }
 
 static bool write_file(void *fd, uint64_t address, const void *bytes, size_t len, struct error *err UNUSED)
 {
-    return pwrite(*(int *)fd, bytes, len, (off_t)address) == (ssize_t)len;
+    return RETRY(pwrite(*(int *)fd, bytes, len, (off_t)address)) == (ssize_t)len;
 }
 
 void detach_undo_traps(const struct journal *journal, int tid)

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/errand.h"
+#include "base/retry.h"
 #include "target/linux/cpu.h"
 
 #define PAGE_PRESENT (UINT64_C(1) << 63) /* in /proc/PID/pagemap */
@@ -89,7 +90,7 @@ size_t target_read(int pid, uint64_t address, void *out, size_t len)
     struct traced_process *process = process_held(pid, NULL);
     address = untagged(address);
     len = process ? page_in(process, address, addressable(address, len)) : 0;
-    ssize_t got = len ? pread(process->memory_fd, out, len, (off_t)address) : 0;
+    ssize_t got = len ? RETRY(pread(process->memory_fd, out, len, (off_t)address)) : 0;
     return got > 0 ? (size_t)got : 0;
 }
 
@@ -129,7 +130,7 @@ bool target_write(int pid, uint64_t address, const void *bytes, size_t len, stru
         return false;
     address = untagged(address);
     size_t reachable = page_in(process, address, addressable(address, len));
-    ssize_t written = reachable ? pwrite(process->memory_fd, bytes, reachable, (off_t)address) : 0;
+    ssize_t written = reachable ? RETRY(pwrite(process->memory_fd, bytes, reachable, (off_t)address)) : 0;
     size_t done = written > 0 ? (size_t)written : 0;
     if (done < reachable)
         done += poke(process, address + done, (const uint8_t *)bytes + done, reachable - done);

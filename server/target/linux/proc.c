@@ -1,5 +1,6 @@
 #include "target/linux/proc.h"
 
+#include "base/retry.h"
 #include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -15,7 +16,7 @@ int proc_open(int id, const char *name, int flags)
 {
     char path[PROC_PATH_MAX];
     snprintf(path, sizeof path, "/proc/%d/%s", id, name);
-    return open(path, flags | O_CLOEXEC);
+    return RETRY(open(path, flags | O_CLOEXEC));
 }
 
 bool proc_reread(int fd, struct buf *out)
@@ -24,7 +25,7 @@ bool proc_reread(int fd, struct buf *out)
     ssize_t got;
     do {
         off_t offset = (off_t)out->len;
-        got = pread(fd, buf_extend(out, READ_SIZE), READ_SIZE, offset);
+        got = RETRY(pread(fd, buf_extend(out, READ_SIZE), READ_SIZE, offset));
         out->len -= READ_SIZE - (got > 0 ? (size_t)got : 0);
     } while (got > 0);
     return got == 0;
@@ -45,7 +46,7 @@ bool proc_read_link(int id, const char *name, char path[TARGET_PATH_MAX])
 {
     char link[PROC_PATH_MAX];
     snprintf(link, sizeof link, "/proc/%d/%s", id, name);
-    ssize_t len = readlink(link, path, TARGET_PATH_MAX - 1);
+    ssize_t len = RETRY(readlink(link, path, TARGET_PATH_MAX - 1));
     path[len > 0 ? len : 0] = '\0';
     return len > 0;
 }

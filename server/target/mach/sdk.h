@@ -51,3 +51,5 @@ enum {
     CODE_X86_INT3 = 2,
     CODE_X86_GENERAL_PROTECTION = 13,
 };
+
+#include "target/mach/persist.h"
