@@ -2,12 +2,13 @@
 
 import contextlib
 import random
+import select
 import signal
 import socket
 import struct
 
 import pytest
-from harness import SEEDS, frame, scaled
+from harness import BUILD, SEEDS, frame, scaled
 
 FALSE = ";X3,220027"
 SIGNALS = [signal.SIGTERM, signal.SIGINT, signal.SIGHUP]
@@ -121,5 +122,36 @@ def test_the_link_drops_amid_gdbs_own_displaced_steps(backend, gdb, seed):
         gdb.mi("-exec-continue --all")
 
     gdb.server.stderr.find("detached from process")
+    service.ask("", "right\n")
+    assert service.finish() == 0
+
+
+@pytest.mark.parametrize("seed", range(max(SEEDS, scaled(8, 1000))))
+@pytest.mark.heavy
+@pytest.mark.seeds
+def test_rspd_crashes_or_quits_while_its_program_forks_and_execs(backend, seed):
+    rng = random.Random(seed)
+    backend.env["XNU_SEED"] = seed + 1
+    if backend.is_model:
+        backend.rspd = BUILD / "rspd-model-faulty"  # whose model outlives a SIGABRT
+    service = backend.service(backend.build("family", opt=rng.choice(["-O0", "-O2"])), "restless")
+    server = backend.attach(service, options=["--linger", "0"], cwd=backend.folder)
+    client = backend.connect(server, rng.choice(["gdb", "lldb"]))
+    meddler = Meddler(client, rng)
+
+    meddler.meddle()
+    if execs := rng.random() < 0.3:
+        service.send("exec")
+    meddler.begin_something()
+    if rng.random() < 0.5:
+        select.select([client.socket], [], [], rng.random() / 50)
+    ending = rng.choice([signal.SIGABRT, signal.SIGABRT if backend.is_model else signal.SIGSEGV, signal.SIGTERM, None])
+    server.may_crash = ending in (signal.SIGABRT, signal.SIGSEGV)
+    server.signal(ending) if ending else client.close()
+
+    if execs:
+        service.stdout.expect("ready\n")
+    service.ask("", "right\n")
+    server.stderr.find("fatal signal" if server.may_crash else "detached from process")
     service.ask("", "right\n")
     assert service.finish() == 0
