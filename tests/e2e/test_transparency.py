@@ -1,5 +1,6 @@
 """A program gives the same results alone and under rspd, with false conditions on seeded random instructions."""
 
+import collections
 import functools
 import hashlib
 import os
@@ -19,7 +20,9 @@ from harness.disassembly import first_instructions, instructions
 FALSE = ";X3,220027"
 SIGTRAP = 5
 EVERY_SIGNAL_BUT_SIGTRAP = ";".join(f"{number:x}" for number in range(1, 32) if number != SIGTRAP)
+Plan = collections.namedtuple("Plan", "seed patching")
 CHECKS = ["timeouts", "signals", "jumps", "children", "exec", "daemon", "libraries", "generated"]
+both_ways = pytest.mark.parametrize("patching", ["on", "off"], ids=["patched", "trapped"])
 each_seed = pytest.mark.parametrize("seed", range(max(SEEDS, scaled(1, 25))))
 
 
@@ -86,8 +89,8 @@ def plant_false_conditions(backend, client, rng):
     return done
 
 
-def assert_transparent(backend, seed, check):
-    rng = random.Random(f"{check} {seed}")
+def assert_transparent(backend, seed, check, patching):
+    rng = random.Random(f"{check} {seed} {patching}")
     backend.env["XNU_SEED"] = seed
     program = backend.build("self_checks", opt=rng.choice(["-O0", "-O2"]), flags=["-fno-jump-tables"])
     arguments = [program, check, backend.build("plugin", shared=True)]
@@ -96,6 +99,7 @@ def assert_transparent(backend, seed, check):
 
     client = backend.connect(backend.launch(*arguments), features="exec-events+")
     client.status()
+    assert client.monitor(f"set patching {patching}")[0] == "OK"
     if rng.random() < 0.5:
         client.ok(f"QPassSignals:{EVERY_SIGNAL_BUT_SIGTRAP}")
     for is_last_image in [False] * (check == "exec") + [True]:
@@ -112,31 +116,34 @@ def assert_transparent(backend, seed, check):
 
 
 @each_seed
+@both_ways
 @pytest.mark.seeds
 @pytest.mark.heavy
 @pytest.mark.parametrize("check", CHECKS)
-def test_a_program_that_checks_itself(backend, check, seed):
-    assert_transparent(backend, seed, check)
+def test_a_program_that_checks_itself(backend, check, seed, patching):
+    assert_transparent(backend, seed, check, patching)
 
 
 @each_seed
+@both_ways
 @pytest.mark.backends("linux")
 @pytest.mark.needs("x86_64")
-def test_restartable_sequences(backend, seed):
-    assert_transparent(backend, seed, "rseq")
+def test_restartable_sequences(backend, seed, patching):
+    assert_transparent(backend, seed, "rseq", patching)
 
 
 class Observer:
     """Keeps conditions on random instructions of a large program, until that ends. Each is false for a number of hits
     and is then cleared, or else one in a hot loop would take all day."""
 
-    PLACES, HITS = 800, scaled(20, 200)
+    PLACES, HITS = 800, 150  # enough for a condition to be compiled into the program
 
-    def __init__(self, backend, server, seed):
+    def __init__(self, backend, server, plan):
         self._client = client = backend.connect(server)
         client.status()
         self.cleared = 0
-        for address in random.Random(seed).sample(instructions(server.program.path), self.PLACES):
+        assert client.monitor(f"set patching {plan.patching}")[0] == "OK"
+        for address in random.Random(str(plan)).sample(instructions(server.program.path), self.PLACES):
             assert client.monitor(f"condition {address + client.slide:#x} $hits >= {self.HITS}")[0] == "OK"
         client.socket.settimeout(None)
         self._ending = ThreadPoolExecutor(1).submit(resume_until, client, self._clear)
@@ -149,12 +156,12 @@ class Observer:
         assert self._ending.result(TIMEOUT).text.startswith("W00")
 
 
-def start(backend, seed, program, *arguments):
-    """(the process whose output is the program's, its Observer). With no seed, it runs alone."""
-    if seed is None:
+def start(backend, plan, program, *arguments):
+    """(the process whose output is the program's, its Observer). With no Plan, it runs alone."""
+    if plan is None:
         return backend.execute(program, *arguments, cwd=backend.folder), None
     server = backend.launch(Program(Path(program)), *arguments, cwd=backend.folder)
-    return server, Observer(backend, server, seed)
+    return server, Observer(backend, server, plan)
 
 
 def finish(process, observer, others_cleared=0):
@@ -168,12 +175,12 @@ def output_of(*command):
     return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=TIMEOUT, check=True).stdout
 
 
-def redis_results(backend, seed):
+def redis_results(backend, plan):
     # Debian's redis-server is a link to this file, in a package that would also start a service.
-    program, place = backend.folder / f"redis-server-{seed}", backend.folder / f"socket-{seed}"
+    program, place = backend.folder / f"redis-server-{bool(plan)}", backend.folder / f"socket-{bool(plan)}"
     program.symlink_to(tool("redis-check-rdb"))
-    options = ["--port", 0, "--unixsocket", place, "--enable-debug-command", "yes", "--dbfilename", f"{seed}.rdb"]
-    server, observer = start(backend, seed, program, *options)
+    options = ["--port", 0, "--unixsocket", place, "--enable-debug-command", "yes", "--dbfilename", f"{bool(plan)}.rdb"]
+    server, observer = start(backend, plan, program, *options)
     server.stdout.expect("ready to accept connections")
     ask = [tool("redis-cli"), "-s", place]
 
@@ -188,7 +195,7 @@ def redis_results(backend, seed):
     assert output_of(*ask, "debug", "digest") == digest
     output_of(*ask, "shutdown", "nosave")
     finish(server, observer)
-    return results, output_of(tool("redis-check-rdb"), backend.folder / f"{seed}.rdb").splitlines()[-4:]
+    return results, output_of(tool("redis-check-rdb"), backend.folder / f"{bool(plan)}.rdb").splitlines()[-4:]
 
 
 NGINX_CONFIGURATION = """
@@ -218,13 +225,13 @@ def fetch(path, target):
     return head.partition(b"\r\n")[0], hashlib.sha256(body).digest()
 
 
-def nginx_results(backend, seed):
+def nginx_results(backend, plan):
     """The master forks its workers with conditions in place. Each of them then gets an rspd of its own."""
-    program, folder = downloaded("nginx/usr/sbin/nginx"), backend.folder / str(seed)
+    program, folder = downloaded("nginx/usr/sbin/nginx"), backend.folder / str(bool(plan))
     folder.mkdir()
     user = "user root;" * (os.getuid() == 0)
     (folder / "conf").write_text(NGINX_CONFIGURATION.format(folder=folder, program=program, user=user))
-    master, observer = start(backend, seed, program, "-e", "stderr", "-p", folder, "-c", folder / "conf")
+    master, observer = start(backend, plan, program, "-e", "stderr", "-p", folder, "-c", folder / "conf")
     targets = [f"/{place}?n={n}" for n in range(scaled(40, 400)) for place in ("echo", "proxied", "absent")] + ["/file"]
     results, watchers = [], []
 
@@ -232,7 +239,7 @@ def nginx_results(backend, seed):
         workers = [int(master.stderr.expect(r"start worker process (\d+)\n")[1]) for _ in range(2)]
         for worker in workers if observer else []:
             server = backend.attach(types.SimpleNamespace(pid=worker, program=Program(program)))
-            watchers.append(Observer(backend, server, seed))
+            watchers.append(Observer(backend, server, plan))
         with ThreadPoolExecutor(4) as clients:
             results += clients.map(functools.partial(fetch, folder / "socket"), targets)
         backend.machine.kill(int((folder / "pid").read_text()), next_order)
@@ -248,19 +255,20 @@ PYTHON_TESTS = ["test_wait4", "test_thread", "test_binascii"]
 PYTHON_TESTS += scaled([], ["test_threadsignals", "test_struct", "test_fork1", "test_mmap", "test_select", "test_re"])
 
 
-def python_results(backend, seed):
+def python_results(backend, plan):
     modules = [f"test.{name}" for name in PYTHON_TESTS]
-    python, observer = start(backend, seed, "/usr/bin/python3", "-IB", "-m", "unittest", "-v", *modules)
+    python, observer = start(backend, plan, "/usr/bin/python3", "-IB", "-m", "unittest", "-v", *modules)
     python.stderr.expect(r"^Ran \d+ tests", timeout=2 * TIMEOUT)
     finish(python, observer)
     return re.findall(r"^(test\w+).* \.\.\. (\w+)", python.stderr.all(), re.MULTILINE)
 
 
 @each_seed
+@both_ways
 @pytest.mark.backends("linux")
 @pytest.mark.needs("host", "x86_64")
 @pytest.mark.parametrize("results", [redis_results, nginx_results, python_results], ids=["redis", "nginx", "python"])
-def test_a_real_program(backend, results, seed):
+def test_a_real_program(backend, results, seed, patching):
     alone = results(backend, None)
 
-    assert alone and results(backend, seed) == alone
+    assert alone and results(backend, Plan(seed, patching)) == alone

@@ -10,6 +10,7 @@
 #include <time.h>
 
 #define ROUNDS 4
+#define HOT 110 /* calls, after which rspd compiles a condition into the program */
 
 static char **arguments;
 static volatile int finished, handled;
@@ -214,7 +215,7 @@ static long counter;
 static void *add_without_a_lock(void *unused)
 {
     struct rseq *area = (struct rseq *)((char *)__builtin_thread_pointer() + __rseq_offset);
-    for (int i = 0; i < 25 * ROUNDS; i++) {
+    for (int i = 0; i < 2 * HOT; i++) {
         __asm__ volatile(".pushsection .data\n.balign 32\n9: .long 0, 0\n.quad 1f, 2f - 1f, 3f\n.popsection\n"
                          "0: lea 9b(%%rip), %%rax\nmov %%rax, %0\n"
                          "1: mov %1, %%rax\ninc %%rax\nmov %%rax, %1\n2:\n"
@@ -259,6 +260,8 @@ int main(int argc, char **argv)
     };
     pthread_t busy;
     arguments = argv;
+    for (unsigned i = 0; i < HOT; i++)
+        USE(digest(i));
     pthread_create(&busy, NULL, keep_busy, NULL);
     for (size_t i = 0; argc > 1 && i < sizeof checks / sizeof *checks; i++) {
         if (strcmp(argv[1], checks[i].name) == 0)
