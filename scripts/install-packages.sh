@@ -20,7 +20,7 @@ debian_packages() {
         echo python3-pytest-xdist
         echo gcc-aarch64-linux-gnu gcc-arm-linux-gnueabihf libc6-dev-arm64-cross libc6-dev-armhf-cross
         echo libstdc++6-arm64-cross libstdc++6-armhf-cross python3-lldb-19
-        echo gdb-source dejagnu util-linux openssl openssh-client openssh-server
+        echo gdb-source dejagnu llvm-19-tools python3-packaging python3-pexpect util-linux openssl openssh-client openssh-server
         echo redis-tools libpython3.11-testsuite libpcre2-8-0
         echo qemu-system-arm debian-installer-12-netboot-arm64 debian-installer-12-netboot-armhf cpio
         ;;

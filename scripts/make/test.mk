@@ -5,7 +5,7 @@ TESTS ?=
 
 TEST_TOOLS := apple-headers apple-tools capstone-source capstone5 gdb16 gdb18 libuv-source lldb21 nginx osx-64 osx-arm64 \
 	libraries-arm64 libraries-armhf watcher-win32-arm64 watcher-darwin-arm64 watcher-darwin-x64 tns-ios \
-	rollup-linux-arm-gnueabihf
+	lldb-suite rollup-linux-arm-gnueabihf
 
 # What the tests run. A fragment adds its own as a prerequisite of test-programs, or of test-programs-with-tools if
 # it takes a download to build.

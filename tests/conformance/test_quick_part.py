@@ -11,6 +11,7 @@ FILES = [
     "gdb.arch/amd64-disp-step.exp",
     "gdb.base/foll-exec.exp",
     "gdb.base/hbreak2.exp",
+    "gdb.base/info-os.exp",
     "gdb.base/sigaltstack.exp",
     "gdb.base/siginfo-obj.exp",
     "gdb.mi/mi-nsintrall.exp",
@@ -19,6 +20,11 @@ FILES = [
     "gdb.threads/leader-exit.exp",
     "gdb.threads/non-ldr-exc-1.exp",
     "gdb.threads/watchthreads.exp",
+    "commands/watchpoints/hello_watchpoint/TestMyFirstWatchpoint.py",
+    "functionalities/dyld-launch-linux/TestDyldLaunchLinux.py",
+    "functionalities/memory/cache/TestMemoryCache.py",
+    "functionalities/signal/TestSendSignal.py",
+    "functionalities/thread/concurrent_events/TestConcurrentSignalNWatchNBreak.py",
 ]
 
 # The recorded scores are those of x86-64 Linux; elsewhere there is nothing to collect.

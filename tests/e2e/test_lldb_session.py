@@ -91,6 +91,16 @@ def test_qregisterinfo_gives_the_layout_of_the_registers(backend):
             assert client.request(f"p{number:x};thread:{thread};") == value
 
 
+@pytest.mark.heavy
+def test_a_signal_that_the_user_sends_to_a_running_program_is_reported(backend, lldb):
+    lldb.attach("service")
+    lldb.command("process handle SIGUSR1 --stop true --pass false")
+    lldb.go()
+    lldb.relay.await_request(rb"c$|vCont;c")
+
+    assert lldb.run("process signal SIGUSR1").signal == "SIGUSR1"
+
+
 class WithoutXml(Relay):
     """LLVM's builds for Windows have no XML parser. An lldb that is offered no description does as they do."""
 

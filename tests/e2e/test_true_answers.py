@@ -1,7 +1,10 @@
 """Where a quick answer would be a wrong one, rspd gives the right one or an error."""
 
+import re
+
 import pytest
-from harness import CommandError
+from harness import CommandError, frame
+from harness.raw import is_error
 
 
 @pytest.mark.backends("linux")
@@ -30,3 +33,32 @@ def test_removing_a_breakpoint_or_watchpoint_twice_succeeds(backend):
 def test_a_read_may_write_its_numbers_as_debugserver_documents(backend):
     client, _ = backend.client("calls", dialect="lldb")
     assert client.request(f"x{client.address('seed'):#x},0x4") == "\x05\0\0\0"
+
+
+@pytest.mark.backends("native")
+def test_a_pattern_is_found_at_the_end_of_a_gigabyte(gdb):
+    gdb.launch("haystack", until="ready")
+    found = gdb.command("find /w haystack, +0x40000000, 0x5eed1e55")
+
+    assert f"{gdb.value('(unsigned long)needle'):#x}" in found and "1 pattern found" in found
+    assert gdb.backtrace() == ["ready", "main"]
+
+
+@pytest.mark.backends("native")
+def test_a_long_search_can_be_interrupted(backend):
+    client, _ = backend.client("haystack", until="ready")
+    haystack = client.read_int(client.address("haystack"), backend.pointer_size)
+
+    client.write(frame(f"qSearch:memory:{haystack:x};40000000;absent") + b"\x03")
+
+    assert is_error(client.receive()) and client.status().kind == "T"
+
+
+@pytest.mark.backends("linux")
+@pytest.mark.travels(full=True)
+def test_gdb_knows_each_threads_pthread_t(backend):
+    client, _ = backend.client("handles", until="ready")
+    size = backend.pointer_size
+    known = [client.read(client.address("handles") + size * index, size).hex() for index in range(3)]
+
+    assert re.findall(r'handle="(\w+)"', client.transfer("threads").decode()) == known

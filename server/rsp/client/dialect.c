@@ -25,6 +25,7 @@ static void become_lldb(struct dialect *dialect, struct control_policy *policy)
     dialect->takes_main_link_map = dialect->names_program_itself = dialect->takes_empty_thread_list = false;
     dialect->reads_all_registers = dialect->emulates_read_watch = false;
     dialect->answers_kill = true;
+    dialect->sends_signals_to_process = true;
     dialect->forwards_terminal = true;
     dialect->sends_whole_environment = true;
     /* `lldb -b` would take a trap for a crash. gdb would take it for the end of its step, and is given no signal. */

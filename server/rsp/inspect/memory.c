@@ -1,19 +1,8 @@
-/* Reading and searching memory, and its mappings. */
+/* Reading memory, and its mappings. */
 #include "rsp/client/packets.h"
 
 #define DIRTY_PAGES_MAX 8192                  /* in one reply */
 #define DIRTY_SEARCH_MAX (UINT64_C(16) << 30) /* a larger region says nothing of them */
-
-/* A search or a checksum holds up the loop, so its length is bounded. */
-enum {
-    SCAN_MAX = 256 << 20,
-    SCAN_CHUNK = 256 << 10
-};
-
-static bool fail_to_read(uint64_t address, struct error *err)
-{
-    return fail(err, ERROR_MEMORY, "cannot read memory at %#llx", (unsigned long long)address);
-}
 
 /* A short reply is legal, so an oversized length is clamped. */
 static bool read_range(struct client *client, struct range range, size_t max, struct buf *bytes, struct error *err)
@@ -146,87 +135,9 @@ static bool describe_region(struct client *client, struct cursor *args, struct e
     return true;
 }
 
-static bool fail_for_length(struct error *err)
-{
-    return fail(err, ERROR_LIMIT, "one packet scans at most %d MiB: ask for a shorter range", SCAN_MAX >> 20);
-}
-
-static bool find_pattern(struct client *client, struct range range, const struct buf *pattern, struct buf *window,
-                         struct error *err)
-{
-    for (uint64_t done = 0; done < range.len && range.len - done >= pattern->len; done += SCAN_CHUNK) {
-        if (done >= SCAN_MAX)
-            return fail_for_length(err);
-        size_t wanted = min_u64(range.len - done, SCAN_CHUNK + pattern->len - 1);
-        window->len = 0;
-        size_t got = program_read(client->program, range.address + done, buf_extend(window, wanted), wanted);
-        const uint8_t *match = memmem(window->data, got, pattern->data, pattern->len);
-        if (match) {
-            buf_printf(&client->reply, "1,%llx", (unsigned long long)range.address + done + (match - window->data));
-            return true;
-        }
-        if (got < wanted)
-            return fail_to_read(range.address + done + got, err);
-    }
-    buf_put_byte(&client->reply, '0');
-    return true;
-}
-
-static bool search(struct client *client, struct cursor *args, struct error *err)
-{
-    struct buf pattern = {0};
-    struct buf window = {0};
-    struct range range = parse_range(args, ';');
-    cursor_expect(args, ';');
-    cursor_unescape(args, &pattern);
-    if (!pattern.len)
-        cursor_fail(args, "a pattern");
-    bool ok = cursor_finish(args, err) && find_pattern(client, range, &pattern, &window, err);
-    buf_free(&pattern);
-    buf_free(&window);
-    return ok;
-}
-
-/* CRC-32 with the most significant bit first and no final inversion, which is not the one that zlib has. */
-static uint32_t extend_crc(uint32_t crc, const uint8_t *bytes, size_t len)
-{
-    static uint32_t table[256];
-    for (uint32_t i = 0; !table[255] && i < COUNT(table); i++) {
-        uint32_t entry = i << 24;
-        for (int bit = 0; bit < 8; bit++)
-            entry = (entry << 1) ^ (entry >> 31 ? 0x04c11db7 : 0);
-        table[i] = entry;
-    }
-    for (size_t i = 0; i < len; i++)
-        crc = (crc << 8) ^ table[(crc >> 24) ^ bytes[i]];
-    return crc;
-}
-
-static bool checksum(struct client *client, struct cursor *args, struct error *err)
-{
-    cursor_expect(args, ':');
-    struct range range = parse_range(args, ',');
-    if (!cursor_finish(args, err))
-        return false;
-    if (range.len > SCAN_MAX)
-        return fail_for_length(err);
-    uint8_t *chunk = xcalloc(SCAN_CHUNK, 1);
-    uint32_t crc = UINT32_MAX;
-    uint64_t done = 0;
-    for (size_t got = 1; done < range.len && got; done += got) {
-        got = program_read(client->program, range.address + done, chunk, min_u64(range.len - done, SCAN_CHUNK));
-        crc = extend_crc(crc, chunk, got);
-    }
-    free(chunk);
-    buf_printf(&client->reply, "C%x", crc);
-    return done == range.len || fail_to_read(range.address + done, err);
-}
-
 const struct packet memory_packets[] = {
     {"m", NEEDS_PROCESS, read_hex},
     {"x", NEEDS_NOTHING, read_binary},
     {"qMemoryRegionInfo", NEEDS_NOTHING, describe_region},
-    {"qSearch:memory:", NEEDS_PROCESS, search},
-    {"qCRC", NEEDS_PROCESS, checksum},
     {0},
 };

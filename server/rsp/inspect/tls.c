@@ -1,4 +1,6 @@
 /* qGetTLSAddr: thread-local variables under glibc, which publishes the layout of its structures in symbols. */
+#include "rsp/inspect/tls.h"
+
 #include "rsp/client/packets.h"
 
 static bool read_word(struct program *program, uint64_t address, uint64_t *value, struct error *err)
@@ -29,6 +31,36 @@ static bool read_thread_pointer(struct program *program, uint64_t tid, uint64_t 
     if (bytes)
         *pointer = load_le(bytes, table->registers[number].size);
     return bytes != NULL;
+}
+
+/* 0 until glibc has been loaded, which says it. */
+static uint64_t size_of_pthread(struct program *program)
+{
+    static const struct attachment_kind kind = {.size = sizeof(uint64_t)};
+    uint64_t *size = attachments_get(&program->attachments, &kind);
+    struct modules *modules = *size ? NULL : program_modules(program);
+    for (size_t i = 0; !*size && i < modules->list.count; i++) {
+        struct module *module = modules->list.items[i];
+        uint64_t address = starts_with(path_basename(module->path), "libc.so")
+                               ? modules_symbol_in(modules, module, "_thread_db_sizeof_pthread", NULL)
+                               : 0;
+        if (address)
+            memory_read_le(&program->memory, address, 4, size);
+    }
+    return *size;
+}
+
+/* Darwin keeps it in the first slot. On x86 it is the thread pointer, and on ARM the structure lies below that. */
+uint64_t tls_thread_handle(struct program *program, uint64_t tid, const struct thread_info *info)
+{
+    uint64_t pointer;
+    if (program->os == OS_DARWIN)
+        return info->thread_handle && read_word(program, info->thread_handle, &pointer, NULL) ? pointer : 0;
+    if (!read_thread_pointer(program, tid, &pointer, NULL) || !pointer)
+        return 0;
+    if (program->arch->cpu != CPU_ARM64 && program->arch->cpu != CPU_ARMV7)
+        return pointer;
+    return size_of_pthread(program) ? pointer - size_of_pthread(program) : 0;
 }
 
 /* The loader counts its changes, and notes for each module's number when that was last given out. The notes lie in a

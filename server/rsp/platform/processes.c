@@ -1,4 +1,4 @@
-/* The list of processes, for gdb's `info os processes` and lldb's `platform process list`. */
+/* The list of processes, for lldb's `platform process list`. */
 #include "rsp/platform/processes.h"
 
 #include <grp.h>
@@ -33,12 +33,6 @@ void platform_put_triple(struct buf *out, enum cpu cpu)
     buf_free(&triple);
 }
 
-struct owner {
-    bool is_group;
-    uint32_t id;
-    char name[256]; /* empty if it has none */
-};
-
 static void ask_directory(void *state)
 {
     struct owner *owner = state;
@@ -53,7 +47,7 @@ static void ask_directory(void *state)
 }
 
 /* The answer may have to come from a server on the network. */
-static struct owner find_owner(bool is_group, uint32_t id)
+struct owner find_owner(bool is_group, uint32_t id)
 {
     static const struct errand errand = {ask_directory, NULL, .state_size = sizeof(struct owner)};
     struct owner owner = {is_group, .id = id};
@@ -61,65 +55,9 @@ static struct owner find_owner(bool is_group, uint32_t id)
     return owner;
 }
 
-static struct cursor shown_arguments(const struct process_entry *entry)
+struct cursor process_shown_arguments(const struct process_entry *entry)
 {
     return cursor_over(entry->args.data, min_u64(entry->args.len, ARGUMENTS_SHOWN_MAX));
-}
-
-static void put_column(struct buf *out, const char *name, struct buf *text)
-{
-    buf_printf(out, "<column name=\"%s\">", name);
-    text_put_xml(out, buf_text(text));
-    buf_put_text(out, "</column>");
-    text->len = 0;
-}
-
-static bool put_process_item(const struct process_entry *entry, void *out)
-{
-    struct buf text = {0};
-    buf_put_text(out, "<item>");
-    buf_printf(&text, "%d", entry->pid);
-    put_column(out, "pid", &text);
-
-    struct owner user = find_owner(false, entry->uid);
-    if (user.name[0])
-        buf_put_text(&text, user.name);
-    else
-        buf_printf(&text, "%u", entry->uid);
-    put_column(out, "user", &text);
-
-    for (struct cursor args = shown_arguments(entry); cursor_left(&args);) {
-        struct cursor arg = cursor_field(&args, '\0');
-        buf_printf(&text, "%s%.*s", text.len ? " " : "", (int)cursor_left(&arg), arg.at);
-    }
-    if (!text.len)
-        buf_printf(&text, "[%s]", entry->name);
-    put_column(out, "command", &text);
-
-    struct thread_info main_thread;
-    if (target_describe_thread(entry->pid, (uint64_t)entry->pid, &main_thread) && main_thread.core >= 0)
-        buf_printf(&text, "%d", main_thread.core);
-    put_column(out, "cores", &text);
-    buf_put_text(out, "</item>\n");
-    buf_free(&text);
-    return true;
-}
-
-static bool read_osdata(struct client *client, struct cursor *annex, struct error *err)
-{
-    struct buf *out = &client->reply;
-    if (!cursor_left(annex)) {
-        buf_put_text(out, "<osdata type=\"types\"><item><column name=\"Type\">processes</column>"
-                          "<column name=\"Description\">Listing of all processes</column>"
-                          "<column name=\"Title\">Processes</column></item>\n");
-    } else if (cursor_is(annex, "processes")) {
-        buf_put_text(out, "<osdata type=\"processes\">\n");
-        target_list_processes(0, put_process_item, out);
-    } else {
-        return fail(err, ERROR_UNSUPPORTED, "the only system table is `processes`");
-    }
-    buf_put_text(out, "</osdata>\n");
-    return true;
 }
 
 static void put_hex_shown(struct buf *out, const void *bytes, size_t len)
@@ -137,7 +75,7 @@ static bool put_process_fields(const struct process_entry *entry, void *out)
     const char *file = entry->path[0] ? entry->path : entry->name;
     put_hex_shown(out, file, strlen(file));
     buf_put_text(out, ";args:");
-    for (struct cursor args = shown_arguments(entry); cursor_left(&args);) {
+    for (struct cursor args = process_shown_arguments(entry); cursor_left(&args);) {
         struct cursor arg = cursor_field(&args, '\0');
         put_hex_shown(out, arg.at, cursor_left(&arg));
         if (cursor_left(&args))
@@ -276,11 +214,7 @@ static bool name_group(struct client *client, struct cursor *args, struct error 
 }
 
 const struct packet process_packets[] = {
-    {"qProcessInfoPID", NEEDS_NOTHING, describe_pid},
-    {"qfProcessInfo", NEEDS_NOTHING, begin_listing},
-    {"qsProcessInfo", NEEDS_NOTHING, continue_listing},
-    {"qUserName", NEEDS_NOTHING, name_user},
-    {"qGroupName", NEEDS_NOTHING, name_group},
-    {"qXfer:osdata:read", OBJECT, read_osdata},
-    {0},
+    {"qProcessInfoPID", NEEDS_NOTHING, describe_pid},   {"qfProcessInfo", NEEDS_NOTHING, begin_listing},
+    {"qsProcessInfo", NEEDS_NOTHING, continue_listing}, {"qUserName", NEEDS_NOTHING, name_user},
+    {"qGroupName", NEEDS_NOTHING, name_group},          {0},
 };

@@ -155,6 +155,12 @@ static bool resume_plainly(struct client *client, struct cursor *args, enum want
         actions.list.count = 1;
     if (!thread)
         thread = client_find_thread(client, (struct thread_id){0}, NULL);
+    if (thread && list[0].request.signal && want == WANT_CONTINUE && client->dialect.sends_signals_to_process &&
+        client->resumed.tid <= 0) {
+        if (!process_send_signal(thread->process, list[0].request.signal, err))
+            return false;
+        list[0].request.signal = 0;
+    }
     if (thread)
         list[0].threads = (struct thread_id){thread->process->pid, (int64_t)thread->tid};
     return (!thread || !has_address || move_pc(thread, address, err)) && run(client, &actions, err);

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "rsp/client/packets.h"
 #include "rsp/darwin/darwin.h"
+#include "rsp/inspect/tls.h"
 #include "rsp/run/stacks.h"
 #include "rsp/run/stop_reply.h"
 
@@ -40,6 +41,12 @@ static void put_thread_element(const struct client *client, struct thread *threa
         if (info.name[0])
             buf_put_text(out, "\" name=\"");
         text_put_xml(out, info.name);
+        uint8_t handle[sizeof(uint64_t)];
+        store_le(handle, sizeof handle, tls_thread_handle(&thread->process->program, thread->tid, &info));
+        if (load_u64(handle)) {
+            buf_put_text(out, "\" handle=\"");
+            buf_put_hex(out, handle, thread->process->program.arch->pointer_size);
+        }
     }
     buf_put_text(out, "\"/>\n");
 }
