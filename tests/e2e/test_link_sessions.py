@@ -8,7 +8,7 @@ import types
 import pytest
 from harness import Relay, Wire, scaled
 from harness.linking import start_server, tcp_link
-from harness.raw import pairs
+from harness.raw import is_error, pairs
 
 
 class Session:
@@ -126,6 +126,16 @@ def test_a_random_session_gets_the_same_replies_directly_and_through_the_link(ba
 
     for number, expected in enumerate(direct):
         assert linked[number] == expected, f"after {[packet for packet, _ in direct[max(0, number - 12) : number]]}"
+
+
+@pytest.mark.backends("native")
+def test_a_deferred_packet_that_fails_stops_the_resume_but_not_the_others(backend):
+    client, _ = backend.client("calls")
+    removal = f"z0,{client.breakpoint('inner'):x},{client.trap_size}"
+
+    assert is_error(client.request(f"vRspdFetch;d7:Z0,10,4;d{len(removal):x}:{removal};c7:vCont;c"))
+
+    assert client.resume().text.startswith("W2a")
 
 
 def watched_link(backend, server):

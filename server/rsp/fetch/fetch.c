@@ -204,10 +204,12 @@ static bool handle_fetch(struct client *client, struct cursor *args, struct erro
 {
     if (!check_items(*args, err))
         return false;
-    while (next_kind(args) == FETCH_DEFERRED) {
-        if (!run_deferred(client, parse_item(args).packet, err))
-            return false;
-    }
+    /* One that fails must not keep those after it from the program: they may remove breakpoints. */
+    bool all_worked = true;
+    while (next_kind(args) == FETCH_DEFERRED)
+        all_worked &= run_deferred(client, parse_item(args).packet, all_worked ? err : &(struct error){0});
+    if (!all_worked)
+        return false;
     bool ok =
         next_kind(args) == FETCH_CLIENT ? dispatch_request(client, parse_item(args).packet, err) : reply_ok(client);
     client->before_stop = ok && client->owed != OWED_NOTHING && cursor_left(args) ? add_items_at_stop : NULL;
