@@ -3,6 +3,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/retry.h"
 #include "target/linux/cpu.h"
 #include "target/linux/waiting.h"
 
@@ -208,7 +209,7 @@ static int next_status(int *status)
 static void collect(void)
 {
     struct signalfd_siginfo notices[2];
-    if (read(backend.signal_fd, notices, sizeof notices) <= 0)
+    if (RETRY(read(backend.signal_fd, notices, sizeof notices)) <= 0)
         return;
 
     size_t budget = backend.tracees.count + 64;

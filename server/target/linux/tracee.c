@@ -10,6 +10,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "base/retry.h"
 #include "target/linux/cpu.h"
 #include "target/linux/proc.h"
 #include "target/linux/waiting.h"
@@ -18,7 +19,7 @@ struct backend backend = {.signal_fd = -1, .epoch = 1};
 
 long trace(int request, int tid, uintptr_t address, uintptr_t data)
 {
-    return syscall(SYS_ptrace, (long)request, (long)tid, address, data);
+    return RETRY(syscall(SYS_ptrace, (long)request, (long)tid, address, data));
 }
 
 size_t trace_regset(int request, int tid, unsigned type, void *bytes, size_t size)
@@ -29,7 +30,7 @@ size_t trace_regset(int request, int tid, unsigned type, void *bytes, size_t siz
 
 int trace_poll(int tid, int *status)
 {
-    return waitpid(tid, status, WNOHANG | __WALL);
+    return RETRY(waitpid(tid, status, WNOHANG | __WALL));
 }
 
 /* Births are not followed while a process is starting, so that each thread has only its halt to report. */
