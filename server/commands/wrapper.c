@@ -136,7 +136,10 @@ bool wrapper_note_signal(struct wrapper *wrapper, int signal)
     bool was_forwarded = wrapper->forwarded & bit;
     wrapper->forwarded &= ~bit;
     wrapper->seen_at[signal] = was_forwarded ? 0 : now_ms();
-    return was_forwarded;
+    bool is_ours_too = false;
+    for (size_t i = 0; i < COUNT(relayed); i++)
+        is_ours_too |= relayed[i].gdb == gdb_signal && is_pending[i];
+    return was_forwarded || is_ours_too;
 }
 
 static bool checks_for_leaks(struct image *image)

@@ -23,7 +23,7 @@ void wrapper_begin(struct wrapper *wrapper);
  * and the one that `output` names (standard output if that is NULL). */
 void wrapper_start(struct wrapper *wrapper, struct loop *loop, int pid, const char *output);
 
-/* The program is about to get this signal. Returns whether it was one that rspd passed on. */
+/* The program is about to get this signal. Returns whether some process sent it to rspd. */
 bool wrapper_note_signal(struct wrapper *wrapper, int signal);
 
 /* Warns of what cannot work under any tracer. */

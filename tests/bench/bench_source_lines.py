@@ -31,7 +31,7 @@ print("ready", flush=True)
 sys.stdin.read()
 """
 IN_GDB = """
-import json
+import itertools, json
 def calls(frame):
     found = []
     while frame:
@@ -50,7 +50,7 @@ def sample():
     stacks = {}
     for thread in gdb.selected_inferior().threads():
         thread.switch()
-        stacks[thread.ptid[1]] = list(calls(gdb.newest_frame()))
+        stacks[thread.ptid[1]] = list(itertools.islice(calls(gdb.newest_frame()), 256))
     print("stacks", json.dumps(stacks))
 """
 
@@ -70,6 +70,7 @@ def programs(folder):
 def last_name(name):
     name = re.sub(r"operator ?(\(\)|[^\w(]+|new|delete)", "operator", name or "")
     name = re.sub(r"\{+closure.*?\}+|\{lambda.*?\}", "closure", name.replace("->", ""))
+    name = re.sub(r"\{+(shim:|vtable\.shim).*?\}+", "", name)
     for _ in range(12):
         name = re.sub(r"<[^<>]*>|\([^()]*\)|\[[^][]*\]", "", name)
     return (
@@ -85,7 +86,7 @@ def plain(calls):
 
 def lines_by_elfutils(pid):
     """The line of each call, by thread and pc."""
-    text = subprocess.run(["eu-stack", "-i", "-s", "-n", "0", "-p", str(pid)], capture_output=True, text=True).stdout
+    text = subprocess.run(["eu-stack", "-i", "-s", "-n", "256", "-p", str(pid)], capture_output=True, text=True).stdout
     found = {}
     for tid, stack in re.findall(r"^TID (\d+):\n((?:[# ].*\n)+)", text, re.MULTILINE):
         for pc, calls in itertools.groupby(
