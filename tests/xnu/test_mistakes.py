@@ -24,6 +24,7 @@ FILES = {
 SEEDS = range(int(os.environ.get("RSPD_SEEDS", "2")))
 MACHINE = machine_named(settings.MACHINE)
 FAULT = 86
+XNU_OF_DARWIN = {20: 7195, 21: 8019, 24: 11417, 25: 12377}
 
 
 @dataclass
@@ -80,7 +81,7 @@ def cpu_of(case):
 
 
 def runs_on_real(cpu, path):
-    return path.stem not in {"apple_only", "arm64", "x86_64"} - {cpu}
+    return path.stem not in {"model_only", "arm64", "x86_64"} - {cpu}
 
 
 def transcript(status, output):
@@ -113,6 +114,20 @@ if MACHINE.os != "darwin":
             assert result.returncode == setup.status, f"seed {seed}: {output}"
             assert all(words in output for words in setup.says), output
 
+    @pytest.mark.parametrize(("record", "case"), [(name, case) for name in RECORDS for case in RECORDS[name]])
+    def test_the_model_prints_what_the_real_kernel_did(guest, record, case, tmp_path):
+        darwin, cpu = re.fullmatch(r"darwin-(\d+).*-(\w+)", record).groups()
+
+        result = run_on_model(guest, tmp_path, case, cpu, XNU_SEED=1, XNU_KERNEL=XNU_OF_DARWIN[int(darwin)])
+
+        assert transcript(result.returncode, result.stdout) == RECORDS[record][case], result.stderr
+
+    @pytest.mark.parametrize("record", RECORDS)
+    def test_every_case_that_a_real_kernel_can_run_is_on_record(record):
+        cpu = record.rpartition("-")[2]
+
+        assert set(RECORDS[record]) == {case for case, path in FILES.items() if runs_on_real(cpu, path)}
+
 else:
 
     def run_on_machine(*args):
@@ -127,11 +142,12 @@ else:
     @pytest.fixture(scope="module")
     def record():
         version = run_on_machine("version").strip()
-        name = f"{re.search(r'xnu-[0-9.]+', version)[0]}-{MACHINE.cpu}"
+        name = f"darwin-{re.search(r'Version ([0-9.]+)', version)[1]}-{MACHINE.cpu}"
         cases = RECORDS.setdefault(name, {})
         yield cases
         if os.environ.get("RSPD_RECORD") == "1":
-            blocks = (f"{case}\n" + re.sub(r"(?m)^(?=.)", "    ", cases[case]) for case in FILES if case in cases)
+            kept = (case for case in FILES if case in cases and runs_on_real(MACHINE.cpu, FILES[case]))
+            blocks = (f"{case}\n" + re.sub(r"(?m)^(?=.)", "    ", cases[case]) for case in kept)
             (HERE / f"recorded/{name}.txt").write_text(f"# {version}\n" + "".join(blocks))
 
     @pytest.mark.parametrize("case", [case for case, path in FILES.items() if runs_on_real(MACHINE.cpu, path)])

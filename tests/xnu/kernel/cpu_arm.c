@@ -35,12 +35,13 @@ kern_return_t arm_set_debug_state(struct debug_state *debug, const struct debug_
     return KERN_SUCCESS;
 }
 
-/* locore.s loads the registers only if the thread's block is not the one that the core loaded last. cpu_idle made the
- * core forget that until xnu-8019. Under a seed, a thread that has blocked sometimes comes back to the same core. */
+/* locore.s loads the registers only if the thread's block is not the one that the core loaded last. Under a seed, a
+ * thread that has blocked sometimes comes back to the same core. Until xnu-8019, cpu_idle made a core forget the block,
+ * so that it took one that had been kept busy. */
 const struct debug_state *arm_debug_load(struct thread *thread)
 {
     static struct debug_state core;
-    bool is_same_core = !thread->has_blocked || (settings.kernel >= XNU_8019 && seeded_chance(3));
+    bool is_same_core = !thread->has_blocked || seeded_chance(settings.kernel >= XNU_8019 ? 3 : 30);
     if (!is_same_core || core.block != thread->debug.block) {
         core = thread->debug;
         thread->just_stepped = false;

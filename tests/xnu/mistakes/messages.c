@@ -112,31 +112,6 @@ CASE(each_simultaneous_exception_needs_its_reply)
     finish();
 }
 
-CASE(an_exception_can_come_after_the_drain)
-{
-    bool late = false;
-    attach();
-    for (int round = 0; round < 300 && !late; round++) {
-        struct exception hits[3];
-        int count = 1;
-        set_breakpoint();
-        command(TICK_IN_THREADS);
-        hits[0] = next_exception(EXC_BREAKPOINT);
-        OK(task_suspend(task));
-        while (count < 3 && receive(&hits[count], 0))
-            count++;
-        for (; count < 3 && poll_exception(&hits[count]); count++)
-            late = true;
-        clear_breakpoint();
-        while (count)
-            reply(&hits[--count], KERN_SUCCESS);
-        OK(task_resume(task));
-        EXPECT(answer(), 0);
-    }
-    REQUIRE(late);
-    finish();
-}
-
 CASE(a_child_inherits_the_port_and_the_breakpoint)
 {
     int child;
@@ -201,25 +176,5 @@ CASE(a_listed_thread_can_be_gone)
     for (unsigned i = 0; i < count; i++)
         OK(mach_port_deallocate(mach_task_self(), threads[i]));
     OK(vm_deallocate(mach_task_self(), (uintptr_t)threads, count * sizeof *threads));
-    finish();
-}
-
-CASE(a_thread_appears_in_a_suspended_task)
-{
-    bool appeared = false;
-    attach();
-    for (int round = 0; round < 50 && !appeared; round++) {
-        command(TICK_IN_WORKER);
-        struct exception trap = next_exception(EXC_BREAKPOINT);
-        OK(task_suspend(task));
-        unsigned listed = thread_count();
-        settle();
-        appeared = thread_count() > listed;
-        set_pc(trap.thread.name, pc_of(trap.thread.name) + (is_x86() ? 0 : 4));
-        reply(&trap, KERN_SUCCESS);
-        OK(task_resume(task));
-        EXPECT(answer(), 0);
-    }
-    REQUIRE(appeared);
     finish();
 }

@@ -153,6 +153,7 @@ CASE(stops_and_exec_are_not_exits_and_one_reap_is_not_enough)
     mach_port_type_t type;
     command(EXEC);
     stop = next_signal(TRAP);
+    settle(); /* The old port dies with the last reference to its task. */
     OK(mach_port_type(mach_task_self(), task, &type));
     EXPECT(type, MACH_PORT_TYPE_DEAD_NAME);
     EXPECT(kevent(queue, NULL, 0, &event, 1, &(struct timespec){0}), 0);

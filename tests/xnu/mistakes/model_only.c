@@ -1,5 +1,6 @@
-/* Mistakes that the open-source kernel cannot show, for want of Apple's security policy, shared cache, dyld or CPUs;
- * and one from which a real kernel would never return. They run on the model alone. */
+/* Cases that run on the model alone. Most need Apple's security policy, shared cache, dyld or CPUs. From one a real
+ * kernel would never return. The last two are races that its source allows, and that the model's seeds make far more
+ * likely. */
 #include "bench.h"
 
 #include <ptrauth.h>
@@ -260,5 +261,50 @@ CASE(code_is_never_writable_and_executable_at_once)
     EXPECT(mach_vm_protect(task, puppet.tick, 4, FALSE, VM_PROT_ALL | VM_PROT_COPY), KERN_PROTECTION_FAILURE);
     OK(mach_vm_protect(task, puppet.tick, 4, FALSE, VM_PROT_READ | VM_PROT_WRITE | VM_PROT_COPY));
     EXPECT(mach_vm_protect(task, puppet.tick, 4, FALSE, VM_PROT_ALL), KERN_PROTECTION_FAILURE);
+    finish();
+}
+
+CASE(an_exception_can_come_after_the_drain)
+{
+    bool late = false;
+    attach();
+    for (int round = 0; round < 300 && !late; round++) {
+        struct exception hits[3];
+        int count = 1;
+        set_breakpoint();
+        command(TICK_IN_THREADS);
+        hits[0] = next_exception(EXC_BREAKPOINT);
+        OK(task_suspend(task));
+        while (count < 3 && receive(&hits[count], 0))
+            count++;
+        for (; count < 3 && poll_exception(&hits[count]); count++)
+            late = true;
+        clear_breakpoint();
+        while (count)
+            reply(&hits[--count], KERN_SUCCESS);
+        OK(task_resume(task));
+        EXPECT(answer(), 0);
+    }
+    REQUIRE(late);
+    finish();
+}
+
+CASE(a_thread_appears_in_a_suspended_task)
+{
+    bool appeared = false;
+    attach();
+    for (int round = 0; round < 50 && !appeared; round++) {
+        command(TICK_IN_WORKER);
+        struct exception trap = next_exception(EXC_BREAKPOINT);
+        OK(task_suspend(task));
+        unsigned listed = thread_count();
+        settle();
+        appeared = thread_count() > listed;
+        set_pc(trap.thread.name, pc_of(trap.thread.name) + (is_x86() ? 0 : 4));
+        reply(&trap, KERN_SUCCESS);
+        OK(task_resume(task));
+        EXPECT(answer(), 0);
+    }
+    REQUIRE(appeared);
     finish();
 }
