@@ -5,7 +5,7 @@ import subprocess
 import zlib
 
 import pytest
-from harness import TOOLS, is_error, tool
+from harness import TOOLS, is_error, tool, until
 
 pytestmark = pytest.mark.backends("mach")
 
@@ -201,3 +201,19 @@ def test_the_exception_state_says_where_and_how_an_access_faulted(backend, debug
     else:
         page_fault = 14
         assert (debugger.register("faultvaddr"), debugger.register("trapno")) == (0x7654321000, page_fault)
+
+
+@pytest.mark.backends("model-arm64")
+def test_waiting_for_a_name_seldom_asks_for_the_paths_of_old_processes(backend):
+    backend.env["XNU_TRACE"] = 1
+    service = backend.service("service", later=True)
+    client = backend.connect(backend.serve(), "lldb")
+    client.send("vAttachWait;" + b"service".hex())
+
+    def calls(name):
+        return client.server.stderr.text.count(f" {name}\n")
+
+    until(lambda: calls("xnu_sysctl") > 4 * calls("proc_pidpath") + 100, "each listing asks about each process")
+    service.start()
+
+    assert client.wait().kind == "T"

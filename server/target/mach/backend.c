@@ -70,6 +70,7 @@ void target_close(void)
     while (backend.processes.count > 0)
         process_forget(backend.processes.items[0]);
     children_close();
+    processes_close();
     close(backend.queue);
     backend.queue = -1;
     if (backend.port_set)

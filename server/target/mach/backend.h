@@ -455,7 +455,7 @@ uint64_t debug_retag(const struct mach_thread *thread, uint64_t address);
 /* Clears the step bits and slots of every thread, and of those to come. */
 void debug_clear(struct mach_process *process);
 
-/* ---- system.c and access.c ---- */
+/* ---- system.c, processes.c and access.c ---- */
 
 /* In Darwin's numbers, as uname gives them. */
 bool kernel_is_at_least(uint64_t major, uint64_t minor);
@@ -479,6 +479,7 @@ bool process_catches_signal(int pid, int signal);
 
 /* A new array of all processes. */
 struct kinfo_proc *process_records(size_t *count);
+void processes_close(void);
 
 /* The task port of a process that can be debugged without endangering rspd. The error gives the cause and remedy. */
 bool access_open_task(int pid, task_t *task, struct error *err);

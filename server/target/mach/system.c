@@ -2,14 +2,12 @@
 #include "target/mach/backend.h"
 
 #include <dlfcn.h>
-#include <errno.h>
 #include <sys/sysctl.h>
 #include <unistd.h>
 
 #include "base/cursor.h"
 
 enum {
-    ARGUMENTS_MAX = 1 << 20,
     PROCESS_INFO_PLATFORM = 30,
     ARM_SLOTS_MAX = 16,
 };
@@ -81,32 +79,6 @@ const struct host_info *target_host(void)
     if (!host.os_type)
         survey_host();
     return &host;
-}
-
-bool process_record(int pid, struct kinfo_proc *record)
-{
-    int name[] = {CTL_KERN, KERN_PROC, KERN_PROC_PID, pid};
-    size_t size = sizeof *record;
-    return sysctl(name, COUNT(name), record, &size, NULL, 0) == 0 && size == sizeof *record;
-}
-
-struct kinfo_proc *process_records(size_t *count)
-{
-    int name[] = {CTL_KERN, KERN_PROC, KERN_PROC_ALL};
-    struct kinfo_proc *records = NULL;
-    *count = 0;
-    for (;;) {
-        size_t size = 0;
-        if (sysctl(name, COUNT(name), NULL, &size, NULL, 0) != 0)
-            return records;
-        size += size / 8 + sizeof *records; /* more may be born meanwhile */
-        records = xrealloc(records, size, 1);
-        if (sysctl(name, COUNT(name), records, &size, NULL, 0) == 0)
-            *count = size / sizeof *records;
-        else if (errno == ENOMEM)
-            continue;
-        return records;
-    }
 }
 
 static enum cpu cpu_of_process(int pid)
@@ -300,66 +272,4 @@ bool target_survives_signal(int pid, int signal)
     if (signal < 1 || signal > DARWIN_SIGNAL_MAX || !process_record(pid, &record))
         return false;
     return (record.kp_proc.p_sigcatch | record.kp_proc.p_sigignore) & SIGNAL_BIT(signal - 1);
-}
-
-/* The block is the argument count, the executable's path, padding, the arguments, and then the environment. */
-static void read_arguments(int pid, struct buf *block, struct buf *args)
-{
-    int name[] = {CTL_KERN, KERN_PROCARGS2, pid};
-    size_t size = block->len;
-    args->len = 0;
-    if (sysctl(name, COUNT(name), block->data, &size, NULL, 0) != 0)
-        return;
-
-    struct cursor in = cursor_over(block->data, size);
-    uint32_t count = cursor_u32(&in);
-    cursor_cstring(&in);
-    while (cursor_peek(&in) == 0)
-        cursor_u8(&in);
-    for (uint32_t i = 0; i < count; i++) {
-        const char *argument = cursor_cstring(&in);
-        if (!cursor_ok(&in))
-            return;
-        buf_put(args, argument, strlen(argument) + 1);
-    }
-}
-
-static void describe_record(const struct kinfo_proc *record, struct process_entry *entry)
-{
-    entry->pid = record->kp_proc.p_pid;
-    entry->parent = record->kp_eproc.e_ppid;
-    entry->uid = record->kp_eproc.e_pcred.p_ruid;
-    entry->gid = record->kp_eproc.e_pcred.p_rgid;
-    entry->euid = record->kp_eproc.e_ucred.cr_uid;
-    entry->egid = record->kp_eproc.e_ucred.cr_groups[0];
-    entry->is_zombie = record->kp_proc.p_stat == SZOMB;
-
-    /* The kernel's own name for it is cut to 16 bytes. */
-    copy_text(entry->command, sizeof entry->command, record->kp_proc.p_comm);
-    if (proc_pidpath(entry->pid, entry->path, sizeof entry->path) <= 0)
-        entry->path[0] = '\0';
-    copy_text(entry->name, sizeof entry->name, entry->path[0] ? path_basename(entry->path) : entry->command);
-}
-
-void target_list_processes(int pid, bool (*visit)(const struct process_entry *entry, void *context), void *context)
-{
-    size_t count = 0;
-    struct kinfo_proc *records = pid ? xcalloc(1, sizeof *records) : process_records(&count);
-    if (pid && process_record(pid, records))
-        count = 1;
-
-    struct process_entry entry = {0};
-    struct buf block = {0};
-    buf_extend(&block, min_u64(system_number("kern.argmax", ARGUMENTS_MAX), ARGUMENTS_MAX));
-    for (size_t i = 0; i < count; i++) {
-        if (records[i].kp_proc.p_pid == 0)
-            continue; /* the kernel */
-        describe_record(&records[i], &entry);
-        read_arguments(entry.pid, &block, &entry.args);
-        if (!visit(&entry, context))
-            break;
-    }
-    buf_free(&entry.args);
-    buf_free(&block);
-    free(records);
 }
