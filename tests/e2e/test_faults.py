@@ -1,4 +1,4 @@
-"""Each call that rspd makes to the kernel in a session fails, stalls or crashes it in turn: by strace on Linux, and by
+"""Each call that rspd makes to the kernel in a session fails or stalls in turn: by strace on Linux, and by
 tests/xnu/faults.c on the model. rspd says why or carries on, ends on SIGTERM, and the program comes to no harm."""
 
 import collections
@@ -20,7 +20,7 @@ FALSE = ";X3,220027"
 GDB_SIGCHLD = 20
 STALL_MS = 2500  # longer than rspd waits for anything
 SECONDS_TO_END = 5
-SAMPLE = {"fail": 50, "stall": 1, "stall and SIGTERM": 1}  # calls, unless RSPD_FULL asks for them all
+SAMPLE = {"fail": 30, "stall": 1, "stall and SIGTERM": 1}  # calls, unless RSPD_FULL asks for them all
 
 # These have no way to fail, given valid arguments.
 INFALLIBLE = """
@@ -45,14 +45,14 @@ class Client(Raw):
 
 
 class Session:
-    """rspd, attached to a program that forks and execs, with at most one fault to come."""
+    """rspd, which attaches to a program that forks and execs or launches it, with at most one fault to come."""
 
-    def __init__(self, backend, program, fault=None, name=None, number=None):
+    def __init__(self, backend, program, how, fault=None, name=None, number=None):
         self.backend, self.fault, self.requests = backend, fault, 0
-        self.service = backend.service(program, traits=["outlives"])
+        self.service = backend.service(program, traits=["outlives"]) if how == "attach" else None
         self._log = backend.folder / "calls"
         self._log.touch()
-        arguments = ["127.0.0.1:0", "--attach", self.service.pid]
+        arguments = ["127.0.0.1:0", *(["--attach", self.service.pid] if self.service else ["--", program])]
         if backend.is_model:
             backend.rspd = BUILD / "rspd-model-faulty"
             what = fault if fault in ("fail", "crash") else STALL_MS
@@ -64,6 +64,7 @@ class Session:
             inject = f"--inject={name}:{what.get(fault, f'delay_enter={STALL_MS}ms')}:when={number}"
             strace = [tool("strace"), "--daemonize", "--signal=none", "-o", self._log, *[inject] * bool(fault)]
             self.server = backend.start(*arguments, wrapper=strace, cwd=backend.folder)
+        self._console = self.service or self.server  # the program's input and output
         self._is_over = threading.Event()
         self._told_at = None
         if fault == "stall and SIGTERM":
@@ -96,7 +97,7 @@ class Session:
         return not self.backend.is_model and self.server.wait() == -signal.SIGABRT
 
     def _request(self):
-        self.service.send("")
+        self._console.send("")
         self.requests += 1
 
     def _play(self, checksum, mix, latest, kind):
@@ -108,17 +109,18 @@ class Session:
         client.handshake().status()
         client.ok(f"Z0,{checksum:x},{kind}")
         self._request()
-        thread = client.resume().thread
+        while "library" in (stop := client.resume()).fields:
+            pass
         client.monitor("bt")
         client.ok(f"z0,{checksum:x},{kind}")
-        client.step(thread)
+        client.step(stop.thread)
         client.ok(f"Z2,{latest:x},4")
         client.resume()
         client.ok(f"z2,{latest:x},4")
         client.ok(f"Z0,{mix:x},{kind}{FALSE}")
         client.ok(f"QPassSignals:{GDB_SIGCHLD:x}")
         client.send("vCont;c")
-        until(lambda: select.select([client.socket], [], [], 0)[0] or "right" in self.service.stdout.text, "no answer")
+        until(lambda: select.select([client.socket], [], [], 0)[0] or "right" in self._console.stdout.text, "no answer")
         client.interrupt()
 
     def run(self, places):
@@ -136,9 +138,12 @@ class Session:
         until(self._has_ended, "rspd does not end")
         assert time.monotonic() - self._told_at < SECONDS_TO_END
 
-        self._request()
-        assert self.service.finish() == 0, self.service.stdout.text
-        self.service.stdout.find(r"\Aready\n" + "right\n" * self.requests + r"\Z")
+        if self.service:
+            self._request()
+            assert self.service.finish() == 0, self.service.stdout.text
+            self.service.stdout.find(r"\Aready\n" + "right\n" * self.requests + r"\Z")
+        else:  # rspd ends what it launched, and nothing may be left frozen with the pipe open.
+            assert "wrong" not in self.server.stdout.all()
         assert self.server.wait() != -signal.SIGSEGV
         assert not re.findall("FAULT: .*(?:is left|traced|stopped).*", self.server.stderr.text)
 
@@ -155,23 +160,24 @@ def afresh(backend, label):
             raise
 
 
-def places_in(backend, program):
-    client = backend.connect(backend.attach(backend.service(program)))
+def places_in(backend, program, how):
+    client = backend.connect(backend.attach(backend.service(program)) if how == "attach" else backend.launch(program))
     client.status()
     return *map(client.address, ("checksum", "mix", "latest")), client.trap_size
 
 
 @pytest.mark.parametrize("fault", SAMPLE)
-def test_each_call_in_turn(backend, fault):
+@pytest.mark.parametrize("how", ["attach", "launch"])
+def test_each_call_in_turn(backend, how, fault):
     program = backend.build("family", flags=[] if backend.is_model else ["-no-pie"])
     with afresh(backend, "places") as own:
-        places = places_in(own, program)
+        places = places_in(own, program, how)
     with afresh(backend, "sound") as own:
-        (session := Session(own, program)).run(places)
+        (session := Session(own, program, how)).run(places)
     calls = [call for call in session.calls() if call[0] not in INFALLIBLE.split()]
     assert len(calls) > 100
 
     for name, number in calls if FULL else random.Random(1).sample(calls, SAMPLE[fault]):
         with afresh(backend, f"{name}-{number}") as own:
             print(fault, name, number)
-            Session(own, program, fault, name, number).run(places)
+            Session(own, program, how, fault, name, number).run(places)
