@@ -5,8 +5,10 @@ import shutil
 import sys
 from pathlib import Path
 
+from harness import ROOT
+
 folder = Path(sys.argv[1])
-for path in (Path(__file__).parent.parent / "binaries/released_reports").glob("*.json"):
+for path in (ROOT / "tests/binaries/released_reports").glob("*.json"):
     shutil.copy(path, folder)
 report = json.loads((folder / "darwin-threads.json").read_text())
 report["threads"][0]["frames"][0]["source"] = 2 * [{"function": "f", "file": None, "line": 3}]

@@ -1,11 +1,9 @@
-import os
 import subprocess
-from pathlib import Path
 
 import pytest
+from harness import ROOT, TOOLS
 
-HERE = Path(__file__).resolve().parent
-TOOLS = Path(os.environ.get("RSPD_TOOLS", HERE.parents[1] / "build/tools"))
+HERE = ROOT / "tests/xnu"
 
 
 @pytest.fixture(scope="session")

@@ -4,13 +4,11 @@ import os
 import random
 import subprocess
 import zlib
-from pathlib import Path
 
 import pytest
+from harness import BUILD, ROOT, TOOLS
 
-HERE = Path(__file__).resolve().parent
-BUILD = HERE.parents[1] / "build"
-TOOLS = Path(os.environ.get("RSPD_TOOLS", BUILD / "tools"))
+HERE = ROOT / "tests/xnu"
 SEEDS = range(int(os.environ.get("RSPD_SEEDS", "3")))
 
 
