@@ -305,6 +305,8 @@ static void on_peer_input(void *context, struct cursor *input)
     }
 
     struct cursor packet = cursor_over(peer->framer.payload.data, peer->framer.payload.len);
+    if (kind == FRAME_BAD_CHECKSUM && peer->known.stopped_acks)
+        kind = FRAME_PACKET;
     if (kind == FRAME_BAD_CHECKSUM)
         stream_write(peer->stream, "-", 1);
     else if (kind == FRAME_TOO_LONG)

@@ -101,6 +101,17 @@ def test_a_signal_that_the_user_sends_to_a_running_program_is_reported(backend, 
     assert lldb.run("process signal SIGUSR1").signal == "SIGUSR1"
 
 
+@pytest.mark.backends("native")
+def test_the_first_packet_without_acknowledgements_needs_no_checksum(backend):
+    client = backend.connect(backend.serve(), None)
+    client.ok("QStartNoAckMode")
+    client.acks = False
+
+    client.write(b"$qEcho:1#00")
+
+    assert client.receive() == "qEcho:1"
+
+
 class WithoutXml(Relay):
     """LLVM's builds for Windows have no XML parser. An lldb that is offered no description does as they do."""
 
