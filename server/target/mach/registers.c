@@ -187,7 +187,7 @@ bool target_get_vector(int pid, uint64_t tid, union vector_regs *regs, struct er
     } else {
         x87_load_fxsave(&regs->x86_64, state.x86.fxsave);
         memcpy(regs->x86_64.ymmh, state.x86.ymmh, sizeof state.x86.ymmh);
-        struct x86_exception_state last = {0};
+        struct x86_last_exception last = {0};
         state_get(thread->port.name, FLAVOR_X86_EXCEPTION, &last, sizeof last);
         regs->x86_64.exception = (struct exception_state){last.address, last.error, last.trap_number};
     }

@@ -66,7 +66,7 @@ struct x86_vector_state {
     uint8_t ymmh[16][16];
 };
 
-struct x86_exception_state {
+struct x86_last_exception {
     uint16_t trap_number, cpu;
     uint32_t error;
     uint64_t address;
