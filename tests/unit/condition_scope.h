@@ -69,7 +69,7 @@ static inline bool scope_run(const struct bytecode *code, struct buf *output, ui
     const struct arch *arch = arch_of(CPU_X86_64);
     struct program_source source = {.registers = scope_registers};
     struct program program = {
-        .source = &source, .arch = arch, .registers = register_table_of(arch, 0), .memory = {read_scope_memory}};
+        .source = &source, .arch = arch, .registers = register_table_of(arch, 0), .memory = {read_scope_memory, NULL}};
     struct bytecode_scope scope = {.program = &program, .hits = SCOPE_HITS, .tid = SCOPE_TID, .output = output};
     return bytecode_run(code, &scope, value, err);
 }

@@ -173,6 +173,13 @@ TEST(walks_over_random_stacks_end_and_say_why)
     unwinder_free(&unwinder);
 }
 
+static char *demangle(const char *name)
+{
+    char *readable;
+    demangle_all(&name, 1, &readable);
+    return readable;
+}
+
 TEST(a_name_that_would_explode_stays_mangled)
 {
     struct buf name = {0};
