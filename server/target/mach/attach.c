@@ -19,11 +19,16 @@ static bool trace(struct mach_process *process, struct error *err)
         state_probe_signing(process, oldest);
         stop_expect(process, oldest);
     }
-    if (access_trace(process->pid, err))
-        return true;
-    if (oldest)
-        thread_unhold(oldest);
-    return false;
+    return access_trace(process->pid, err);
+}
+
+void process_unseize(struct mach_process *process)
+{
+    handlers_restore(process, process->task.name);
+    EACH_THREAD (thread, process)
+        thread_unhold(thread);
+    unwatch_process(process->pid);
+    process_forget(process);
 }
 
 bool process_seize(int pid, bool launched, struct error *err)
@@ -43,9 +48,7 @@ bool process_seize(int pid, bool launched, struct error *err)
     struct kinfo_proc record;
     process->was_stopped = !launched && process_record(pid, &record) && record.kp_proc.p_stat == SSTOP;
     if (!trace(process, err)) {
-        handlers_restore(process, task);
-        unwatch_process(pid);
-        process_forget(process);
+        process_unseize(process);
         return false;
     }
     return true;

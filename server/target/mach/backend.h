@@ -340,6 +340,9 @@ void steps_advance(struct mach_process *process);
 /* Takes over a process that runs, or that was spawned suspended. */
 bool process_seize(int pid, bool launched, struct error *err);
 
+/* Gives up and forgets one that has not been traced. */
+void process_unseize(struct mach_process *process);
+
 /* This and exec_announce take a thread whose exception has just been recorded in its hold. */
 void start_on_exception(struct mach_process *process, struct mach_thread *thread);
 void start_advance(struct mach_process *process);
@@ -413,6 +416,9 @@ struct task_memory {
 void task_memory_open(struct task_memory *memory, task_t task, const struct process_info *info);
 
 size_t task_read(task_t task, uint32_t page_size, uint64_t address, void *out, size_t len);
+
+/* Gives pages their protection back if a crash has cut a write short. */
+kern_return_t memory_finish_patch(void);
 
 bool is_stack_guard(const struct mach_process *process, uint64_t address);
 void scratch_release(struct mach_process *process);

@@ -133,6 +133,22 @@ static kern_return_t write_bytes(task_t task, uint64_t address, const void *byte
     return mach_vm_write(task, address, (vm_offset_t)bytes, (mach_msg_type_number_t)len);
 }
 
+/* Set while pages lack their protection, in case rspd crashes just then. */
+static struct unprotected_pages {
+    task_t task;
+    uint64_t start, size;
+    vm_prot_t protection;
+} unprotected;
+
+kern_return_t memory_finish_patch(void)
+{
+    struct unprotected_pages pages = unprotected;
+    kern_return_t result =
+        pages.task ? mach_vm_protect(pages.task, pages.start, pages.size, FALSE, pages.protection) : KERN_SUCCESS;
+    unprotected.task = MACH_PORT_NULL;
+    return result;
+}
+
 /* Write and execute together are refused, so the pages cannot run meanwhile. VM_PROT_COPY swaps in a private copy; it
  * is left out for pages that already are one, since each use stacks another object on them. */
 static kern_return_t patch(task_t task, uint32_t page_size, const struct mapping *mapping, uint64_t address,
@@ -142,16 +158,15 @@ static kern_return_t patch(task_t task, uint32_t page_size, const struct mapping
     uint64_t size = align_up(address + len, page_size) - start;
     vm_prot_t writable = VM_PROT_READ | VM_PROT_WRITE;
 
+    unprotected = (struct unprotected_pages){task, start, size, mapping->info.protection};
     kern_return_t result = KERN_PROTECTION_FAILURE;
     if ((mapping->info.max_protection & VM_PROT_WRITE) && !is_shared(mapping))
         result = mach_vm_protect(task, start, size, FALSE, writable);
     if (result != KERN_SUCCESS)
         result = mach_vm_protect(task, start, size, FALSE, writable | VM_PROT_COPY);
-    if (result != KERN_SUCCESS)
-        return result;
-
-    result = write_bytes(task, address, bytes, len);
-    kern_return_t restored = mach_vm_protect(task, start, size, FALSE, mapping->info.protection);
+    if (result == KERN_SUCCESS)
+        result = write_bytes(task, address, bytes, len);
+    kern_return_t restored = memory_finish_patch();
     return result != KERN_SUCCESS ? result : restored;
 }
 
@@ -180,6 +195,7 @@ static kern_return_t write_within(task_t task, const struct process_info *info, 
 static bool task_write(task_t task, const struct process_info *info, bool is_held, uint64_t address, const void *bytes,
                        size_t len, struct error *err)
 {
+    memory_finish_patch();
     for (size_t done = 0; done < len;) {
         uint64_t at = address + done;
         struct mapping mapping;

@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <sys/sysctl.h>
 #include <sys/wait.h>
 
 #include "base/log.h"
@@ -187,14 +188,28 @@ void target_detach(int pid, const struct parting_signal *signals, size_t count)
     detach_advance(process);
 }
 
+/* A crash may have come in the middle of an attach, or of a tick. */
+static void abandon(struct mach_process *process)
+{
+    struct kinfo_proc record;
+    if (process->phase == PHASE_STARTING && process_record(process->pid, &record) &&
+        !(record.kp_proc.p_flag & P_TRACED)) {
+        process_unseize(process);
+        return;
+    }
+    process->has_timer = false;
+    watch_timer(process);
+    target_detach(process->pid, NULL, 0);
+}
+
 void target_abandon_all(void)
 {
-    struct mach_process *process;
-    for (size_t i = 0; process_at(i); i++) {
-        /* A detach may complete at once, and so remove the process from the table. */
-        while ((process = process_at(i)) && process->phase < PHASE_DETACHING)
-            target_detach(process->pid, NULL, 0);
-    }
+    size_t count = 0;
+    memory_finish_patch();
+    while (process_at(count))
+        count++;
+    while (count > 0) /* from the end, since each may leave the table at once */
+        abandon(process_at(--count));
     for (int i = 0; i < ABANDON_ATTEMPTS_MAX && (process_at(0) || children_are_unsettled()); i++)
         backend_poll(ABANDON_POLL_MILLISECONDS);
 }
