@@ -15,6 +15,8 @@ static const struct arch arches[CPU_COUNT] = {
                    .watches_reads_alone = true,
                    .has_link_register = true,
                    .debug_trap = 0xd43e0000,
+                   .call_stops_hide_register = true,
+                   .darwin_context = {48, 264, 272},
                    .arguments = {{"x0", 0}, {"x1", 1}, {"x2", 2}, {"x3", 3}, {"x4", 4}, {"x5", 5}}},
     [CPU_ARMV7] = {.cpu = CPU_ARMV7,
                    .name = "armv7",
@@ -27,6 +29,8 @@ static const struct arch arches[CPU_COUNT] = {
                    .watches_reads_alone = true,
                    .has_link_register = true,
                    .mode_bits = 1,
+                   .call_stops_hide_register = true,
+                   .darwin_context = {28, 64, 72},
                    .arguments = {{"r0", 0}, {"r1", 1}, {"r2", 2}, {"r3", 3}}},
     [CPU_X86_64] = {.cpu = CPU_X86_64,
                     .name = "x86_64",
@@ -37,6 +41,7 @@ static const struct arch arches[CPU_COUNT] = {
                     .dwarf_fp = 6,
                     .dwarf_return = 16,
                     .dwarf_pc = 16,
+                    .darwin_context = {48, 72, 144},
                     .arguments = {{"rdi", 5}, {"rsi", 4}, {"rdx", 1}, {"rcx", 2}, {"r8", 8}, {"r9", 9}}},
 };
 
@@ -108,6 +113,16 @@ void arch_set_pc(const struct arch *arch, union general_regs *regs, uint64_t pc)
         regs->armv7.r[15] = (uint32_t)pc;
     else
         regs->arm64.pc = pc;
+}
+
+void arch_set_sp(const struct arch *arch, union general_regs *regs, uint64_t sp)
+{
+    if (arch->cpu == CPU_X86_64)
+        regs->x86_64.rsp = sp;
+    else if (arch->cpu == CPU_ARMV7)
+        regs->armv7.r[13] = (uint32_t)sp;
+    else
+        regs->arm64.sp = sp;
 }
 
 bool arch_in_thumb(const struct arch *arch, const union general_regs *regs)

@@ -99,6 +99,10 @@ struct arch {
     bool watch_fires_before; /* a watchpoint stops the thread with the access still to do */
     bool watches_reads_alone;
     bool has_link_register;
+    bool call_stops_hide_register; /* Linux uses one to tell a stop at a system call's entry from one at its return */
+    struct {
+        uint16_t machine, sp, pc; /* offsets in Darwin's ucontext of the pointer to its mcontext, and in that */
+    } darwin_context;
     uint8_t mode_bits;                                  /* those of a code pointer that choose an instruction set */
     uint32_t debug_trap;                                /* __builtin_debugtrap, if pc stays on it; otherwise 0 */
     uint8_t dwarf_sp, dwarf_fp, dwarf_return, dwarf_pc; /* on armv7, dwarf_fp is Apple's r7 */
@@ -116,6 +120,7 @@ const struct arch *arch_named(const char *name);
 uint64_t arch_pc(const struct arch *arch, const union general_regs *regs);
 uint64_t arch_sp(const struct arch *arch, const union general_regs *regs);
 void arch_set_pc(const struct arch *arch, union general_regs *regs, uint64_t pc);
+void arch_set_sp(const struct arch *arch, union general_regs *regs, uint64_t sp);
 bool arch_in_thumb(const struct arch *arch, const union general_regs *regs);
 
 /* Whether what the instruction at pc does depends on a Thumb IT instruction before it. */

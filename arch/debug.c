@@ -116,8 +116,10 @@ const struct debug_slot *debug_x86_hit(const struct debug_slots *slots, uint64_t
 {
     const struct debug_slot *hit = NULL;
     for (size_t i = 0; i < slots->count; i++) {
-        if ((dr6 >> i) & 1 && (!hit || hit->kind == WATCH_EXECUTE))
-            hit = &slots->slots[i];
+        const struct debug_slot *slot = &slots->slots[i];
+        if ((dr6 >> i & 1) &&
+            (!hit || hit->kind == WATCH_EXECUTE || (slot->kind == WATCH_WRITE && hit->kind != WATCH_WRITE)))
+            hit = slot;
     }
     return hit;
 }

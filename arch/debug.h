@@ -45,5 +45,5 @@ uint32_t debug_arm_control(const struct arch *arch, const struct debug_slot *slo
 /* dr7 for these slots, whose addresses go in dr0 to dr3 in order. */
 uint64_t debug_x86_control(const struct debug_slots *slots);
 
-/* The slot that dr6 says has fired, or null. Of several, a watchpoint comes first: its access is already done. */
+/* The slot that dr6 says has fired, or null. Of several, one for writes comes first, and a breakpoint last. */
 const struct debug_slot *debug_x86_hit(const struct debug_slots *slots, uint64_t dr6);

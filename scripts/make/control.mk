@@ -1,4 +1,5 @@
 $(BUILD)/unit/test_run_control: $(call objects,sanitized,$(wildcard tests/unit/scripted_*.c))
+$(BUILD)/unit/test_run_control: UNIT_LIBS += -Wl,--wrap=program_find_symbol
 
 # Fuzzed packets reach a real process, but no file outside a folder of their own and no other process.
 FUZZ_SOURCES_packets := $(LINUX_SOURCES)

@@ -5,6 +5,7 @@
 #include "expression/bytecode.h"
 
 #define BREAKPOINTS_MAX 65536
+#define CONDITIONS_SIZE_MAX (32 << 20) /* of all conditions and commands together, in bytes */
 
 struct breakpoint {
     uint64_t address;
@@ -19,7 +20,7 @@ bool breakpoint_set(struct process *process, struct breakpoint *breakpoint, stru
 bool breakpoint_clear(struct process *process, uint64_t address, bool hardware, struct error *err);
 bool breakpoint_is_set(const struct process *process, uint64_t address);
 
-/* For all threads, present and future. On x86 a read is any access that leaves the bytes as they were. */
+/* For all threads, present and future. On x86 an instruction that reads and writes counts as a write. */
 bool watchpoint_set(struct process *process, struct debug_slot watch, struct error *err);
 bool watchpoint_clear(struct process *process, struct debug_slot watch, struct error *err);
 

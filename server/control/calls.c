@@ -34,6 +34,8 @@ static void update_journal(const struct thread *thread)
 
 void calls_note_write(struct thread *thread)
 {
+    if (!thread_is_at_rest(thread))
+        return;
     struct checkpoint *last = innermost(thread);
     if (last && last->stage == CHECKPOINT_CALLING && has_returned(thread, last))
         last->stage = CHECKPOINT_RETURNED;
@@ -143,6 +145,11 @@ bool calls_abandon(struct thread *thread)
          abandoned = true)
         end_orphan(thread);
     return abandoned;
+}
+
+bool calls_are_under_way(const struct thread *thread)
+{
+    return innermost(thread) && is_under_way(innermost(thread));
 }
 
 bool calls_are_unfinished(const struct thread *thread)

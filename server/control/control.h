@@ -40,6 +40,8 @@ struct control {
     bool interrupted; /* a ^C is still to be honoured */
     bool stop_shown;
     bool forbids_patching;
+    bool awaits_thread; /* that may turn out to be stuck */
+    uint64_t next_stuck_check_ms;
     bool unsettled;                   /* something was asked of the backend, or changed, since the last look */
     uint64_t clock;                   /* orders events and breakpoint changes */
     VEC(struct stop) unreported_ends; /* stops of threads and processes that are gone */
@@ -98,7 +100,7 @@ bool control_take_exit(struct control *control, int pid, struct stop *stop);
  * gone afterwards. */
 void control_scan_threads(struct control *control);
 
-/* Whether the client waits for something that only control_scan_threads can find. */
+/* Whether something is awaited that no event will announce. Then scan and pump, ten times a second. */
 bool control_needs_scans(const struct control *control);
 
 /* Mach: bit n set leaves exceptions of type n to the program, so that they are first seen as signals. */

@@ -88,14 +88,16 @@ static void on_trap(struct thread *thread, struct target_event *event, bool was_
         journal_revert(process->pid, address);
         was_ours = !patch->is_applied;
     }
+    if (address != pc && (is_live || was_ours))
+        arch_set_pc(process->arch, thread_edit_general(thread), address);
+    judged_follow(thread, event);
     if (!is_live && !was_ours) {
         if (!by_hardware && !was_expected)
             on_programs_trap(thread, event, address);
         return;
     }
-    if (address != pc)
-        arch_set_pc(process->arch, thread_edit_general(thread), address);
-    if (is_live && !judged_site(thread) && !has_pending_hit(thread, address) && !patching_takes_hit(thread, site))
+    if (is_live && !judged_site(thread) && !has_pending_hit(thread, address) &&
+        (judged_here(thread) || !patching_takes_hit(thread, site)))
         judge_hit(thread, address, 0);
 }
 
@@ -108,7 +110,7 @@ void finish_step(struct thread *thread)
 
 static void on_watch(struct thread *thread, const struct target_event *event)
 {
-    const struct debug_slot *watch = watchpoint_hit(thread->process, event->address);
+    const struct debug_slot *watch = watchpoint_hit(thread->process, event);
     if (!watch) {
         if (event->stepped)
             finish_step(thread);
@@ -148,6 +150,9 @@ static void on_fork(struct thread *thread, const struct target_event *event)
     /* A client takes its breakpoints out of a forked child, so it must not hear of a clone that shares them. */
     bool is_heard =
         event->is_vfork ? control->policy.hears_vforks : control->policy.hears_forks && !event->shares_memory;
+    /* lldb would end the expression that made the call, and leave its breakpoints out. */
+    is_heard = is_heard && !(control->policy.hears_all_threads && calls_are_under_way(thread));
+    thread->state->vfork_is_heard = is_heard;
     if (parent->phase == PHASE_KILLED) {
         control_kill(child);
     } else if (is_heard && process_is_attended(parent) && control->processes.count <= PROCESSES_MAX) {
@@ -158,13 +163,6 @@ static void on_fork(struct thread *thread, const struct target_event *event)
     } else {
         release_child(child);
     }
-}
-
-static void on_vfork_done(struct thread *thread)
-{
-    thread_forget_registers(thread);
-    if (thread->process->control->policy.hears_vforks)
-        stop_pend(thread, (struct stop){.kind = STOP_VFORK_DONE});
 }
 
 static void on_thread_event(struct thread *thread, struct target_event *event)
@@ -179,13 +177,18 @@ static void on_thread_event(struct thread *thread, struct target_event *event)
         /* A halt may have overtaken a trap. If it has not, ignoring one of the program's only makes it run again. */
         state->expects_late_trap = true;
     }
+    if (state->motion >= MOTION_IN_VFORK)
+        thread_forget_registers(thread);
     if (!thread_is_at_rest(thread))
         state->motion = MOTION_STOPPED;
+    state->syscall = event->kind == EVENT_SYSCALL_ENTRY ? SYSCALL_AT_ENTRY : SYSCALL_UNSEEN;
     state->must_leave_breakpoint = false;
     patching_on_event(thread, event);
     step_over_end(thread, trap_was_expected, event);
     if (state->recovery.client_step && state->recovery.client_step->orphaned)
         client_step_finish(thread);
+    if (event->kind != EVENT_TRAP && event->kind != EVENT_HW_BREAK)
+        judged_follow(thread, event);
 
     switch (event->kind) {
     case EVENT_TRAP:
@@ -205,7 +208,8 @@ static void on_thread_event(struct thread *thread, struct target_event *event)
         on_fork(thread, event);
         break;
     case EVENT_VFORK_DONE:
-        on_vfork_done(thread);
+        if (state->vfork_is_heard)
+            stop_pend(thread, (struct stop){.kind = STOP_VFORK_DONE});
         break;
     case EVENT_SYSCALL_ENTRY:
     case EVENT_SYSCALL_RETURN:
@@ -240,13 +244,18 @@ static bool has_lone_step(const struct process *process)
     return only && only->want == WANT_STEP && only->state->request.alone;
 }
 
-static void on_thread_born(struct process *process, uint64_t tid)
+static void on_thread_born(struct process *process, uint64_t tid, bool is_stuck)
 {
     if (process_find_thread(process, tid))
         return;
     bool runs = newcomers_run(process) && !has_lone_step(process);
     struct thread *thread = thread_new(process, tid);
     thread->want = runs ? WANT_CONTINUE : WANT_STOP;
+    struct thread_info info = {0};
+    if (is_stuck) {
+        target_describe_thread(process->pid, tid, &info);
+        stuck_mark(thread, &info);
+    }
     /* Where threads start unannounced, this one may have taken slots that have changed since. */
     if (!target_host()->announces_threads && process->state->debug_version)
         thread->state->debug_version = UINT64_MAX;
@@ -307,7 +316,10 @@ static void on_started(struct process *process)
         stop.tid = process->threads.items[0]->tid;
         process->threads.items[0]->last_stop = stop;
     }
-    report_now(process->control, &stop);
+    if (process->state->detaches_when_started)
+        control_detach(process);
+    else
+        report_now(process->control, &stop);
 }
 
 static void on_end(struct process *process, const struct target_event *event)
@@ -320,6 +332,8 @@ static void on_end(struct process *process, const struct target_event *event)
         .status = event->status,
         .answers_request = process->phase != PHASE_LIVE,
     };
+    if (process->state->note)
+        copy_text(stop.note, sizeof stop.note, process->state->note);
     bool is_heard = process->state->visibility == VISIBLE;
     step_overs_forget(process);
     process_free(process);
@@ -344,7 +358,7 @@ static void on_event(struct process *process, struct target_event *event)
         on_exec(process, event);
         break;
     case EVENT_THREAD_BORN:
-        on_thread_born(process, event->tid);
+        on_thread_born(process, event->tid, event->is_stuck);
         break;
     case EVENT_THREAD_GONE:
         if (thread)
@@ -353,6 +367,8 @@ static void on_event(struct process *process, struct target_event *event)
     default:
         if (thread)
             on_thread_event(thread, event);
+        if (thread)
+            sequence_follow(thread);
     }
 }
 
@@ -362,6 +378,8 @@ void take_events(struct control *control)
         log_debug("event %d: process %d, thread %llu, signal %d", event.kind, event.pid, (unsigned long long)event.tid,
                   event.signal);
         struct process *process = process_with_pid(control, event.pid);
+        if (process && event.note)
+            process->state->note = event.note;
         if (process)
             on_event(process, &event);
     }

@@ -39,7 +39,8 @@ static bool holds(struct thread *thread, const struct site *site, const struct b
     return true;
 }
 
-static bool breakpoint_stops(struct thread *thread, const struct site *site, enum action_kind kind, struct stop *stop)
+static bool breakpoint_stops(struct thread *thread, const struct site *site, enum action_kind kind, bool is_repeat,
+                             struct stop *stop)
 {
     const struct action *breakpoint = site_action(site, kind);
     if (!breakpoint)
@@ -49,6 +50,8 @@ static bool breakpoint_stops(struct thread *thread, const struct site *site, enu
         counts = counts || holds(thread, site, condition, stop);
     if (!counts || !breakpoint->commands.list.count || stop->note[0])
         return counts;
+    if (is_repeat)
+        return false;
     VEC_EACH (command, &breakpoint->commands.list) {
         struct error err;
         uint64_t ignored;
@@ -62,9 +65,11 @@ static bool breakpoint_stops(struct thread *thread, const struct site *site, enu
 
 static enum stop_kind judge_for_client(struct thread *thread, struct site *site, uint64_t number, struct stop *stop)
 {
+    bool is_repeat = judged_here(thread);
     struct filter *filter = site_filter(site);
     if (filter && (filter->stands_alone || site_action(site, ACTIONS_REPORTING))) {
-        filter->last_hit = number ? number : filter_count_hit(thread->process, filter);
+        if (!is_repeat)
+            filter->last_hit = number ? number : filter_count_hit(thread->process, filter);
         if (!holds(thread, site, &filter->code, stop))
             return STOP_NONE;
         if (filter->stands_alone && !stop->note[0])
@@ -73,9 +78,9 @@ static enum stop_kind judge_for_client(struct thread *thread, struct site *site,
         if (filter->stands_alone)
             return STOP_HOOK;
     }
-    if (breakpoint_stops(thread, site, ACTION_REPORT, stop))
+    if (breakpoint_stops(thread, site, ACTION_REPORT, is_repeat, stop))
         return STOP_BREAKPOINT;
-    return breakpoint_stops(thread, site, ACTION_REPORT_HARDWARE, stop) ? STOP_HW_BREAKPOINT : STOP_NONE;
+    return breakpoint_stops(thread, site, ACTION_REPORT_HARDWARE, is_repeat, stop) ? STOP_HW_BREAKPOINT : STOP_NONE;
 }
 
 /* A hook may add and remove hooks, so they are run from a copy. Returns whether any asked for a stop. */
@@ -101,7 +106,8 @@ static bool run_hooks(struct thread *thread, const struct site *site)
 
 void judge_hit(struct thread *thread, uint64_t address, uint64_t number)
 {
-    bool reported = run_hooks(thread, site_find(thread->process, address));
+    /* A hit that the client has had, and has let the thread come back to, is reported again but has no other effect. */
+    bool reported = !judged_here(thread) && run_hooks(thread, site_find(thread->process, address));
     if (!thread_is_at(thread, address))
         return;
     struct stop stop = {.address = address};

@@ -31,7 +31,11 @@ struct site {
     uint64_t address;
     unsigned kind;
     struct trap trap;
-    uint64_t armed_at;
+    enum {
+        SEQUENCE_UNKNOWN,
+        SEQUENCE_OUTSIDE,
+        SEQUENCE_INSIDE
+    } sequence;
     VEC(struct action) actions;
 };
 
@@ -54,6 +58,7 @@ struct space {
     } scratch;
     VEC(struct scratch_slot) slots;
     struct patching *patching; /* null until a condition is first hit */
+    uint64_t sigreturn;        /* Darwin: the function by which a signal handler returns, once it has been needed */
 };
 
 void space_join(struct process *process, const struct process *sharer); /* a new one if null */
@@ -107,14 +112,21 @@ enum motion {
     MOTION_RUNNING,
     MOTION_HALTING,
     MOTION_IN_VFORK, /* it cannot be halted, and runs no instruction before its next event */
+    MOTION_STUCK,    /* the same, for one that has not answered a halt in time */
 };
 
-/* A hit that is not to be judged again as the thread gets past it. It is recognised by the registers, because a
- * signal handler or a call may run in between. */
+/* A hit that is not to be judged again, and where its thread has got to. */
 struct judged_hit {
-    uint64_t address, digest;
-    uint64_t armed_at; /* 0 until the thread has run elsewhere; then valid only for that arming of the site */
-    bool reported;     /* then it is the client's business, for as long as its breakpoint is there */
+    enum hit_stage {
+        HIT_PRESENT,    /* at the site, or in a call that the client has made from there */
+        HIT_STEPPING,   /* away from it, but the instruction may not have run */
+        HIT_IN_SYSCALL, /* which the kernel may restart at the site */
+        HIT_IN_HANDLER, /* which may return to the site, or leave by a jump */
+        HIT_RETURNING,  /* the site's is the next instruction of the program's that it reaches */
+    } stage;
+    uint64_t address, sp;
+    bool is_reported;  /* then it is the client's business, for as long as its breakpoint is there */
+    unsigned patience; /* HIT_IN_HANDLER: how many more stops it is worth */
 };
 
 /* What was changed to get a thread through one instruction. */
@@ -122,7 +134,8 @@ struct step_over {
     enum {
         OVER_NOTHING,
         OVER_BY_COPY,
-        OVER_IN_PLACE
+        OVER_IN_PLACE,
+        OVER_OVERDUE, /* it was in place, but the thread sleeps in a fault. The trap is back, and the others run */
     } way;
     uint64_t address;
     struct scratch_slot *slot;
@@ -191,6 +204,16 @@ struct thread_state {
     bool request_leaves_hit;    /* it is a step away from a breakpoint that the thread had hit */
     bool must_leave_breakpoint; /* before the next report */
     bool expects_late_trap;
+    bool vfork_is_heard;
+    enum {
+        SYSCALL_UNSEEN,
+        SYSCALL_AT_ENTRY,
+        SYSCALL_FOLLOWED
+    } syscall;           /* followed: it will stop as it returns */
+    uint64_t syscall_sp; /* if it has a hit in a handler: sp as it went into its system call. Otherwise 0 */
+    uint64_t awaited_since_ms;
+    uint64_t resumed_at; /* on the journal's clock; UINT64_MAX if it has run no instruction since its last event */
+    struct restartable_sequence sequence; /* that it is being taken through; `marker` is 0 if there is none */
     uint64_t heard_at;      /* the journal's time at its last event but a halt: any trap that it reports came later */
     uint64_t taken_out_at;  /* where a halt took it out of a trampoline, perhaps ahead of its trap or fault there */
     uint64_t debug_version; /* of the slots that it has */
@@ -235,7 +258,9 @@ struct allocation {
 
 struct watch {
     struct debug_slot request;
-    uint64_t contents; /* a digest of the bytes, where the hardware cannot tell a read from a write */
+    /* Where the hardware cannot watch reads alone, writes are told by a second slot or else by the bytes changing. */
+    bool has_write_slot;
+    uint64_t contents;
 };
 
 enum visibility {
@@ -244,10 +269,20 @@ enum visibility {
     LET_GO,      /* it runs freely, and is detached once it has memory of its own */
 };
 
+/* Why the last report left a process stopped that had been running. */
+enum pause {
+    PAUSE_FOR_USER,
+    PAUSE_FOR_BREAKPOINT,
+    PAUSE_UNSEEN, /* for something that a client deals with by itself, and has not shown */
+};
+
 struct process_state {
     struct space *space;
     struct map threads_by_tid;
     enum visibility visibility;
+    enum pause pause;
+    bool detaches_when_started;
+    const char *note;            /* from the backend, for the next report */
     bool halt_sent;              /* and no thread has been resumed since */
     bool arriving;               /* is being stopped for a new client */
     struct thread *vfork_parent; /* its vfork was reported and is not over */
@@ -279,8 +314,8 @@ void watchpoints_clear_all(struct process *process);
 void watchpoints_inherit(struct process *child, const struct process *parent);
 bool watchpoint_is_set(const struct process *process, const struct debug_slot *watch);
 
-/* The watchpoint that an access reported at `address` has hit, or null. */
-const struct debug_slot *watchpoint_hit(struct process *process, uint64_t address);
+/* The watchpoint that an EVENT_WATCH is about, or null. */
+const struct debug_slot *watchpoint_hit(struct process *process, const struct target_event *event);
 
 /* Gives a stopped thread the process's slots, if it lacks them. */
 void thread_update_slots(struct thread *thread);
@@ -294,17 +329,50 @@ void thread_drop_hardware_breakpoints(struct thread *thread);
  * a trampoline has counted it, or else 0. */
 void judge_hit(struct thread *thread, uint64_t address, uint64_t number);
 
-void judged_note(struct thread *thread, uint64_t address, bool reported);
-void judged_forget(struct thread *thread);
+void judged_note(struct thread *thread, uint64_t address, bool is_reported);
 
-/* The site that the thread stands at, if it is ours to get it past. */
+/* Whether the thread stands at a hit that has been judged, and that hit's site if it is ours to get it past. */
+bool judged_here(struct thread *thread);
 struct site *judged_site(struct thread *thread);
-
-/* The thread is about to run with no step-over. `comes_back` if a signal handler may return it to this very state. */
-void judged_leave(struct thread *thread, bool comes_back);
 
 /* Whether it has left for a handler, or is about to, and will come back to a hit there that has been judged. */
 bool judged_comes_back(const struct thread *thread, uint64_t address);
+
+/* The thread is about to be got past its site, by a system call or not. */
+void judged_pass(struct thread *thread, bool is_syscall);
+
+/* It is about to run with no step-over. `is_sent_back` if the kernel will make it start the code before again. */
+void judged_leave(struct thread *thread, const struct resume *how, bool is_sent_back);
+
+/* Adds to a resume what is needed to see the thread come back to its hits. */
+void judged_watch(struct thread *thread, struct resume *how);
+
+/* After each event, with pc put right. */
+void judged_follow(struct thread *thread, const struct target_event *event);
+
+/* ---- Restartable sequences: sequences.c ---- */
+
+enum sequence_place {
+    NOT_IN_SEQUENCE, /* or in one that it is being taken through already */
+    AT_SEQUENCE_START,
+    IN_BROKEN_SEQUENCE,
+};
+
+/* For a thread that is to be got past a site. *sequence is the one that it is in. */
+enum sequence_place sequence_locate(struct thread *thread, struct site *site, struct restartable_sequence *sequence);
+
+/* The thread is exclusive. It stays so, and is stepped, until it has left the sequence. */
+void sequence_begin(struct thread *thread, const struct restartable_sequence *sequence);
+void sequence_follow(struct thread *thread);
+
+/* Leaves a sequence that has begun to the kernel, which aborts it. */
+void sequence_give_up(struct thread *thread);
+
+/* ---- Threads that do not stop: stuck.c ---- */
+
+/* Gives up on those that have been awaited too long. */
+void stuck_check(struct control *control);
+void stuck_mark(struct thread *thread, const struct thread_info *info);
 
 /* ---- Judging hits inside the program: patching.c ---- */
 
@@ -348,7 +416,10 @@ void step_note_start(struct thread *thread);
  * the program's own trap under a breakpoint becomes EVENT_SIGNAL. */
 void step_over_end(struct thread *thread, bool trap_is_expected, struct target_event *event);
 
-/* The same for a thread that is gone. */
+/* Puts the trap back behind a thread that has been stepping in place too long. */
+void step_over_give_way(struct thread *thread);
+
+/* As step_over_end, for a thread that is gone. */
 void step_over_abandon(struct thread *thread);
 
 /* For a process whose memory is gone: leaves step_over_abandon nothing to write. */
@@ -367,6 +438,7 @@ void calls_undo_writes(struct thread *thread);
 
 /* Puts a stopped thread back to where it was before its orphaned calls. False if it has none. */
 bool calls_abandon(struct thread *thread);
+bool calls_are_under_way(const struct thread *thread);
 bool calls_are_unfinished(const struct thread *thread);
 
 /* The client is resuming a thread whose registers it has changed from `before`. */

@@ -92,6 +92,8 @@ static const char *obstacle(const struct process *process, const struct site *si
         return "a watchpoint or hardware breakpoint is set";
     if (process->info.general_is_read_only || !process->info.has_hardware_step)
         return "rspd lacks full control of this program's registers";
+    if (site->sequence == SEQUENCE_INSIDE)
+        return "it is in a restartable sequence";
     if (space->users.count > 1)
         return "another process shares the memory";
     if (site_action(site, ~(unsigned)(ACTION_FILTER | ACTION_REPORT)))
@@ -143,7 +145,7 @@ bool patching_takes_hit(struct thread *thread, const struct site *site)
         return false;
     struct hot_spot *spot = spot_of(process, site);
     if (spot->refusal || obstacle(process, site, spot) || ++spot->hits < HOT_HITS ||
-        !is_plain_sailing(process, site->address))
+        !is_plain_sailing(process, site->address) || (!spot->jump && site->sequence == SEQUENCE_UNKNOWN))
         return false;
     spot->hits = HOT_HITS;
     if (!spot->jump)

@@ -195,6 +195,7 @@ void thread_free(struct thread *thread)
 {
     struct process *process = thread->process;
     struct thread_state *state = thread->state;
+    state->sequence.marker = 0;
     step_over_abandon(thread);
     client_step_forget(thread);
     journal_note_call(process->pid, thread->tid, NULL);

@@ -62,6 +62,8 @@ bool process_deallocate(struct process *process, uint64_t address, struct error 
 /* As kill would. The signal is reported like any other. */
 bool process_send_signal(struct process *process, int signal, struct error *err);
 
+/* A thread that is stuck in the kernel counts as stopped. Of its registers only pc and sp are known, and none can be
+ * written. */
 bool thread_is_running(const struct thread *thread);
 
 /* Registers are fetched once in a stop. These fail for a running thread. The pointers last until it is resumed. */

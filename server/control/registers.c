@@ -8,6 +8,9 @@ enum {
 
 static bool check_stopped(const struct thread *thread, struct error *err)
 {
+    if (thread->state->motion == MOTION_STUCK)
+        return fail(err, ERROR_BUSY, "thread %llu is stuck in the kernel, and cannot be stopped",
+                    (unsigned long long)thread->tid);
     if (!thread_is_at_rest(thread))
         return fail(err, ERROR_BUSY, "thread %llu is %s", (unsigned long long)thread->tid,
                     thread_is_running(thread) ? "running" : "waiting for its vfork child");

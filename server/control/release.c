@@ -54,6 +54,7 @@ static void dissolve_stops(struct thread *thread, bool keep_signals)
 static void run_freely(struct process *process)
 {
     process->state->vfork_parent = NULL;
+    process->state->arriving = false;
     VEC_EACH (thread, &process->threads) {
         dissolve_stops(*thread, false);
         (*thread)->want = WANT_CONTINUE;
@@ -73,12 +74,13 @@ void control_detach(struct process *process)
 {
     if (process->phase == PHASE_LIVE)
         process->phase = PHASE_DETACHING;
+    process->state->detaches_when_started = true;
 }
 
 static bool waits_in_vfork(const struct process *process)
 {
     VEC_EACH (thread, &process->threads) {
-        if (!thread_is_at_rest(*thread))
+        if ((*thread)->state->motion == MOTION_IN_VFORK)
             return true;
     }
     return false;
@@ -102,11 +104,15 @@ static void undo_patches(const struct process *process, enum undo_scope scope)
 static void detach_now(struct process *process)
 {
     VEC(struct parting_signal) parting = {0};
-    VEC_EACH (thread, &process->threads)
+    bool is_any_in_copy = false; /* a stuck one, which may wake after rspd has gone */
+    VEC_EACH (thread, &process->threads) {
         calls_abandon(*thread);
+        sequence_give_up(*thread);
+        is_any_in_copy = is_any_in_copy || (*thread)->state->step_over.way == OVER_BY_COPY;
+    }
     sites_remove(process, ACTIONS_REPORTING | ACTION_FILTER | ACTION_HOOK, process);
     if (is_last_in_space(process)) {
-        undo_patches(process, UNDO_ALL);
+        undo_patches(process, is_any_in_copy ? UNDO_TRAPS : UNDO_ALL);
         patching_release(process);
     }
     VEC_EACH (thread, &process->threads) {
@@ -162,7 +168,9 @@ static bool is_held_at_breakpoint(const struct thread *thread)
 
 static void lose_client(struct process *process)
 {
-    bool runs = false;
+    enum pause pause = process->state->pause;
+    bool runs = pause == PAUSE_UNSEEN || (pause == PAUSE_FOR_BREAKPOINT && !process->launched);
+    process->state->pause = PAUSE_FOR_USER;
     VEC_EACH (thread, &process->threads)
         runs = runs || (*thread)->want != WANT_STOP || (!process->launched && is_held_at_breakpoint(*thread));
     sites_remove(process, ACTIONS_REPORTING | ACTION_FILTER | ACTION_HOOK, process);
@@ -204,8 +212,11 @@ void control_client_arrived(struct control *control)
         if (!process_is_visible(process))
             continue;
         process->state->arriving = true;
-        VEC_EACH (thread, &process->threads)
+        VEC_EACH (thread, &process->threads) {
+            if ((*thread)->want != WANT_STOP)
+                process->state->pause = PAUSE_UNSEEN;
             (*thread)->want = WANT_STOP;
+        }
     }
 }
 
@@ -235,7 +246,7 @@ void control_release_all(struct control *control)
         struct process *process = *entry;
         if (process->launched && process->state->visibility == VISIBLE && process->phase <= PHASE_LIVE) {
             control_kill(process);
-        } else if (process->phase == PHASE_LIVE) {
+        } else if (process->phase <= PHASE_LIVE) {
             VEC_EACH (thread, &process->threads)
                 calls_undo_writes(*thread);
             control_detach(process);
@@ -256,6 +267,7 @@ void control_rescue(struct control *control)
         undo_patches(process, UNDO_TRAPS);
         VEC_EACH (thread, &process->threads) {
             const struct thread_state *state = (*thread)->state;
+            sequence_give_up(*thread);
             if (thread_is_at_rest(*thread) && state->recovery.checkpoints.count)
                 thread_put_registers(*thread, &state->recovery.checkpoints.items[0].regs, NULL);
             else if (thread_is_at_rest(*thread))

@@ -74,6 +74,30 @@ static const struct stop *reportable_stop(const struct thread *thread)
     return reportable ? &thread->state->pending.items[0] : NULL;
 }
 
+static enum pause pause_for(enum stop_kind kind)
+{
+    switch (kind) {
+    case STOP_BREAKPOINT:
+    case STOP_HW_BREAKPOINT:
+    case STOP_WATCHPOINT:
+    case STOP_HOOK:
+    case STOP_LIBRARIES:
+        return PAUSE_FOR_BREAKPOINT;
+    case STOP_FORK:
+    case STOP_VFORK:
+    case STOP_VFORK_DONE:
+    case STOP_EXEC:
+    case STOP_SYSCALL_ENTRY:
+    case STOP_SYSCALL_RETURN:
+    case STOP_THREAD_BORN:
+    case STOP_THREAD_GONE:
+    case STOP_EXITED:
+        return PAUSE_UNSEEN;
+    default:
+        return PAUSE_FOR_USER;
+    }
+}
+
 /* Moves a thread's first pending stop to where the client can read it. */
 static void publish(struct thread *thread)
 {
@@ -84,8 +108,15 @@ static void publish(struct thread *thread)
 
     const struct stop *stop = &thread->last_stop;
     struct process *child = stop_child(process->control, stop);
-    if (child)
+    if (child) {
         child->state->visibility = VISIBLE;
+        child->state->pause = PAUSE_UNSEEN;
+    }
+    process->state->pause = pause_for(stop->kind);
+    if (process->state->note && !stop->note[0]) {
+        copy_text(thread->last_stop.note, sizeof stop->note, process->state->note);
+        process->state->note = NULL;
+    }
     if (stop->kind == STOP_VFORK && process->control->policy.hears_all_threads)
         process->state->vfork_parent = thread;
     if (stop->kind == STOP_VFORK_DONE && process->state->vfork_parent == thread)
@@ -151,10 +182,20 @@ static bool is_resumed_and_alive(struct thread *thread)
     return is_resumed(thread) && is_alive(thread);
 }
 
-static bool hold(struct thread *thread)
+static bool is_resumed_and_stoppable(struct thread *thread)
 {
-    thread->want = WANT_STOP;
-    return false;
+    return is_resumed_and_alive(thread) && thread->state->motion != MOTION_STUCK;
+}
+
+static void hold(struct process *process, enum pause pause)
+{
+    if (!process_is_visible(process))
+        return;
+    VEC_EACH (thread, &process->threads) {
+        if (is_resumed(*thread))
+            process->state->pause = pause;
+        (*thread)->want = WANT_STOP;
+    }
 }
 
 bool control_is_running(const struct control *control)
@@ -237,7 +278,9 @@ static struct thread *pend_plain_stop(struct control *control)
         VEC_PUSH(&control->unreported_ends, (struct stop){.kind = STOP_NO_RESUMED});
         return NULL;
     }
-    struct thread *thread = find_thread(control, is_resumed_and_alive);
+    struct thread *thread = find_thread(control, is_resumed_and_stoppable);
+    if (!thread)
+        thread = find_thread(control, is_resumed_and_alive);
     if (!thread)
         thread = find_thread(control, is_alive);
     if (!thread)
@@ -275,7 +318,9 @@ void report_all_stop(struct control *control)
     }
     if (!policy->keeps_late_interrupt || !chosen || chosen->last_stop.kind == STOP_INTERRUPTED)
         control->interrupted = false;
-    find_thread(control, hold);
+    enum pause pause = pause_for(chosen ? chosen->last_stop.kind : control->unreported_ends.items[0].kind);
+    VEC_EACH (process, &control->processes)
+        hold(*process, pause);
     control->awaiting = control->stop_shown = false;
     if (chosen)
         report_now(control, &chosen->last_stop);

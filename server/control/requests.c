@@ -109,6 +109,10 @@ void control_stop_shown(struct control *control)
         return;
     control->interrupted = false;
     control->stop_shown = true;
+    VEC_EACH (process, &control->processes) {
+        if ((*process)->state->pause == PAUSE_UNSEEN)
+            (*process)->state->pause = PAUSE_FOR_USER;
+    }
 }
 
 bool control_has_unreported_end(const struct control *control)
@@ -142,6 +146,8 @@ void control_scan_threads(struct control *control)
 
 bool control_needs_scans(const struct control *control)
 {
+    if (control->awaits_thread)
+        return true;
     if (target_host()->announces_threads || control->unattended || !control_is_running(control))
         return false;
     VEC_EACH (process, &control->processes) {

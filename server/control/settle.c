@@ -6,22 +6,65 @@ enum {
     PUMP_ROUNDS = 64
 };
 
+static void await_halt(struct thread *thread)
+{
+    struct thread_state *state = thread->state;
+    if (state->motion == MOTION_RUNNING || state->motion == MOTION_IN_VFORK)
+        state->awaited_since_ms = now_ms();
+    if (state->motion == MOTION_RUNNING)
+        state->motion = MOTION_HALTING;
+    thread->process->control->unsettled = true;
+}
+
+static void halt(struct thread *thread)
+{
+    target_halt_thread(thread->process->pid, thread->tid);
+    await_halt(thread);
+}
+
 bool bring_to_rest(struct process *process)
 {
     if (process->state->halt_sent)
         return process_is_stopped(process);
     /* Even if no known thread runs, there may be unknown ones. Their events come in the next round. */
     target_halt_process(process->pid);
+    VEC_EACH (thread, &process->threads)
+        await_halt(*thread);
     process->state->halt_sent = true;
     process->control->unsettled = true;
     return false;
+}
+
+static bool waits_in_followed_syscall(const struct thread *thread)
+{
+    return thread->state->motion == MOTION_RUNNING && thread->state->syscall == SYSCALL_FOLLOWED;
+}
+
+/* For a step in place. A thread that will stop as its system call returns is left in it: a halt would restart the call,
+ * and if that has a breakpoint too, the two threads would take turns for ever. */
+static bool hold_back(struct process *process)
+{
+    bool spares_any = false;
+    VEC_EACH (thread, &process->threads)
+        spares_any = spares_any || waits_in_followed_syscall(*thread);
+    if (!spares_any)
+        return bring_to_rest(process);
+    bool quiet = true;
+    VEC_EACH (thread, &process->threads) {
+        if (waits_in_followed_syscall(*thread))
+            continue;
+        if ((*thread)->state->motion == MOTION_RUNNING)
+            halt(*thread);
+        quiet = quiet && !thread_is_running(*thread);
+    }
+    return quiet;
 }
 
 static bool bring_space_to_rest(const struct space *space)
 {
     bool quiet = true;
     VEC_EACH (user, &space->users)
-        quiet = ((*user)->phase >= PHASE_RELEASED || bring_to_rest(*user)) && quiet;
+        quiet = ((*user)->phase >= PHASE_RELEASED || hold_back(*user)) && quiet;
     return quiet;
 }
 
@@ -47,6 +90,12 @@ static void resume(struct thread *thread, struct resume how)
     patching_before_resume(thread, how);
     if (how.step)
         step_note_start(thread);
+    judged_watch(thread, &how);
+    bool is_followed = state->syscall == SYSCALL_AT_ENTRY && how.catch_syscalls && !how.step;
+    state->syscall = is_followed ? SYSCALL_FOLLOWED : SYSCALL_UNSEEN;
+    state->resumed_at = journal_now();
+    if (process->state->space->exclusive_thread == thread || state->motion == MOTION_STOPPED_AT_VFORK)
+        state->awaited_since_ms = now_ms();
     thread_flush(thread);
     /* The kernel will not show a thread that waits in vfork, though a report may come meanwhile. */
     bool enters_vfork = state->motion == MOTION_STOPPED_AT_VFORK;
@@ -68,35 +117,57 @@ static void start(struct thread *thread, bool alone)
 {
     struct process *process = thread->process;
     struct thread_state *state = thread->state;
+    /* From here a signal would reach its handler after the call, unseen. A halt follows, and it is given there. */
+    bool defers_signal = state->syscall == SYSCALL_AT_ENTRY && state->judged.count;
     struct resume how = {
         .step = thread->want == WANT_STEP || state->must_leave_breakpoint,
         .catch_syscalls = process->state->catches_syscalls,
         .job_control = process->control->policy.keeps_job_control || !state->request_is_fresh,
-        .signal = state->signals.count ? state->signals.items[0].number : 0,
+        .signal = state->signals.count && !defers_signal ? state->signals.items[0].number : 0,
     };
     thread_update_slots(thread);
 
     /* A handler must see the true pc, so a signal goes first. The thread comes back to the breakpoint, already judged.
      */
+    if (how.signal)
+        sequence_give_up(thread);
     struct site *site = how.signal ? NULL : judged_site(thread);
-    if (!site) {
-        judged_leave(thread, how.signal != 0);
+    struct restartable_sequence sequence;
+    enum sequence_place place = site ? sequence_locate(thread, site, &sequence) : NOT_IN_SEQUENCE;
+    if (place == AT_SEQUENCE_START && alone)
+        sequence_begin(thread, &sequence);
+    how.step |= state->sequence.marker != 0;
+    if (!site || place == IN_BROKEN_SEQUENCE) {
+        judged_leave(thread, &how, site != NULL);
         if (how.step)
             step_plan(thread, &how);
         resume(thread, how);
         return;
     }
-    enum step_over_start outcome = step_over_begin(thread, site, alone, &how);
+    enum step_over_start outcome =
+        place == AT_SEQUENCE_START && !alone ? STEP_OVER_NEEDS_QUIET : step_over_begin(thread, site, alone, &how);
     if (outcome == STEP_OVER_NEEDS_QUIET) {
         process->state->space->exclusive_thread = thread;
         process->control->unsettled = true;
     } else if (outcome == STEP_OVER_EMULATED && how.step) {
         state->must_leave_breakpoint = false;
+        sequence_follow(thread);
         finish_step(thread);
         process->control->unsettled = true;
     } else {
         resume(thread, how);
     }
+}
+
+static bool any_may_start(const struct space *space, bool reporting)
+{
+    VEC_EACH (user, &space->users) {
+        VEC_EACH (thread, &(*user)->threads) {
+            if (may_start(*thread, reporting))
+                return true;
+        }
+    }
+    return false;
 }
 
 static void advance_exclusive_thread(struct space *space, bool reporting)
@@ -108,7 +179,9 @@ static void advance_exclusive_thread(struct space *space, bool reporting)
         return;
     if (may_start(thread, reporting))
         start(thread, true);
-    if (thread->state->step_over.way != OVER_IN_PLACE) {
+    else if (any_may_start(space, reporting))
+        sequence_give_up(thread);
+    if (thread->state->step_over.way != OVER_IN_PLACE && !thread->state->sequence.marker) {
         space->exclusive_thread = NULL;
         thread->process->control->unsettled = true;
     }
@@ -117,7 +190,7 @@ static void advance_exclusive_thread(struct space *space, bool reporting)
 static bool needs_halt(const struct thread *thread)
 {
     const struct thread_state *state = thread->state;
-    if (state->motion != MOTION_RUNNING || state->step_over.way == OVER_IN_PLACE)
+    if (state->motion != MOTION_RUNNING || state->step_over.way >= OVER_IN_PLACE)
         return false;
     return !wants_to_run(thread) || state->signals.count ||
            state->debug_version != thread->process->state->debug_version;
@@ -141,11 +214,8 @@ static void run_threads(struct process *process, bool reporting)
         target_commit(process->pid);
 
     VEC_EACH (thread, &process->threads) {
-        if (!process->state->halt_sent && needs_halt(*thread)) {
-            target_halt_thread(process->pid, (*thread)->tid);
-            (*thread)->state->motion = MOTION_HALTING;
-            process->control->unsettled = true;
-        }
+        if (!process->state->halt_sent && needs_halt(*thread))
+            halt(*thread);
     }
 }
 
@@ -193,6 +263,8 @@ bool control_pump(struct control *control)
         take_events(control);
         control->unsettled = false;
         settle(control);
+        if (!control->unsettled || round == PUMP_ROUNDS - 1)
+            stuck_check(control);
         if (!control->unsettled)
             return false;
     }

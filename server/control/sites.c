@@ -2,6 +2,9 @@
 #include "base/search.h"
 #include "control/internal.h"
 
+/* What the conditions and commands of all sites take. */
+static size_t conditions_size;
+
 size_t space_position(const struct space *space, uint64_t address)
 {
     return COUNT_LEADING(i, space->sites.count, space->sites.items[i]->address < address);
@@ -62,11 +65,34 @@ void action_free(struct action *action)
     free(action->filter);
 }
 
+static size_t size_of_bytecodes(const struct bytecodes *codes)
+{
+    const size_t overhead = 64;
+    size_t size = 0;
+    VEC_EACH (code, &codes->list)
+        size += code->len + overhead;
+    return size;
+}
+
+static size_t size_of_action(const struct action *action)
+{
+    if (!action)
+        return 0;
+    return size_of_bytecodes(&action->conditions) + size_of_bytecodes(&action->commands) +
+           (action->filter ? action->filter->code.len + strlen(action->filter->text) : 0);
+}
+
+static void unlist_action(struct site *site, struct action *action)
+{
+    conditions_size -= size_of_action(action);
+    action_free(action);
+    VEC_REMOVE(&site->actions, (size_t)(action - site->actions.items));
+}
+
 /* The site goes with its last action. */
 static void drop_action(struct space *space, struct site *site, struct action *action)
 {
-    action_free(action);
-    VEC_REMOVE(&site->actions, (size_t)(action - site->actions.items));
+    unlist_action(site, action);
     if (site->actions.count)
         return;
     VEC_REMOVE(&space->sites, space_position(space, site->address));
@@ -99,22 +125,23 @@ static struct site *make_site(struct process *process, uint64_t address, unsigne
     site->address = address;
     site->kind = kind;
     site->trap = trap;
-    site->armed_at = ++process->control->clock;
     return site;
 }
 
 bool site_add(struct process *process, uint64_t address, unsigned kind, struct action action, struct error *err)
 {
-    struct site *site = make_site(process, address, kind, err);
+    struct action *replaced = action.owner ? NULL : site_action(site_find(process, address), action.kind);
+    bool fits =
+        conditions_size - size_of_action(replaced) + size_of_action(&action) <= CONDITIONS_SIZE_MAX ||
+        fail(err, ERROR_LIMIT, "all conditions together may take %d MiB: remove some", CONDITIONS_SIZE_MAX >> 20);
+    struct site *site = fits ? make_site(process, address, kind, err) : NULL;
     if (!site) {
         action_free(&action);
         return false;
     }
-    struct action *replaced = action.owner ? NULL : site_action(site, action.kind);
-    if (replaced) {
-        action_free(replaced);
-        VEC_REMOVE(&site->actions, (size_t)(replaced - site->actions.items));
-    }
+    if (replaced)
+        unlist_action(site, replaced);
+    conditions_size += size_of_action(&action);
     VEC_PUSH(&site->actions, action);
     if (site_update(process, address, err))
         return true;
@@ -184,10 +211,12 @@ void space_inherit(struct process *child, const struct process *parent)
 {
     VEC_EACH (site, &parent->state->space->sites) {
         const struct action *report = site_action(*site, ACTION_REPORT);
-        if (report && !journal_has_lost(parent->pid, (*site)->address))
-            site_add(child, (*site)->address, (*site)->kind,
-                     (struct action){ACTION_REPORT, .conditions = copy_bytecodes(&report->conditions),
-                                     .commands = copy_bytecodes(&report->commands)},
-                     NULL);
+        if (!report || journal_has_lost(parent->pid, (*site)->address))
+            continue;
+        struct action copy = {ACTION_REPORT, .conditions = copy_bytecodes(&report->conditions),
+                              .commands = copy_bytecodes(&report->commands)};
+        /* With no room for its conditions it stops each time, and the client judges. */
+        if (!site_add(child, (*site)->address, (*site)->kind, copy, NULL))
+            site_add(child, (*site)->address, (*site)->kind, (struct action){.kind = ACTION_REPORT}, NULL);
     }
 }

@@ -145,7 +145,7 @@ enum step_over_start step_over_begin(struct thread *thread, struct site *site, b
     struct scratch_slot *slot = may_displace ? find_slot(process, site->address, source) : NULL;
     union general_regs emulated = *regs;
     if (!slot && may_move && arch_emulate(process->arch, &emulated, &process->program.memory)) {
-        judged_forget(thread);
+        judged_pass(thread, false);
         *thread_edit_general(thread) = emulated;
         return STEP_OVER_EMULATED;
     }
@@ -155,7 +155,7 @@ enum step_over_start step_over_begin(struct thread *thread, struct site *site, b
     if (!slot && !alone)
         return STEP_OVER_NEEDS_QUIET;
 
-    judged_forget(thread);
+    judged_pass(thread, is_syscall);
     over->address = site->address;
     if (!slot) {
         begin_in_place(thread, site, is_syscall, how);
@@ -209,7 +209,9 @@ static void end_in_place(struct thread *thread, uint64_t pc, struct target_event
     uint64_t address = thread->state->step_over.address;
     if (event->kind == EVENT_TRAP && pc - thread->process->arch->trap_pc_advance == address)
         become_programs_trap(event);
-    if (pc == address)
+    uint64_t sp = arch_sp(thread->process->arch, thread_general(thread, NULL));
+    bool has_changed_stack = event->kind == EVENT_STEPPED && thread->state->step_over.step_sp != sp;
+    if (pc == address && !has_changed_stack)
         judged_note(thread, address, false);
 }
 
@@ -230,6 +232,9 @@ void step_over_end(struct thread *thread, bool trap_is_expected, struct target_e
             end_displaced(thread, pc, event);
         if (over->way == OVER_IN_PLACE)
             end_in_place(thread, pc, event);
+        if (over->way == OVER_OVERDUE &&
+            pc - (event->kind == EVENT_TRAP ? thread->process->arch->trap_pc_advance : 0) == over->address)
+            judged_note(thread, over->address, false);
     }
     erase_saved_trap_flag(thread);
     step_over_abandon(thread);
@@ -239,7 +244,7 @@ void step_over_end(struct thread *thread, bool trap_is_expected, struct target_e
 static void abandon_in(struct process *process, struct thread *thread)
 {
     struct step_over *over = &thread->state->step_over;
-    if (process->state->space->exclusive_thread == thread)
+    if (process->state->space->exclusive_thread == thread && !thread->state->sequence.marker)
         process->state->space->exclusive_thread = NULL;
     if (over->way == OVER_BY_COPY) {
         over->slot->users--;
@@ -249,10 +254,21 @@ static void abandon_in(struct process *process, struct thread *thread)
         struct site *site = site_find(process, over->targets[--over->target_count].address);
         site_remove(process, site, site_own_action(site, thread, (struct hook){0}));
     }
-    if (over->way == OVER_IN_PLACE)
-        site_update(process, over->address, NULL);
+    bool was_in_place = over->way == OVER_IN_PLACE;
     over->slot = NULL;
     over->way = OVER_NOTHING;
+    if (was_in_place)
+        site_update(process, over->address, NULL);
+}
+
+void step_over_give_way(struct thread *thread)
+{
+    struct step_over *over = &thread->state->step_over;
+    thread->process->state->space->exclusive_thread = NULL;
+    if (over->way != OVER_IN_PLACE)
+        return;
+    over->way = OVER_OVERDUE;
+    site_update(thread->process, over->address, NULL);
 }
 
 void step_over_abandon(struct thread *thread)

@@ -46,16 +46,25 @@ static bool was_written(struct process *process, struct watch *watch)
     return watch->contents != before;
 }
 
-const struct debug_slot *watchpoint_hit(struct process *process, uint64_t address)
+/* For an access within the watched range. */
+static bool is_other_access(struct process *process, struct watch *watch, enum watch_kind fired)
 {
+    if (!sees_writes_too(process, &watch->request))
+        return watch->request.kind == WATCH_WRITE && fired == WATCH_ACCESS;
+    bool has_changed = was_written(process, watch);
+    return watch->has_write_slot && fired ? fired == WATCH_WRITE : has_changed;
+}
+
+const struct debug_slot *watchpoint_hit(struct process *process, const struct target_event *event)
+{
+    uint64_t address = event->address;
     const struct debug_slot *nearest = NULL;
     uint64_t least = process->arch->watch_fires_before ? ACCESS_SIZE_MAX : 1;
     VEC_EACH (watch, &process->state->watches) {
         const struct debug_slot *request = &watch->request;
         uint64_t last = request->address + request->length - 1;
         uint64_t distance = address < request->address ? request->address - address : address - min_u64(address, last);
-        if (request->kind == WATCH_EXECUTE ||
-            (!distance && sees_writes_too(process, request) && was_written(process, watch)))
+        if (request->kind == WATCH_EXECUTE || (!distance && is_other_access(process, watch, event->watch_kind)))
             continue;
         if (distance < least) {
             least = distance;
@@ -72,12 +81,19 @@ static bool add_slots(const struct process *process, struct debug_slot request, 
     return debug_slots_add(process->arch, &process->info.debug, request, slots);
 }
 
-static void fill_slots(const struct process *process, bool with_breakpoints, struct debug_slots *slots)
+static void fill_slots(const struct process *process, struct debug_slots *slots)
 {
     slots->count = 0;
+    VEC_EACH (watch, &process->state->watches)
+        add_slots(process, watch->request, slots);
+}
+
+/* These take only the slots that are left over. */
+static void add_write_slots(const struct process *process, struct debug_slots *slots)
+{
     VEC_EACH (watch, &process->state->watches) {
-        if (with_breakpoints || watch->request.kind != WATCH_EXECUTE)
-            add_slots(process, watch->request, slots);
+        struct debug_slot writes = {watch->request.address, watch->request.length, WATCH_WRITE};
+        watch->has_write_slot = sees_writes_too(process, &watch->request) && add_slots(process, writes, slots);
     }
 }
 
@@ -91,8 +107,12 @@ void thread_update_slots(struct thread *thread)
 
 void thread_drop_hardware_breakpoints(struct thread *thread)
 {
-    struct debug_slots slots;
-    fill_slots(thread->process, false, &slots);
+    struct debug_slots slots = {0};
+    const struct debug_slots *all = &thread->process->state->slots;
+    for (size_t i = 0; i < all->count; i++) {
+        if (all->slots[i].kind != WATCH_EXECUTE)
+            slots.slots[slots.count++] = all->slots[i];
+    }
     target_set_debug(thread->process->pid, thread->tid, &slots, NULL);
     thread->state->debug_version = UINT64_MAX;
 }
@@ -101,7 +121,8 @@ void thread_drop_hardware_breakpoints(struct thread *thread)
 static void publish(struct process *process)
 {
     patching_withdraw(process);
-    fill_slots(process, true, &process->state->slots);
+    fill_slots(process, &process->state->slots);
+    add_write_slots(process, &process->state->slots);
     process->state->debug_version = ++process->control->clock;
     target_set_default_debug(process->pid, &process->state->slots);
 }
@@ -136,12 +157,13 @@ bool watchpoint_set(struct process *process, struct debug_slot watch, struct err
 
     if (watchpoint_is_set(process, &watch))
         return true;
-    struct debug_slots slots = process->state->slots;
+    struct debug_slots slots;
+    fill_slots(process, &slots);
     if (process->state->watches.count == WATCHES_MAX || !add_slots(process, watch, &slots))
         return fail_for_slots(process, &watch, err);
     if (!try_slots(process, &slots, err))
         return false;
-    VEC_PUSH(&process->state->watches, (struct watch){watch, digest_contents(process, &watch)});
+    VEC_PUSH(&process->state->watches, (struct watch){watch, .contents = digest_contents(process, &watch)});
     publish(process);
     return true;
 }

@@ -90,7 +90,7 @@ static void walk_frames(struct capture *capture, struct walk *walk, struct repor
 static void add_thread(struct capture *capture, uint64_t tid)
 {
     struct report_thread thread = {.tid = tid};
-    struct thread_info info;
+    struct thread_info info = {0};
     struct walk walk;
     struct error end;
     thread.name = xstrdup(program_describe_thread(capture->program, tid, &info) ? info.name : "");
@@ -98,6 +98,9 @@ static void add_thread(struct capture *capture, uint64_t tid)
         walk_frames(capture, &walk, &thread, &end);
     if (thread.omitted)
         fold(&thread);
+    if (info.kernel_state[0])
+        error_set(&end, ERROR_BUSY, "the thread cannot be stopped: %s. Only its pc and sp are known: %s",
+                  info.kernel_state, end.text);
     thread.end = xstrdup(end.text);
     capture->frames_left -= min_u64(capture->frames_left, thread.frames.count);
     VEC_PUSH(&capture->report->threads, thread);

@@ -61,6 +61,11 @@ struct thread_info {
     int core;                     /* the CPU that it last ran on, or -1 */
     uint64_t thread_handle;       /* Darwin: its thread-local storage */
     uint64_t dispatch_queue_slot; /* Darwin: the address of its queue pointer, or 0 */
+
+    /* For a thread that owes a stop: where in the kernel it is. Otherwise empty. */
+    char kernel_state[2 * TARGET_NAME_MAX];
+    bool is_runnable;
+    uint64_t pc, sp; /* at which it entered the kernel, or 0 */
 };
 
 /* The Mach exception behind an event. `type` is 0 if there was none. */

@@ -38,11 +38,12 @@ const struct host_info *target_host(void);
 /* ---- Events ---- */
 
 enum event_kind {
-    EVENT_STARTED,     /* a launch or attach is complete: each thread has had its EVENT_THREAD_BORN, and is stopped */
-    EVENT_HALTED,      /* stopped, with nothing to tell. Not sent for a thread whose trap is known to be on its way */
-    EVENT_TRAP,        /* a trap instruction, ours or not; pc is as the kernel left it. On ARM a hardware breakpoint may
-                          come as this too */
-    EVENT_STEPPED,     /* the step that was asked for is done */
+    EVENT_STARTED, /* a launch or attach is complete: each thread has had its EVENT_THREAD_BORN, and is stopped or stuck
+                    */
+    EVENT_HALTED,  /* stopped, with nothing to tell. Not sent for a thread whose trap is known to be on its way */
+    EVENT_TRAP,    /* a trap instruction, ours or not; pc is as the kernel left it. On ARM a hardware breakpoint may
+                      come as this too */
+    EVENT_STEPPED, /* the step that was asked for is done */
     EVENT_HW_BREAK,    /* pc is at a hardware breakpoint */
     EVENT_WATCH,       /* `address`: the slot's on x86, the access's on ARM. `stepped` if a step ended with it */
     EVENT_SIGNAL,      /* `signal`, which the program has not got yet. A Mach fault has the signal it would become */
@@ -70,6 +71,10 @@ struct target_event {
     int child;
     bool shares_memory, is_vfork; /* after a vfork, the resumed parent cannot be halted until EVENT_VFORK_DONE */
     uint64_t former_tid;
+    enum watch_kind watch_kind; /* x86: of the slot that fired, and WATCH_WRITE if such a slot was among them */
+    bool may_restart_call;      /* with `catch_syscalls`: its system call was broken off, and may start again */
+    bool is_stuck;              /* EVENT_THREAD_BORN at an attach: it has not stopped, and owes an event */
+    const char *note;           /* static text for the user, or null */
 };
 
 /* Never waits. On Mach an event may come late, from a thread that was already reported stopped. */
@@ -199,6 +204,15 @@ bool target_set_debug(int pid, uint64_t tid, const struct debug_slots *slots, st
 /* The slots for threads that will start running unannounced. Does nothing where all threads are announced. */
 void target_set_default_debug(int pid, const struct debug_slots *slots);
 
+/* A stretch of code that the kernel aborts if the thread is preempted in it, as it is by any stop: Linux's rseq. */
+struct restartable_sequence {
+    uint64_t start, end;
+    uint64_t marker_address, marker; /* the 8 bytes by which the kernel knows of it */
+};
+
+/* The one that the thread has announced, wherever its pc is. */
+bool target_find_sequence(int pid, uint64_t tid, struct restartable_sequence *sequence);
+
 bool target_get_siginfo(int pid, uint64_t tid, struct buf *out, struct error *err);
 bool target_set_siginfo(int pid, uint64_t tid, const void *bytes, size_t len, struct error *err);
 
@@ -218,6 +232,22 @@ void target_filesystem_root(int pid, char root[TARGET_NAME_MAX]);
 
 /* Works on running threads too. */
 bool target_describe_thread(int pid, uint64_t tid, struct thread_info *info);
+
+/* Whether to stop waiting for a thread. One that only lacks a CPU gets longer. Either way it will stop before it runs
+ * an instruction of the program. */
+enum {
+    STUCK_ASLEEP_MS = 250,
+    STUCK_RUNNABLE_MS = 3000
+};
+
+static inline bool target_is_stuck(int pid, uint64_t tid, uint64_t waited_ms, struct thread_info *info)
+{
+    return waited_ms >= STUCK_ASLEEP_MS && target_describe_thread(pid, tid, info) && info->kernel_state[0] &&
+           (!info->is_runnable || waited_ms >= STUCK_RUNNABLE_MS);
+}
+
+/* Whether the signal would take a thread to a handler. */
+bool target_catches_signal(int pid, int signal);
 
 /* Whether the process ignores the signal, or has a handler for it or for the Mach fault that stands for it now. */
 bool target_survives_signal(int pid, int signal);

@@ -92,3 +92,8 @@ bool target_dirty_pages(int pid UNUSED, uint64_t start UNUSED, uint64_t end UNUS
 {
     return refuse(err);
 }
+
+bool target_find_sequence(int pid UNUSED, uint64_t tid UNUSED, struct restartable_sequence *sequence UNUSED)
+{
+    return false;
+}

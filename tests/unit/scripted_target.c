@@ -3,11 +3,14 @@
 #include <string.h>
 
 #include "base/vec.h"
+#include "program/program.h"
 
 enum {
     CODE = 0x1000,
     HANDLER = CODE + 0x80,
     AREA_SIZE = 0x100,
+    STACK_TOP = 0x900000,
+    FRAME_SIZE = 0x400, /* a signal's: a ucontext, and half way up its mcontext */
     NESTING_MAX = 64
 };
 
@@ -17,7 +20,7 @@ struct scripted_thread {
     union general_regs interrupted[NESTING_MAX];
     size_t nesting;
     bool announced, running, stepping, halt_asked;
-    bool trap_in_flight, watches;
+    bool trap_in_flight, watches, catches_syscalls, is_in_sigreturn;
     int signal; /* with the kernel, and not yet reported */
 };
 
@@ -112,7 +115,7 @@ static struct instruction decode_arm64(const uint8_t *bytes, uint64_t pc)
     if (word >> 26 == 5)
         return (struct instruction){JUMP, -1, pc + (uint64_t)sign_extend(word, 26) * 4};
     if (word == 0xd4000001)
-        return (struct instruction){RETURN_FROM_SIGNAL, -1, 0};
+        return (struct instruction){RETURN_FROM_SIGNAL, -1, pc + 4};
     return (struct instruction){word == 0xd4200000 ? TRAP : ILLEGAL, -1, pc};
 }
 
@@ -125,7 +128,7 @@ static struct instruction decode_x86(const uint8_t *bytes, uint64_t pc)
     if (bytes[0] == 0xff && bytes[1] == 0x25)
         return (struct instruction){JUMP, -1, load_le(bytes + 6 + load_le(bytes + 2, 4), 8)};
     if (bytes[0] == 0x0f && bytes[1] == 0x05)
-        return (struct instruction){RETURN_FROM_SIGNAL, -1, 0};
+        return (struct instruction){RETURN_FROM_SIGNAL, -1, pc + 2};
     return (struct instruction){bytes[0] == 0xcc ? TRAP : ILLEGAL, -1, pc + 1};
 }
 
@@ -169,12 +172,45 @@ static void execute(uint64_t tid)
         kernel.setup.before_instruction(tid, instruction.counter);
     if (instruction.action == INCREMENT)
         ++*scripted_counter(&thread->regs, instruction.counter);
+    if (instruction.action == RETURN_FROM_SIGNAL && thread->catches_syscalls && !thread->stepping) {
+        thread->is_in_sigreturn = true;
+        stop_with(tid, EVENT_SYSCALL_ENTRY);
+        return;
+    }
     if (instruction.action == RETURN_FROM_SIGNAL)
         thread->regs = thread->interrupted[--thread->nesting];
     if (is_watched)
         stop_at_watch(tid, thread->stepping);
     else if (thread->stepping)
         stop_with(tid, EVENT_STEPPED);
+}
+
+static void finish_sigreturn(uint64_t tid)
+{
+    struct scripted_thread *thread = thread_of(tid);
+    thread->is_in_sigreturn = false;
+    thread->regs = thread->interrupted[--thread->nesting];
+    if (thread->stepping || thread->catches_syscalls)
+        stop_with(tid, thread->stepping ? EVENT_STEPPED : EVENT_SYSCALL_RETURN);
+}
+
+/* Each thread has a stack of its own, on which only signal frames can be read. */
+static uint64_t stack_of(uint64_t tid)
+{
+    return tid * STACK_TOP;
+}
+
+static size_t read_signal_frame(uint64_t address, void *out, size_t len)
+{
+    uint64_t tid = address / STACK_TOP + 1;
+    uint64_t frame = align_down(address, FRAME_SIZE);
+    size_t depth = (stack_of(tid) - frame) / FRAME_SIZE;
+    if (tid > kernel.thread_count || depth > thread_of(tid)->nesting || len != 8)
+        return 0;
+    const union general_regs *regs = &thread_of(tid)->interrupted[depth - 1];
+    uint64_t machine = frame + FRAME_SIZE / 2;
+    store_le(out, len, address == frame + 48 ? machine : address == machine + 264 ? regs->arm64.sp : regs->arm64.pc);
+    return len;
 }
 
 static void enter_handler(struct scripted_thread *thread)
@@ -185,7 +221,11 @@ static void enter_handler(struct scripted_thread *thread)
     if (thread->nesting == NESTING_MAX)
         return;
     thread->interrupted[thread->nesting++] = thread->regs;
+    uint64_t frame = stack_of((uint64_t)(thread - kernel.threads) + 1) - thread->nesting * FRAME_SIZE;
     arch_set_pc(kernel.arch, &thread->regs, HANDLER);
+    arch_set_sp(kernel.arch, &thread->regs, frame);
+    if (kernel.setup.like_mach)
+        thread->regs.arm64.x[0] = frame;
 }
 
 void scripted_turn(uint64_t tid)
@@ -196,6 +236,8 @@ void scripted_turn(uint64_t tid)
         stop_with(tid, EVENT_TRAP);
     } else if (!scripted_is_running(tid)) {
         return;
+    } else if (thread->is_in_sigreturn) {
+        finish_sigreturn(tid);
     } else if (thread->signal && !process_of(thread->pid)->detached) {
         stop_with(tid, EVENT_SIGNAL)->signal = thread->signal;
         thread->signal = 0;
@@ -210,6 +252,7 @@ static void start_at_top(struct scripted_thread *thread, int pid)
 {
     *thread = (struct scripted_thread){.pid = pid, .running = true, .watches = process_of(pid)->newcomers_watch};
     arch_set_pc(kernel.arch, &thread->regs, CODE);
+    arch_set_sp(kernel.arch, &thread->regs, stack_of((uint64_t)(thread - kernel.threads) + 1));
 }
 
 static void load_program(int pid)
@@ -302,7 +345,10 @@ struct scripted_places scripted_begin(struct scripted_setup setup)
     memset(&kernel, 0, sizeof kernel);
     kernel.setup = setup;
     kernel.arch = arch_of(setup.cpu);
-    kernel.host = (struct host_info){.os = OS_LINUX, .cpu = setup.cpu, .announces_threads = !setup.like_mach};
+    kernel.host = (struct host_info){.os = OS_LINUX,
+                                     .cpu = setup.cpu,
+                                     .announces_threads = !setup.like_mach,
+                                     .has_syscall_events = !setup.like_mach};
     memcpy(kernel.original, is_arm ? arm64 : x86, is_arm ? sizeof arm64 : sizeof x86);
     store_le(kernel.original + HANDLER - CODE, 4, is_arm ? 0xd4000001 : 0x050f);
     return (struct scripted_places){CODE, CODE + (is_arm ? 4 : 3), CODE + (is_arm ? 12 : 9)};
@@ -365,15 +411,18 @@ void target_detach(int pid, const struct parting_signal *signals, size_t count)
     struct scripted_process *process = process_of(pid);
     if (memcmp(process->code, kernel.original, AREA_SIZE) != 0 || memcmp(process->scratch, zeros, AREA_SIZE) != 0)
         harm("memory was left changed");
-    for (size_t i = 0; i < count; i++)
-        enter_handler(thread_of(signals[i].tid));
     EACH_THREAD (tid, pid) {
         struct scripted_thread *thread = thread_of(tid);
         if (scripted_is_running(tid) && thread->announced)
             harm("a running thread was detached");
         thread->running = true;
-        thread->stepping = thread->halt_asked = thread->trap_in_flight = thread->watches = false;
+        thread->stepping = thread->halt_asked = thread->trap_in_flight = thread->watches = thread->catches_syscalls =
+            false;
+        if (thread->is_in_sigreturn)
+            finish_sigreturn(tid);
     }
+    for (size_t i = 0; i < count; i++)
+        enter_handler(thread_of(signals[i].tid));
     process->held = false;
     process->detached = true;
     queue(EVENT_DETACHED, (uint64_t)pid);
@@ -386,8 +435,9 @@ void target_resume(int pid UNUSED, uint64_t tid, struct resume how)
         harm("a running thread was resumed");
     thread->running = true;
     thread->stepping = how.step;
+    thread->catches_syscalls = how.catch_syscalls;
     /* A thread that has trapped takes no signal before its trap is reported. */
-    if (how.signal && thread->trap_in_flight) {
+    if (how.signal && (thread->trap_in_flight || thread->is_in_sigreturn)) {
         kernel.signals_owed--;
     } else if (how.signal) {
         enter_handler(thread);
@@ -429,7 +479,7 @@ size_t target_read(int pid, uint64_t address, void *out, size_t len)
 {
     const uint8_t *bytes = memory_at(pid, address, &len);
     if (!bytes)
-        return 0;
+        return read_signal_frame(address, out, len);
     memcpy(out, bytes, len);
     return len;
 }
@@ -484,6 +534,21 @@ bool target_set_general(int pid UNUSED, uint64_t tid, const union general_regs *
 
 bool target_describe_process(int pid UNUSED, struct process_info *info, struct error *err UNUSED)
 {
-    *info = (struct process_info){.cpu = kernel.setup.cpu, .has_hardware_step = true, .debug = {4, 4}};
+    *info = (struct process_info){
+        .cpu = kernel.setup.cpu, .has_hardware_step = true, .debug = {4, 4}, .address_mask = UINT64_MAX};
+    return true;
+}
+
+bool target_catches_signal(int pid UNUSED, int signal UNUSED)
+{
+    return true;
+}
+
+/* The program's one symbol is __sigreturn, which is all that its handler consists of. */
+__typeof__(program_find_symbol) __wrap_program_find_symbol; /* NOLINT(bugprone-reserved-identifier) */
+bool __wrap_program_find_symbol(struct program *program UNUSED, const char *name UNUSED, uint64_t *address, /* NOLINT */
+                                uint64_t *size UNUSED, struct error *err UNUSED)
+{
+    *address = HANDLER;
     return true;
 }

@@ -25,6 +25,8 @@ struct thread_info thread_put_name(const struct thread *thread, struct buf *out)
     if (!program_describe_thread(&thread->process->program, thread->tid, &info))
         info = (struct thread_info){.core = -1};
     text_put_terminal(out, info.name);
+    if (info.kernel_state[0] && !thread_is_running(thread))
+        buf_printf(out, " [cannot be stopped: %s]", info.kernel_state);
     return info;
 }
 

@@ -32,7 +32,7 @@ static bool end_ids(struct client *client, struct cursor *args UNUSED, struct er
 
 static void put_thread_element(const struct client *client, struct thread *thread, struct buf *out)
 {
-    struct thread_info info;
+    struct thread_info info = {0};
     buf_put_text(out, "<thread id=\"");
     put_thread_id(client, thread->process->pid, thread->tid, out);
     if (program_describe_thread(&thread->process->program, thread->tid, &info)) {
@@ -48,7 +48,13 @@ static void put_thread_element(const struct client *client, struct thread *threa
             buf_put_hex(out, handle, thread->process->program.arch->pointer_size);
         }
     }
-    buf_put_text(out, "\"/>\n");
+    if (info.kernel_state[0] && !thread_is_running(thread)) {
+        buf_put_text(out, "\">cannot be stopped: ");
+        text_put_xml(out, info.kernel_state);
+        buf_put_text(out, "</thread>\n");
+    } else {
+        buf_put_text(out, "\"/>\n");
+    }
 }
 
 static bool list_as_xml(struct client *client, struct cursor *annex UNUSED, struct error *err UNUSED)

@@ -182,6 +182,7 @@ bool target_attach(int pid, struct error *err)
     do
         scan = seize_threads(process);
     while (scan.seized == 0 && !scan.was_refused && now_ms() < deadline && is_alive(pid));
+    wake_at(now_ms() + STUCK_ASLEEP_MS);
     if (scan.seized > 0 && !scan.was_refused)
         return true;
     detach_process(process);
@@ -198,7 +199,7 @@ static bool holds_all_threads(struct traced_process *process)
     for (int i = 0; i < RESCANS_MAX; i++) {
         struct scan scan = seize_threads(process);
         struct proc_status status;
-        if (scan.met_exec)
+        if (scan.met_exec || scan.seized > 0)
             wake_at(now_ms() + EXEC_POLL_MS);
         if (scan.seized > 0 || scan.met_exec)
             return false;
@@ -230,7 +231,8 @@ static int compare_tids(const void *a, const void *b)
 static void announce_thread(struct tracee *tracee)
 {
     trace(PTRACE_SETOPTIONS, tracee->tid, 0, trace_options(tracee->process));
-    tracee_report(tracee, (struct target_event){.kind = EVENT_THREAD_BORN});
+    tracee->lacks_options = tracee->place == PLACE_RUNNING;
+    tracee_report(tracee, (struct target_event){.kind = EVENT_THREAD_BORN, .is_stuck = tracee->lacks_options});
 }
 
 /* The leader comes first, and then the others by age, as far as their ids show it. */
@@ -251,12 +253,29 @@ static void announce(struct traced_process *process)
     free(tids);
 }
 
+/* Whether each thread has stopped, or has been waited for long enough. */
+static bool is_at_rest(const struct traced_process *process)
+{
+    if (process->running_count == 0 || process->was_launched)
+        return process->running_count == 0;
+    size_t position = 0;
+    struct thread_info info;
+    for (const struct tracee *tracee; (tracee = map_next(&process->tracees, &position));) {
+        if (tracee->place == PLACE_RUNNING &&
+            (tracee->is_dying || !target_is_stuck(process->pid, tracee->tid, now_ms() - process->added_ms, &info))) {
+            wake_at(now_ms() + STUCK_ASLEEP_MS);
+            return false;
+        }
+    }
+    return true;
+}
+
 /* Returns false if the process has been forgotten. */
 static bool advance(struct traced_process *process)
 {
-    if (process->running_count <= 1)
+    if (process->running_count <= 1 || now_ms() - process->added_ms >= STUCK_ASLEEP_MS)
         forget_dead_leader(process);
-    if (process->running_count > 0 || !holds_all_threads(process))
+    if (!is_at_rest(process) || !holds_all_threads(process))
         return true;
     if (process->tracees.count > 0) {
         announce(process);

@@ -187,6 +187,7 @@ static void explain_debug_exception(const struct tracee *tracee, struct target_e
     if (slot && slot->kind != WATCH_EXECUTE) {
         event->kind = EVENT_WATCH;
         event->address = slot->address;
+        event->watch_kind = slot->kind;
         event->stepped = stepped;
     } else if (stepped) {
         event->kind = EVENT_STEPPED;

@@ -91,6 +91,23 @@ void target_filesystem_root(int pid, char root[TARGET_NAME_MAX])
         snprintf(root, TARGET_NAME_MAX, "/proc/%d/root", tid);
 }
 
+/* `syscall` has the call's number and arguments, if the thread is in one, and then sp and pc. */
+static void describe_wait(const struct tracee *tracee, char state, struct thread_info *info)
+{
+    struct buf file = {0};
+    const char *word = state == 'D' ? "uninterruptible sleep" : state == 'R' ? "running" : "waiting";
+    bool has_place = proc_read(tracee->tid, "wchan", &file) && file.len > 1;
+    snprintf(info->kernel_state, sizeof info->kernel_state, "%s (%c) in %.64s", word, state,
+             has_place ? buf_text(&file) : "the kernel");
+    info->is_runnable = state == 'R';
+    proc_read(tracee->tid, "syscall", &file);
+    for (const char *field = buf_text(&file); (field = strchr(field, ' ')); field++) {
+        info->sp = info->pc;
+        info->pc = strtoull(field, NULL, 16);
+    }
+    buf_free(&file);
+}
+
 bool target_describe_thread(int pid, uint64_t tid, struct thread_info *info)
 {
     *info = (struct thread_info){.core = -1};
@@ -107,6 +124,8 @@ bool target_describe_thread(int pid, uint64_t tid, struct thread_info *info)
     bool found = open && at && open < at;
     if (found) {
         snprintf(info->name, sizeof info->name, "%.*s", (int)(at - open - 1), open + 1);
+        if (tracee->place == PLACE_RUNNING && (tracee->halt_wanted || tracee->how.step) && at[1] && at[2] != 't')
+            describe_wait(tracee, at[2], info);
         for (int i = 0; at && i < STAT_FIELDS_TO_CORE; i++)
             at = strchr(at + 1, ' ');
         if (at)
@@ -114,6 +133,13 @@ bool target_describe_thread(int pid, uint64_t tid, struct thread_info *info)
     }
     buf_free(&file);
     return found;
+}
+
+bool target_catches_signal(int pid, int signal)
+{
+    struct proc_status status;
+    return signal > 0 && signal <= SIGNAL_MAX && proc_status(process_spokesman(pid), &status) &&
+           ((status.caught >> (signal - 1)) & 1);
 }
 
 bool target_survives_signal(int pid, int signal)

@@ -124,6 +124,9 @@ static void on_signal(struct tracee *tracee, int signal)
         cpu_explain_trap(tracee, &event);
     if (event.kind != EVENT_SIGNAL)
         event.signal = 0;
+    /* A breakpoint on a call that is starting again: control steps it in place, and waits to hear of the entry. */
+    if (event.kind == EVENT_TRAP || event.kind == EVENT_HW_BREAK)
+        tracee->hides_reentry = false;
     if (event.kind == EVENT_HALTED || (event.kind == EVENT_SIGNAL && !event.is_fault))
         blocking_mend(tracee);
     else
@@ -133,6 +136,9 @@ static void on_signal(struct tracee *tracee, int signal)
 
 static void on_stop(struct tracee *tracee, int status)
 {
+    if (tracee->lacks_options)
+        trace(PTRACE_SETOPTIONS, tracee->tid, 0, trace_options(tracee->process));
+    tracee->lacks_options = false;
     switch (status_event(status)) {
     case PTRACE_EVENT_STOP:
         on_interrupt(tracee, WSTOPSIG(status));

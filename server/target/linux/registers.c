@@ -102,6 +102,28 @@ void target_set_default_debug(int pid UNUSED, const struct debug_slots *slots UN
 {
 }
 
+/* The layouts are those of ptrace_rseq_configuration and rseq_cs, which older headers lack. */
+bool target_find_sequence(int pid, uint64_t tid, struct restartable_sequence *sequence)
+{
+    const int get_rseq_configuration = 0x420f;
+    struct {
+        uint64_t area;
+        uint32_t size, signature, flags, padding;
+    } rseq = {0};
+    struct {
+        uint32_t version, flags;
+        uint64_t start, length;
+    } section;
+    if (trace(get_rseq_configuration, (int)tid, sizeof rseq, (uintptr_t)&rseq) <= 0 || !rseq.area)
+        return false;
+    uint64_t marker_address = rseq.area + 8, marker;
+    if (target_read(pid, marker_address, &marker, sizeof marker) != sizeof marker || !marker ||
+        target_read(pid, marker, &section, sizeof section) != sizeof section)
+        return false;
+    *sequence = (struct restartable_sequence){section.start, section.start + section.length, marker_address, marker};
+    return true;
+}
+
 bool target_get_siginfo(int pid, uint64_t tid, struct buf *out, struct error *err)
 {
     siginfo_t info;

@@ -95,6 +95,7 @@ struct traced_process *process_add(int pid)
     process->pid = pid;
     process->memory_fd = process->maps_fd = process->pagemap_fd = -1;
     process->traces_leader = true;
+    process->added_ms = now_ms();
     map_put(&backend.processes, pid, process);
     return process;
 }
@@ -243,6 +244,12 @@ void tracee_report(struct tracee *tracee, struct target_event event)
 {
     event.pid = tracee->process->pid;
     event.tid = tracee->tid;
-    tracee->halt_wanted = false;
+    tracee->halt_wanted = event.is_stuck;
+    if (tracee->how.catch_syscalls && tracee->place != PLACE_RUNNING && tracee_regs(tracee)) {
+        /* EINTR may yet be mended, but only at the stop that follows the return. */
+        long result = cpu_system_call(&tracee->regs).result;
+        event.may_restart_call =
+            blocking_was_broken(result) && (result != -EINTR || event.kind == EVENT_SYSCALL_RETURN);
+    }
     event_queue_push(&backend.events, event);
 }

@@ -48,10 +48,11 @@ struct tracee {
     struct traced_process *process; /* null once that is detached: the thread is released when it next stops */
     struct journal *journal;        /* of that process, held from then on */
     enum place place;
-    struct resume how; /* as it was last resumed, without the signal */
-    bool halt_wanted;  /* it owes control an event */
-    bool is_dying;     /* with its whole process, or for another thread's exec */
-    bool is_past_trap; /* x86: pc is where a trap instruction left it */
+    struct resume how;  /* as it was last resumed, without the signal */
+    bool halt_wanted;   /* it owes control an event */
+    bool lacks_options; /* it was stuck when the attach ended */
+    bool is_dying;      /* with its whole process, or for another thread's exec */
+    bool is_past_trap;  /* x86: pc is where a trap instruction left it */
 
     siginfo_t siginfo;       /* at PLACE_SIGNAL */
     int parting_signal;      /* what is to take its place at a detach */
@@ -100,6 +101,7 @@ struct traced_process {
     bool was_reaped;    /* they have, and `exit_status` waits for the last of them */
     int exit_status;
     bool has_had_threads;
+    uint64_t added_ms;
     struct journal *inherited; /* its parent's, until control has taken charge of this child */
     unsigned execs_to_skip;    /* while it is starting: those of a wrapper */
     bool exec_is_queued;       /* control still means the old threads when it names one */

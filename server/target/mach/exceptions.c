@@ -136,8 +136,10 @@ static void on_x86_debug_trap(struct mach_process *process, struct mach_thread *
     const struct debug_slot *slot = thread->has_debug_state ? debug_take_x86_hit(thread, &stepped) : NULL;
     if (slot && slot->kind != WATCH_EXECUTE) {
         tell(process, thread,
-             (struct target_event){
-                 .kind = EVENT_WATCH, .address = slot->address, .stepped = stepped && thread->resume.step});
+             (struct target_event){.kind = EVENT_WATCH,
+                                   .address = slot->address,
+                                   .watch_kind = slot->kind,
+                                   .stepped = stepped && thread->resume.step});
     } else if (slot && !stepped) {
         tell(process, thread, (struct target_event){.kind = EVENT_HW_BREAK, .address = slot->address});
     } else if (thread->step_is_set || thread->step_may_be_late || thread->has_debug_state) {

@@ -263,6 +263,17 @@ static bool has_mach_handler(const struct mach_process *process, int signal)
     return false;
 }
 
+bool target_catches_signal(int pid, int signal)
+{
+    const struct mach_process *process = process_named(pid);
+    return process && !has_mach_handler(process, signal) && process_catches_signal(pid, signal);
+}
+
+bool target_find_sequence(UNUSED int pid, UNUSED uint64_t tid, UNUSED struct restartable_sequence *sequence)
+{
+    return false;
+}
+
 bool target_survives_signal(int pid, int signal)
 {
     const struct mach_process *process = process_named(pid);

@@ -1,0 +1,22 @@
+"""Conditions that rspd cannot hold, or cannot get right, are refused."""
+
+import pytest
+
+pytestmark = pytest.mark.heavy
+LARGEST = "220029" * 2666 + "220027"
+
+
+def test_conditions_have_a_total_limit_and_room_comes_back(backend):
+    client, _ = backend.client("counter", 3)
+    start, size = client.address("tick"), client.trap_size
+    conditions = ";" + f"X{len(LARGEST) // 2:x},{LARGEST}" * 4
+
+    def set_at(index):
+        return client.request(f"Z0,{start + index * 4:x},{size}{conditions}")
+
+    count = next(index for index in range(2000) if set_at(index) != "OK")
+
+    assert 1000 < count and "32 MiB" in client.monitor("error")[1]
+    assert set_at(0) == "OK", "replacing one takes no more room"
+    client.breakpoint(start, insert=False)
+    assert set_at(count) == "OK"
