@@ -148,6 +148,25 @@ void backtrace_put_monitor_text(struct program *program, uint64_t tid, struct bu
     report_free(&report);
 }
 
+void backtrace_put_past_frames(struct program *program, const struct past_frame *frames, size_t count, struct buf *out)
+{
+    struct report report = {0};
+    struct capture capture = {program, &report, .stays = true};
+    struct report_thread thread = {0};
+    program_modules(program);
+    for (size_t i = 0; i < count; i++) {
+        bool is_signal_frame = i + 1 < count && !frames[i + 1].pc_is_return;
+        struct place *place = place_of(&capture, frames[i].pc, frames[i].pc_is_return, is_signal_frame);
+        VEC_PUSH(&thread.frames, (struct report_frame){place, .depth = i, .method = frames[i].method});
+    }
+    VEC_PUSH(&report.threads, thread);
+    map_free(&capture.places);
+    map_free(&capture.images);
+    report_add_names(&report);
+    report_put_frames(&report, &thread, out);
+    report_free(&report);
+}
+
 static struct report_thread *thread_named(const struct report *report, uint64_t tid)
 {
     VEC_EACH (thread, &report->threads)

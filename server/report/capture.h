@@ -27,6 +27,15 @@ void capture_crash(struct program *program, const struct crash_cause *cause, con
 /* The text of `monitor bt`, for one thread or, if `tid` is 0, for all. Nothing is cached but how to read code. */
 void backtrace_put_monitor_text(struct program *program, uint64_t tid, struct buf *out);
 
+struct past_frame {
+    uint64_t pc;
+    bool pc_is_return;
+    enum unwind_method method;
+};
+
+/* The lines of `monitor bt` for a stack that was walked earlier. */
+void backtrace_put_past_frames(struct program *program, const struct past_frame *frames, size_t count, struct buf *out);
+
 /* The bytes that a client reads to unwind a thread's first `frames` frames: from sp to the end of the last frame that
  * lies on the same stack, but no more than `size_max`. False if the thread is running. */
 bool backtrace_stack_range(struct program *program, uint64_t tid, size_t frames, uint64_t size_max,

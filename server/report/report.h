@@ -115,5 +115,8 @@ void report_put_json(const struct report *report, bool groups, struct buf *out);
 /* The threads alone, as text. */
 void report_put_stacks(const struct report *report, bool groups, struct buf *out);
 
+/* The frames of one thread alone. */
+void report_put_frames(const struct report *report, const struct report_thread *thread, struct buf *out);
+
 /* Takes the first one off *text. `report` starts zeroed, and is the caller's to free even if this fails. */
 bool report_read(struct cursor *text, struct report *report, struct error *err);

@@ -157,6 +157,20 @@ static const struct member *put_heading(const struct member *first, struct buf *
     return end;
 }
 
+static void put_frames_text(struct writer *writer, const struct report_thread *thread)
+{
+    VEC_EACH (frame, &thread->frames) {
+        if (frame > thread->frames.items && frame->depth > frame[-1].depth + 1)
+            buf_printf(writer->out, "     ... %" PRIu64 " frames omitted ...\n", frame->depth - frame[-1].depth - 1);
+        put_frame_text(writer, frame);
+    }
+}
+
+void report_put_frames(const struct report *report, const struct report_thread *thread, struct buf *out)
+{
+    put_frames_text(&(struct writer){.report = report, .out = out}, thread);
+}
+
 void report_put_stacks(const struct report *report, bool groups, struct buf *out)
 {
     struct writer writer = {.report = report, .out = out};
@@ -165,11 +179,7 @@ void report_put_stacks(const struct report *report, bool groups, struct buf *out
         const struct report_thread *thread = member->thread;
         buf_put_text(out, member == members ? "" : "\n");
         member = put_heading(member, out);
-        VEC_EACH (frame, &thread->frames) {
-            if (frame > thread->frames.items && frame->depth > frame[-1].depth + 1)
-                buf_printf(out, "     ... %" PRIu64 " frames omitted ...\n", frame->depth - frame[-1].depth - 1);
-            put_frame_text(&writer, frame);
-        }
+        put_frames_text(&writer, thread);
         put_quoted(out, "End: ", thread->end, "\n");
     }
     free(members);

@@ -14,6 +14,7 @@ NEVER = ";X3,220027"  # const8 0; end
 
 
 def false_hits(client, _count):
+    client.monitor("set patching off")
     client.breakpoint("tick", options=NEVER)
     client.run_to("done")
 

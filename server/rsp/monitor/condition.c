@@ -24,8 +24,7 @@ static uint64_t parse_number(struct cursor *text, bool is_hex)
     return is_hex ? cursor_hex(text) : cursor_decimal(text);
 }
 
-/* A hex number or a symbol, with gdb's `*` before it or not, and an optional offset. */
-static bool parse_place(struct process *process, struct cursor word, uint64_t *address, struct error *err)
+bool condition_parse_place(struct process *process, struct cursor word, uint64_t *address, struct error *err)
 {
     cursor_accept(&word, '*');
     cursor_accept(&word, '&');
@@ -76,7 +75,7 @@ static bool clear_filters(struct process *process, struct cursor place, struct b
     if (!cursor_left(&place) || cursor_is(&place, "all")) {
         for (const struct filter *filter; (filter = filter_next(process, &position));)
             cleared += filter_clear(process, filter->address);
-    } else if (!parse_place(process, place, &address, err)) {
+    } else if (!condition_parse_place(process, place, &address, err)) {
         return false;
     } else if (filter_clear(process, address)) {
         cleared = 1;
@@ -110,6 +109,18 @@ static struct cursor strip_decoration(struct cursor text)
     return text;
 }
 
+bool condition_compile(struct process *process, struct cursor *text, struct bytecode *code, struct buf *out,
+                       struct error *err)
+{
+    struct expression_scope scope = {process->arch, process->program.registers, find_symbol, process};
+    size_t where;
+    *text = strip_decoration(*text);
+    if (expression_compile(&scope, *text, code, &where, err))
+        return true;
+    point_at(*text, where, out);
+    return fail(err, err->kind, "column %zu: %s", where + 1, err->text);
+}
+
 /* As `break` takes it: a symbol with no offset and no star. */
 static bool names_function(struct cursor place)
 {
@@ -120,19 +131,12 @@ static bool names_function(struct cursor place)
 static bool set_filter(struct process *process, struct cursor place, struct cursor text, struct buf *out,
                        struct error *err)
 {
-    struct expression_scope scope = {process->arch, process->program.registers, find_symbol, process};
     struct bytecode code;
     uint64_t address;
-    size_t where;
     if (!cursor_left(&text))
         return fail(err, ERROR_MALFORMED, "usage: monitor condition ADDRESS EXPRESSION | list | clear [ADDRESS]");
-    if (!parse_place(process, place, &address, err))
+    if (!condition_parse_place(process, place, &address, err) || !condition_compile(process, &text, &code, out, err))
         return false;
-    text = strip_decoration(text);
-    if (!expression_compile(&scope, text, &code, &where, err)) {
-        point_at(text, where, out);
-        return fail(err, err->kind, "column %zu: %s", where + 1, err->text);
-    }
     char *kept = xstrndup((const char *)text.at, cursor_left(&text));
     const struct filter *filter = filter_set(process, address, names_function(place), kept, code, err);
     free(kept);

@@ -6,6 +6,7 @@
 #include "rsp/darwin/elf_views.h"
 #include "rsp/monitor/catch.h"
 #include "rsp/monitor/condition.h"
+#include "rsp/monitor/record.h"
 
 struct command {
     const char *name;
@@ -98,6 +99,11 @@ static const struct command commands[] = {
     {"help", NEEDS_NOTHING, show_help, "  help                          show this list\n"},
     {"libraries", NEEDS_PROCESS, elf_libraries_command,
      "  libraries [NAME|all]          gdb on Darwin: list the system libraries, or load their symbols\n"},
+    {"record", NEEDS_PROCESS, record_command,
+     "  record ADDRESS EXPRESSION     keep its value and the stack at each hit, without stopping\n"
+     "  record find VALUE             show the hits that had that value, latest first\n"
+     "  record [list]                 show what is being recorded\n"
+     "  record clear [ADDRESS]        end one recording, or all\n"},
     {"set", NEEDS_NOTHING, set,
      "  set patching on|off           compile hot conditions into the program, or never\n"
      "  set debug 0|1                 log events, to stderr unless --log was given\n"

@@ -1,0 +1,60 @@
+"""What a false condition, a tracepoint and a recording cost a hit, beside the same loop with no breakpoint.
+
+The program times its own loop, so connecting is left out and compiling is not.
+"""
+
+import os
+import re
+import statistics
+import sys
+
+os.environ.setdefault("RSPD_TIMEOUT", "600")
+
+from harness import ROOT
+from rig import connect_command, demand, lay_cable, machine, run_script, serve
+
+QUICK = "--quick" in sys.argv
+AGENT = "/usr/lib/libinproctrace.so"
+GDB_CONDITION = ["break hit if index < 0"]
+LLDB_CONDITION = ["breakpoint set -n hit -c 'index < 0'"]
+SCRIPT = [f"command script import {ROOT / 'transport/link/rspd_lldb.py'}"]
+COLLECT = ["actions", "collect index", "end", "set circular-trace-buffer on", "tstart"]
+
+# What is measured, the client, the server, the hits of each thread, and the debugger's commands.
+CASES = [
+    ("no breakpoint", "gdb", "rspd", 200_000_000, []),
+    ("false condition", "gdb", "gdbserver", 5_000, GDB_CONDITION),
+    ("false condition", "gdb", "rspd", 200_000_000, GDB_CONDITION),
+    ("false condition, patching off", "gdb", "rspd", 20_000, ["monitor set patching off", *GDB_CONDITION]),
+    ("false condition", "lldb", "lldb-server", 300, LLDB_CONDITION),
+    ("false condition", "lldb", "rspd", 200_000_000, SCRIPT + LLDB_CONDITION),
+    ("fast tracepoint, false condition", "gdb", "gdbserver", 5_000_000, ["ftrace hit if index < 0", *COLLECT]),
+    ("tracepoint", "gdb", "gdbserver", 5_000, ["trace hit", *COLLECT]),
+    ("monitor record", "gdb", "rspd", 20_000, ["monitor record hit $arg1"]),
+]
+
+
+def nanoseconds(client, server, hits, commands, threads):
+    """Of wall time, for each hit of all the threads together."""
+    with machine() as backend:
+        program = backend.build("hot_loop", opt="-O2", flags=[AGENT] * any("ftrace" in line for line in commands))
+        started = serve(backend, server, "--", program, threads, hits)
+        cable, port = lay_cable(backend, server, started, 0)
+        first = "break main" if client == "gdb" else "breakpoint set -n main"
+        last = "break done" if client == "gdb" else "breakpoint set -n done"
+        steps = [(None, [connect_command(client, port), first, "continue", last, *commands, "continue"])]
+        steps.append(("result", ["print elapsed" if client == "gdb" else "target variable elapsed"]))
+        elapsed = re.search(r" = (\d+)", run_script(backend, client, program, steps, cable)["result"].output)
+        demand(elapsed and int(elapsed[1]), "it stopped short of done()")
+        return int(elapsed[1]) / (hits * threads)
+
+
+print("| Work | Client | Server | Nanoseconds a hit, one thread | Two threads |\n|---|---|---|---|---|")
+for work, client, server, hits, commands in CASES:
+    cells = [
+        statistics.median(
+            nanoseconds(client, server, hits // 10 if QUICK else hits, commands, threads) for _ in range(1 if QUICK else 3)
+        )
+        for threads in (1, 2)
+    ]
+    print(f"| {work} | {client} | {server} | {cells[0]:,.1f} | {cells[1]:,.1f} |", flush=True)
