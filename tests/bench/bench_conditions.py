@@ -53,7 +53,8 @@ print("| Work | Client | Server | Nanoseconds a hit, one thread | Two threads |\
 for work, client, server, hits, commands in CASES:
     cells = [
         statistics.median(
-            nanoseconds(client, server, hits // 10 if QUICK else hits, commands, threads) for _ in range(1 if QUICK else 3)
+            nanoseconds(client, server, hits // 10 if QUICK else hits, commands, threads)
+            for _ in range(1 if QUICK else 3)
         )
         for threads in (1, 2)
     ]
