@@ -68,6 +68,10 @@ bool address_parse(const char *text, struct address *address, struct error *err)
         address->kind = ADDRESS_STDIO;
         return true;
     }
+    if (starts_with(text, "/dev/")) {
+        *address = (struct address){ADDRESS_SERIAL, .name = text};
+        return true;
+    }
     const char *url = after_scheme(text, address);
     text = url ? url : text;
     if (address->kind == ADDRESS_UNIX || starts_with(text, "unix:")) {

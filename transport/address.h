@@ -9,6 +9,7 @@ enum address_kind {
     ADDRESS_NONE,
     ADDRESS_TCP,     /* host, port */
     ADDRESS_UNIX,    /* name: the path */
+    ADDRESS_SERIAL,  /* name: the line's device, which has one peer */
     ADDRESS_STDIO,   /* one peer, on descriptors 0 and 1 */
     ADDRESS_FD,      /* fd: an inherited descriptor, connected or listening */
     ADDRESS_LAUNCHD, /* name: the key under Sockets in the job */
@@ -23,8 +24,8 @@ struct address {
     const char *name;
 };
 
-/* HOST:PORT, [IPV6]:PORT, :PORT, PORT, unix:PATH, `-` or stdio, and gdb's tcp:, tcp4: and tcp6: before any of the
- * first three, and lldb-server's URLs. `text` must outlive the address. */
+/* HOST:PORT, [IPV6]:PORT, :PORT, PORT, unix:PATH, /dev/LINE, `-` or stdio, and gdb's tcp:, tcp4: and tcp6: before any
+ * of the first three, and lldb-server's URLs. `text` must outlive the address. */
 bool address_parse(const char *text, struct address *address, struct error *err);
 
 /* IPv4 is held in its IPv6-mapped form. */

@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/un.h>
+#include <termios.h>
 #include <unistd.h>
 
 #include "base/cursor.h"
@@ -280,6 +281,23 @@ static bool take_stdio(struct sockets *sockets, struct error *err)
     return sockets->out_fd >= 0;
 }
 
+/* The line keeps its speed. Few cables carry a modem's signals, so those are ignored. */
+static bool open_serial(const char *path, struct sockets *sockets, struct error *err)
+{
+    struct termios modes;
+    int fd = open(path, O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0)
+        return fail_errno(err, "cannot open the serial line %s", path);
+    if (tcgetattr(fd, &modes) != 0) {
+        discard(fd);
+        return fail(err, ERROR_NOT_FOUND, "%s is not a serial line", path);
+    }
+    modes.c_cflag |= CLOCAL | CREAD;
+    tcsetattr(fd, TCSANOW, &modes);
+    sockets->in_fd = sockets->out_fd = fd;
+    return true;
+}
+
 /* Darwin does not answer SO_ACCEPTCONN, but a socket without a peer can be of use only by listening. */
 static bool lacks_peer(int fd)
 {
@@ -365,6 +383,8 @@ bool sockets_open(const struct address *address, struct sockets *sockets, struct
         return address->reverse ? connect_back(address, sockets, err) : listen_tcp(address, sockets, err);
     case ADDRESS_UNIX:
         return address->reverse ? connect_back(address, sockets, err) : listen_unix(address->name, sockets, err);
+    case ADDRESS_SERIAL:
+        return open_serial(address->name, sockets, err);
     case ADDRESS_STDIO:
         return take_stdio(sockets, err);
     case ADDRESS_FD:

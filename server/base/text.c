@@ -101,3 +101,11 @@ void text_put_json(struct buf *out, const char *text)
     }
     buf_put_byte(out, '"');
 }
+
+void text_put_shell(struct buf *out, const char *text)
+{
+    buf_put_byte(out, '\'');
+    for (; *text; text++)
+        buf_put(out, *text == '\'' ? "'\\''" : text, *text == '\'' ? 4 : 1);
+    buf_put_byte(out, '\'');
+}

@@ -12,3 +12,6 @@ void text_put_xml(struct buf *out, const char *text);
 
 /* A JSON string with its quotes. Invalid bytes become U+FFFD. */
 void text_put_json(struct buf *out, const char *text);
+
+/* One word for a POSIX shell, in single quotes. */
+void text_put_shell(struct buf *out, const char *text);

@@ -4,6 +4,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "base/descriptors.h"
+
 struct channel {
     uv_poll_t poll;
     int fd;
@@ -15,28 +17,16 @@ struct channel {
     int passed_fd;
 };
 
-union one_descriptor {
-    struct cmsghdr header;
-    uint8_t space[64];
-};
-
 static void on_readable(uv_poll_t *poll, int status UNUSED, int events UNUSED)
 {
     struct channel *channel = poll->data;
-    union one_descriptor control;
-    struct iovec rest = {(uint8_t *)&channel->message + channel->received, sizeof channel->message - channel->received};
-    struct msghdr header = {
-        .msg_iov = &rest, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
-    ssize_t got = recvmsg(channel->fd, &header, 0);
+    ssize_t got = descriptors_receive(channel->fd, (uint8_t *)&channel->message + channel->received,
+                                      sizeof channel->message - channel->received, &channel->passed_fd, 1);
     if (got < 0 && (errno == EAGAIN || errno == EINTR))
         return;
     if (got <= 0) {
         channel->on_message(channel->context, NULL, -1);
         return;
-    }
-    if (CMSG_FIRSTHDR(&header) && control.header.cmsg_len == CMSG_LEN(sizeof(int))) {
-        memcpy(&channel->passed_fd, CMSG_DATA(&control.header), sizeof(int));
-        fcntl(channel->passed_fd, F_SETFD, FD_CLOEXEC);
     }
     channel->received = (channel->received + (size_t)got) % sizeof channel->message;
     if (channel->received)
@@ -67,17 +57,7 @@ struct channel *channel_open(uv_loop_t *loop, int fd,
 
 void channel_send(struct channel *channel, const struct message *message, int fd)
 {
-    union one_descriptor control = {.space = {0}};
-    struct iovec whole = {(void *)message, sizeof *message};
-    struct msghdr header = {.msg_iov = &whole, .msg_iovlen = 1};
-    if (fd >= 0) {
-        control.header =
-            (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-        memcpy(CMSG_DATA(&control.header), &fd, sizeof fd);
-        header.msg_control = &control;
-        header.msg_controllen = CMSG_SPACE(sizeof fd);
-    }
-    if (sendmsg(channel->fd, &header, 0) != sizeof *message)
+    if (descriptors_send(channel->fd, message, sizeof *message, &fd, fd >= 0) != sizeof *message)
         shutdown(channel->fd, SHUT_RDWR);
     if (fd >= 0)
         close(fd);

@@ -147,9 +147,7 @@ static bool open_gate(struct daemon *daemon, struct error *err)
     const struct options *options = daemon->options;
     if (options->token_file && !token_load(options->token_file, &daemon->token, err))
         return false;
-    enum address_kind kind = options->address.kind;
-    bool is_platform =
-        !options_name_process(options) && kind != ADDRESS_STDIO && kind != ADDRESS_FD && !options->address.reverse;
+    bool is_platform = !options_name_process(options) && !options_give_one_peer(options);
     daemon->session.may_expect = is_platform;
     struct gate_options gate_options = {
         .token = options->token_file ? &daemon->token : NULL,

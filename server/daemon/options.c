@@ -24,7 +24,7 @@ static const char usage[] =
     "       rspd elf-view [--dsym PATH] MACHO --output FILE write a Mach-O as ELF, for gdb\n"
     "       rspd doctor                                     check that debugging works here\n"
     "\n"
-    "A debug server for lldb and gdb. ADDRESS is HOST:PORT, [IPV6]:PORT, unix:PATH, or - for stdio.\n"
+    "A debug server for lldb and gdb. ADDRESS is HOST:PORT, [IPV6]:PORT, unix:PATH, /dev/LINE, or - for stdio.\n"
     "HOST is the address to bind: :PORT is loopback only, *:PORT is every interface. Port 0 picks one.\n"
     "\n"
     "Options:\n"
@@ -135,7 +135,7 @@ static void take_wrapper(struct arguments *arguments, const char *value UNUSED)
 
 void options_parse(char **argv, struct options *options)
 {
-    const char *linger = NULL, *port_pipe = NULL, *max_sessions = NULL;
+    const char *linger = NULL, *port_pipe = NULL, *stdio = NULL, *max_sessions = NULL;
     bool reverses = false, chose_channels = false, is_server = false;
     *options = (struct options){.words = argv + 1};
     const struct flag flags[] = {
@@ -161,6 +161,11 @@ void options_parse(char **argv, struct options *options)
         {"wrapper", .take = take_wrapper},
         /* What lldb passes to debugserver and lldb-server. */
         {"disable-aslr", .take = disable_aslr},
+        {"forward-env", .letter = 'F'},
+        {"stdin-path", 'I', "a file", .value = &options->stdio[0]},
+        {"stdout-path", 'O', "a file", .value = &options->stdio[1]},
+        {"stderr-path", 'E', "a file", .value = &options->stdio[2]},
+        {"stdio-path", 's', "a file", .value = &stdio},
         {"launch", 'x', "a value", .take = check_launch_style},
         {"log-channels", 0, "a value", .is_given = &chose_channels},
         {"log-file", 'l', "a file", .value = &options->log_file},
@@ -203,8 +208,9 @@ void options_parse(char **argv, struct options *options)
     if (reverses && kind != ADDRESS_TCP && kind != ADDRESS_UNIX)
         arguments_refuse(&arguments, "--reverse-connect needs HOST:PORT or unix:PATH to connect to");
     options->address.reverse |= reverses;
-    options->once |=
-        (is_platform && !is_server) || options->address.reverse || kind == ADDRESS_STDIO || kind == ADDRESS_FD;
+    options->once |= (is_platform && !is_server) || options_give_one_peer(options);
+    for (size_t i = 0; i < COUNT(options->stdio); i++)
+        options->stdio[i] = options->stdio[i] ? options->stdio[i] : stdio;
     options->logs = options->log_file || options->logs_packets;
     options->logs_packets |= chose_channels;
     options->linger_seconds = options->once ? 0 : DEFAULT_LINGER_SECONDS;

@@ -21,6 +21,8 @@ struct options {
     char *variables[256]; /* NAME=VALUE, set in each one's environment */
     size_t variable_count;
 
+    const char *stdio[3]; /* files for the command line's program */
+
     bool once, multi;
     uint64_t linger_seconds, max_sessions;
     const char *directory, *programs_folder;
@@ -41,4 +43,10 @@ void options_parse(char **argv, struct options *options);
 static inline bool options_name_process(const struct options *options)
 {
     return options->program || options->attach || options->wait_for;
+}
+
+static inline bool options_give_one_peer(const struct options *options)
+{
+    enum address_kind kind = options->address.kind;
+    return options->address.reverse || kind == ADDRESS_STDIO || kind == ADDRESS_FD || kind == ADDRESS_SERIAL;
 }

@@ -135,12 +135,11 @@ static void on_message(void *context, const struct message *message, int fd)
 static bool spawn_worker(struct worker_handle *worker, struct error *err)
 {
     const struct session *own = worker->platform->own;
-    char path[TARGET_PATH_MAX];
     int ends[2];
-    if (uv_exepath(path, &(size_t){sizeof path}) != 0 || uv_socketpair(SOCK_STREAM, 0, ends, 0, 0) != 0)
+    if (uv_socketpair(SOCK_STREAM, 0, ends, 0, 0) != 0)
         return fail_errno(err, "cannot prepare it");
     VEC(char *) argv = {0};
-    VEC_PUSH(&argv, path);
+    VEC_PUSH(&argv, (char *)spawned_own_path());
     VEC_PUSH(&argv, "session");
     for (char *const *word = own->options->words; *word; word++)
         VEC_PUSH(&argv, *word);

@@ -28,7 +28,7 @@ static bool terminal_may_flow(const struct session *session)
     if (!session->client)
         return !session->stream;
     /* Darwin does not let a program end before its terminal has been read. */
-    return session->control->policy.non_stop || client_is_busy(session->client) ||
+    return session->control->policy.non_stop || client_is_busy(session->client) || !session->control->processes.count ||
            (session->client->owed == OWED_STOP && !stream_congested(session->stream));
 }
 
@@ -171,11 +171,17 @@ static bool cancel_attach(void *context)
     return waiter_cancel(&session->waiter);
 }
 
-static bool spawn(void *context, const struct launch *launch, int *pid, struct error *err)
+static bool spawn(void *context, const struct launch *launch, int passed_fd, int *pid, struct error *err)
 {
     struct launch apart = *launch;
+    const struct session *session = context;
+    struct words envp = {0};
+    add_variables(session->options, launch->envp, &envp);
+    apart.envp = envp.list.items;
     apart.own_group = true;
-    return spawned_start(((struct session *)context)->loop, &apart, -1, pid, err);
+    bool ok = spawned_start(session->loop, &apart, passed_fd, pid, err);
+    VEC_FREE(&envp.list);
+    return ok;
 }
 
 static bool kill_spawned(void *context UNUSED, int pid)
@@ -243,11 +249,13 @@ struct client_host services_for(struct session *session)
         .context = session,
         .default_argv = options->program,
         .directory = newcomer->directory[0] ? newcomer->directory : options->directory,
+        .own_path = spawned_own_path(),
         .programs_folder = options->programs_folder,
         .is_platform = newcomer->arrival.is_platform,
         .returns_output = newcomer->arrival.hello.is_hosted,
         .keep_aslr = options->keep_aslr,
         .started_by_client = was_started_by_client(options),
+        .link_is_noisy = options->address.kind == ADDRESS_SERIAL,
         .link_is_slow = link_is_slow(session),
     };
 }

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "daemon/services.h"
 #include "daemon/spawned.h"
+#include "rsp/platform/stdio_files.h"
 
 extern char **environ;
 
@@ -234,6 +235,21 @@ static void on_report(void *context, const struct stop *stop)
         client_report(session->client, stop);
 }
 
+static bool launch_given_program(struct session *session, struct error *err)
+{
+    const struct options *options = session->options;
+    struct launch launch = {options->program, environ, options->directory, .stdio = {0, 1, 2},
+                            .keep_aslr = options->keep_aslr};
+    struct stdio_files *files = stdio_files_open((char *const *)options->stdio, NULL);
+    int pid;
+    while (stdio_files_awaited(files) && !session->loop->quit_signal)
+        uv_sleep(POLL_MS);
+    bool ok = session->loop->quit_signal ||
+              (stdio_files_get(files, launch.stdio, err) && services_launch(session, &launch, &pid, err));
+    stdio_files_close(files);
+    return ok;
+}
+
 bool session_start_process(struct session *session, struct error *err)
 {
     const struct options *options = session->options;
@@ -244,9 +260,7 @@ bool session_start_process(struct session *session, struct error *err)
     }
     if (options->attach)
         return search_pid_or_name(options->attach, &pid, err) && control_attach(session->control, pid, err);
-    struct launch launch = {options->program, environ, options->directory, .stdio = {0, 1, 2},
-                            .keep_aslr = options->keep_aslr};
-    return !options->program || services_launch(session, &launch, &pid, err);
+    return !options->program || launch_given_program(session, err);
 }
 
 bool session_open(struct session *session, const struct options *options, struct loop *loop, struct error *err)

@@ -6,12 +6,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/descriptors.h"
 #include "base/errand.h"
 #include "target/program.h"
 
 enum {
     REAP_MS = 500,
-    PASSED_FD = 3,
 };
 
 /* Not libuv's processes: the Linux backend takes SIGCHLD, and reaps whichever child has ended. */
@@ -40,10 +40,10 @@ static void reap(uv_timer_t *timer)
 static _Noreturn void become(const char *path, const struct launch *launch, int passed_fd, int failure_fd)
 {
     int fds[] = {launch->stdio[0], launch->stdio[1], launch->stdio[2], passed_fd};
-    failure_fd = fcntl(failure_fd, F_DUPFD_CLOEXEC, PASSED_FD + 1);
-    for (int i = 0; i <= PASSED_FD; i++)
-        fds[i] = fcntl(fds[i], F_DUPFD_CLOEXEC, PASSED_FD + 1);
-    for (int i = 0; i <= PASSED_FD; i++)
+    failure_fd = fcntl(failure_fd, F_DUPFD_CLOEXEC, DESCRIPTOR_PASSED + 1);
+    for (int i = 0; i <= DESCRIPTOR_PASSED; i++)
+        fds[i] = fcntl(fds[i], F_DUPFD_CLOEXEC, DESCRIPTOR_PASSED + 1);
+    for (int i = 0; i <= DESCRIPTOR_PASSED; i++)
         dup2(fds[i], i);
     /* In our own group, a signal that we ignore, as under nohup, must be ignored too. */
     for (int number = 1; number < NSIG; number++) {
@@ -65,7 +65,11 @@ bool spawned_start(struct loop *loop, const struct launch *launch, int passed_fd
 {
     char path[TARGET_PATH_MAX];
     int failure[2], number = 0;
-    if (!program_find(launch, path, err))
+    /* Not by the search for a program, which begins in the working directory. A rootless jailbreak has the second. */
+    if (strcmp(launch->argv[0], "sh") == 0)
+        copy_text(path, sizeof path,
+                  access("/bin/sh", X_OK) == 0 || access("/var/jb", F_OK) != 0 ? "/bin/sh" : "/var/jb/bin/sh");
+    else if (!program_find(launch, path, err))
         return false;
     if (uv_pipe(failure, 0, 0) != 0)
         return fail_errno(err, "cannot run %s", launch->argv[0]);
@@ -105,6 +109,12 @@ bool spawned_kill(int pid)
             return kill(-pid, SIGKILL) == 0;
     }
     return false;
+}
+
+const char *spawned_own_path(void)
+{
+    static char path[TARGET_PATH_MAX];
+    return path[0] || uv_exepath(path, &(size_t){sizeof path}) == 0 ? path : "rspd";
 }
 
 void spawned_close(void)

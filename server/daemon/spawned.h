@@ -9,5 +9,8 @@ bool spawned_start(struct loop *loop, const struct launch *launch, int passed_fd
 /* Kills one that has its own group, with that group. False unless it is a child and still there. */
 bool spawned_kill(int pid);
 
+/* rspd's executable. */
+const char *spawned_own_path(void);
+
 /* Those that are left run on. */
 void spawned_close(void);

@@ -1,13 +1,10 @@
 /* `rspd session`: the process of one session, which the daemon starts with its own arguments and a channel. */
 #include <unistd.h>
 
+#include "base/descriptors.h"
 #include "base/log.h"
 #include "daemon/channel.h"
 #include "daemon/daemon.h"
-
-enum {
-    CHANNEL_FD = 3
-};
 
 struct worker {
     struct loop loop;
@@ -77,7 +74,7 @@ int worker_run(char **argv)
         log_notice("%s", err.text);
         return 1;
     }
-    worker.channel = channel_open(&worker.loop.uv, CHANNEL_FD, on_message, &worker);
+    worker.channel = channel_open(&worker.loop.uv, DESCRIPTOR_PASSED, on_message, &worker);
     if (!worker.channel)
         session_fail(&worker.session, &(struct error){ERROR_MALFORMED, "only rspd itself starts `rspd session`"});
     loop_run(&worker.loop);

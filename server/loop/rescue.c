@@ -1,5 +1,6 @@
 #include "loop/rescue.h"
 
+#include <poll.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -29,7 +30,8 @@ void rescue_and_die(int number, unsigned seconds)
     sigprocmask(SIG_SETMASK, &none, NULL);
     alarm(seconds);
     control_rescue(watched);
-    ssize_t written UNUSED = write(STDERR_FILENO, message, sizeof message - 1);
+    bool has_room = poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, 0) > 0;
+    ssize_t written UNUSED = has_room ? write(STDERR_FILENO, message, sizeof message - 1) : 0;
     raise(number);
 }
 

@@ -108,6 +108,11 @@ static bool refuse_attach(void *context UNUSED, int pid UNUSED, struct error *er
     return fail(err, ERROR_DENIED, "not attaching");
 }
 
+static bool refuse_spawn(void *context, const struct launch *launch, int passed_fd UNUSED, int *pid, struct error *err)
+{
+    return refuse_launch(context, launch, pid, err);
+}
+
 static bool has_none(void *context UNUSED, int pid UNUSED)
 {
     return false;
@@ -252,7 +257,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         .feed_terminal = refuse_input,
         .drain_terminal = do_nothing,
         .attach = refuse_attach,
-        .spawn = refuse_launch,
+        .spawn = refuse_spawn,
         .kill_spawned = has_none,
         .expect_session = refuse_session,
         .attach_by_name = refuse_name,

@@ -15,6 +15,7 @@
 #include "base/framer.h"
 #include "base/log.h"
 #include "base/md5.h"
+#include "base/text.h"
 
 enum {
     SILENCE_SECONDS = 30,
@@ -215,10 +216,9 @@ static bool copy(struct exchange *exchange, struct upload *upload, int fd, const
 static bool sign(struct exchange *exchange, const char *path)
 {
     struct buf command = {0};
-    buf_put_text(&command, "p='");
-    for (const char *at = path; *at; at++)
-        buf_put(&command, *at == '\'' ? "'\\''" : at, *at == '\'' ? 4 : 1);
-    buf_put_text(&command, "'; cp \"$p.original\" \"$p.new\" || exit; ldid -M -S \"$p.new\" >/dev/null 2>&1; s=$?; mv "
+    buf_put_text(&command, "p=");
+    text_put_shell(&command, path);
+    buf_put_text(&command, "; cp \"$p.original\" \"$p.new\" || exit; ldid -M -S \"$p.new\" >/dev/null 2>&1; s=$?; mv "
                            "\"$p.new\" \"$p\" && exit $s");
     bool ok = ask(exchange, "qPlatform_shell:", buf_text(&command), ",1e");
     if (ok && !replied(exchange, "F,00000000,"))

@@ -26,19 +26,21 @@ struct client_host {
     /* Returns whether a wait for a name was ended. */
     bool (*cancel_attach)(void *context);
     /* Starts a program that is not debugged, in a process group of its own; and kills that group. */
-    bool (*spawn)(void *context, const struct launch *launch, int *pid, struct error *err);
+    bool (*spawn)(void *context, const struct launch *launch, int passed_fd, int *pid, struct error *err);
     bool (*kill_spawned)(void *context, int pid);
     /* The client will open another connection, for a session that works in `directory`. Says to which port. */
     bool (*expect_session)(void *context, const char *directory, uint16_t *port, struct error *err);
     void (*quit)(void *context);
     void *context;
-    char *const *default_argv;   /* the program on rspd's command line, or null */
-    const char *directory;       /* where programs start unless the client says otherwise, or null */
+    char *const *default_argv; /* the program on rspd's command line, or null */
+    const char *directory;     /* where programs start unless the client says otherwise, or null */
+    const char *own_path;
     const char *programs_folder; /* for the programs that rspd-link copies here, or null for the default */
     bool is_platform;            /* the client debugs nothing on this connection, and launches to let run */
     bool returns_output;         /* of a launched program, though the client does not expect it */
     bool keep_aslr;              /* unless the client says otherwise */
     bool started_by_client;      /* so the two share a machine */
+    bool link_is_noisy;          /* so acknowledgements must go on */
     bool link_is_slow;           /* so compression is worth offering */
 };
 

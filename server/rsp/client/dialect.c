@@ -111,6 +111,7 @@ void dialect_negotiate(struct dialect *dialect, struct control_policy *policy, s
     policy->hears_vforks = agree(features, "vfork-events+", has_forks && dialect->multiprocess, reply);
     policy->hears_execs = agree(features, "exec-events+", true, reply) || is_lldb;
     policy->hears_no_resumed = agree(features, "no-resumed+", true, reply);
+    dialect->sends_argument_line = agree(features, "single-inf-arg+", true, reply);
     if (agree(features, "error-message+", !is_lldb, reply))
         dialect->errors = ERRORS_WITH_TEXT;
     /* gdb 13 has the fault, and the versions that take error messages do not. */

@@ -34,6 +34,7 @@ struct dialect {
     bool sends_signals_to_process; /* a plain `C` is its user's kill, to be reported like any signal */
     bool answers_kill;             /* it expects a reply to `k` */
     bool forwards_terminal;        /* a program that it launches talks through O and I packets */
+    bool sends_argument_line;      /* vRun has one argument: all of them, as they were typed */
     bool sends_whole_environment;  /* and not just changes to ours */
     bool shows_attach_errors;      /* it prints the reply to a failed vAttach, so that can be E.<text> in any case */
     int interrupt_signal;          /* what a ^C is reported as, in gdb's numbers */

@@ -5,7 +5,7 @@
 bool client_is_offered(const struct client *client, unsigned needs)
 {
     bool is_darwin = target_host()->os == OS_DARWIN;
-    return !(needs & (is_darwin ? ON_LINUX : ON_DARWIN)) &&
+    return !(needs & (is_darwin ? ON_LINUX : ON_DARWIN)) && !((needs & ON_SOUND_LINK) && client->host.link_is_noisy) &&
            (!(needs & WITH_ELF_VIEWS) || (is_darwin && client->dialect.needs_elf));
 }
 

@@ -12,6 +12,7 @@ enum packet_needs {
     ON_LINUX = 1 << 2,
     ON_DARWIN = 1 << 3,
     WITH_ELF_VIEWS = 1 << 4,
+    ON_SOUND_LINK = 1 << 7,
 
     ANNOUNCED = 1 << 5, /* the reply to qSupported has its name and a plus */
     /* qXfer:OBJECT:read. The handler is given the annex and appends the whole object, which is cut up and escaped. */

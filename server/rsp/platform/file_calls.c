@@ -11,6 +11,7 @@
 #include "base/errand.h"
 #include "base/log.h"
 #include "base/md5.h"
+#include "base/root.h"
 
 /* Linux refuses to write a program that runs, and Darwin kills one whose file has changed since it was last run. */
 static int replace(struct file_call *call)
@@ -88,10 +89,19 @@ static int64_t make(struct file_call *call)
     }
 }
 
+static bool find_under_root(struct file_call *call)
+{
+    char named[sizeof call->path];
+    memcpy(named, call->path, sizeof named);
+    bool means_link = call->operation == FILE_LSTAT || call->operation == FILE_READLINK ||
+                      call->operation == FILE_UNLINK || call->operation == FILE_SYMLINK;
+    return path_under_root(call->root, named, !means_link, call->path, sizeof call->path);
+}
+
 static void run(void *state)
 {
     struct file_call *call = state;
-    call->result = make(call);
+    call->result = !call->root[0] || find_under_root(call) ? make(call) : -1;
     call->error = errno;
 }
 

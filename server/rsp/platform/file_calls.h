@@ -28,6 +28,7 @@ enum file_operation {
 struct file_call {
     enum file_operation operation;
     char path[2 * TARGET_PATH_MAX]; /* one that was cut to fit is too long for the system, which will say so */
+    char root[TARGET_NAME_MAX];     /* of the process whose path it is, or empty */
     int fd, flags;
     unsigned mode;
     uint64_t offset;

@@ -96,19 +96,35 @@ static void join_path(const char *directory, const char *named, struct file_call
     snprintf(call->path, sizeof call->path, "%s%s%s", is_relative ? directory : "", is_relative ? "/" : "", named);
 }
 
+static bool note_existence(const struct process_entry *entry UNUSED, void *exists)
+{
+    *(bool *)exists = true;
+    return false;
+}
+
+/* A process that is not ours is taken to share our files, and one that does not exist has none. */
+static void find_root(struct client *client, char root[TARGET_NAME_MAX])
+{
+    int pid = files_of(client)->pid;
+    const struct process *process = pid ? control_find_process(client->control, pid) : NULL;
+    bool exists = process || !pid;
+    if (process)
+        process->program.source->filesystem_root(pid, root);
+    if (!exists)
+        target_list_processes(pid, note_existence, &exists);
+    if (!exists)
+        copy_text(root, TARGET_NAME_MAX, "/dev/null");
+}
+
 /* Returns where the client's own words start in call->path. gdb, which alone uses extended mode, sets a directory for
  * the program and not for its files. */
 static const char *parse_path(struct client *client, struct cursor *args, struct file_call *call)
 {
     char *named = cursor_hex_string(args);
     size_t len = strlen(named);
-    char root[TARGET_NAME_MAX] = "";
-    if (files_of(client)->pid && named[0] == '/')
-        target_filesystem_root(files_of(client)->pid, root);
-    if (root[0])
-        snprintf(call->path, sizeof call->path, "%s%s", root, named);
-    else
-        join_path(client->extended ? client->host.directory : launch_directory(client), named, call);
+    if (named[0] == '/')
+        find_root(client, call->root);
+    join_path(client->extended ? client->host.directory : launch_directory(client), named, call);
     free(named);
     return strchr(call->path, '\0') - min_u64(len, strlen(call->path));
 }
@@ -419,6 +435,8 @@ static bool name_programs_folder(struct client *client, struct cursor *args UNUS
     const char *temporary = getenv("TMPDIR");
     if (client->host.programs_folder)
         copy_text(call.path, sizeof call.path, client->host.programs_folder);
+    else if (strcmp(target_host()->os_type, "ios") == 0) /* whose sandbox may forbid programs in /tmp */
+        copy_text(call.path, sizeof call.path, "rspd-programs");
     else
         snprintf(call.path, sizeof call.path, "%s/rspd-%u", temporary && *temporary ? temporary : "/tmp",
                  (unsigned)geteuid());

@@ -123,7 +123,7 @@ static bool say_whether_attached(struct client *client, struct cursor *args, str
 
 const struct packet handshake_packets[] = {
     {"qSupported", NEEDS_NOTHING, negotiate},
-    {"QStartNoAckMode", ANNOUNCED, stop_acks},
+    {"QStartNoAckMode", ANNOUNCED | ON_SOUND_LINK, stop_acks},
     {"QEnableCompression", NEEDS_NOTHING, enable_compression},
     {"!", NEEDS_NOTHING, enable_extended_mode},
     {"qEcho", ANNOUNCED, echo},

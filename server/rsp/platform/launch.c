@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "rsp/platform/files.h"
+#include "rsp/platform/shell_words.h"
 #include "rsp/platform/stdio_files.h"
 
 extern char **environ;
@@ -28,6 +29,11 @@ struct settings {
     bool keep_aslr, aslr_chosen;
     struct stdio_files *files; /* of a launch that waits for them */
     enum owed owed;            /* to that launch */
+    bool uses_shell;
+    struct buf line;          /* the arguments of the last launch, if a shell must read them */
+    struct shell_words words; /* that shell, while the launch waits for it */
+    bool has_own_group;
+    struct client_host host;
     int spawned;
     struct error failure; /* of the last `A`, for qLaunchSuccess */
 };
@@ -46,6 +52,8 @@ static void release_settings(void *state)
     strings_free(&settings->changes);
     if (settings->files)
         stdio_files_close(settings->files);
+    shell_words_end(&settings->words, &settings->host);
+    buf_free(&settings->line);
     free(settings->directory);
     free(settings->arch_name);
     for (size_t i = 0; i < COUNT(settings->stdio); i++)
@@ -118,9 +126,42 @@ static bool get_directory(struct client *client, struct cursor *args UNUSED, str
     return true;
 }
 
+/* A name such as arm64e, or from lldb's platform a triple. */
 static bool set_arch(struct client *client, struct cursor *args, struct error *err)
 {
-    return set_text(client, &settings_of(client)->arch_name, parse_text(args, false, err));
+    char *name = parse_text(args, false, err);
+    if (name)
+        name[strcspn(name, "-")] = '\0';
+    if (!name || !name[0] || arch_named(name) || starts_with(name, "arm") || starts_with(name, "thumb") ||
+        !strcmp(name, "i386") || !strcmp(name, "i686"))
+        return set_text(client, &settings_of(client)->arch_name, name);
+    error_set(err, ERROR_UNSUPPORTED, "rspd cannot debug programs for %s", name);
+    free(name);
+    return false;
+}
+
+static bool choose_shell(struct client *client, struct cursor *args, struct error *err)
+{
+    settings_of(client)->uses_shell = parse_flag(args);
+    return cursor_finish(args, err) && reply_ok(client);
+}
+
+/* gdb takes them for its next `run`. */
+static bool name_default_program(struct client *client, struct cursor *args UNUSED, struct error *err UNUSED)
+{
+    char *const *argv = client->host.default_argv;
+    buf_put_text(&client->reply, argv ? "S;" : "U");
+    if (!argv)
+        return true;
+    struct buf line = {0};
+    buf_put_hex_text(&client->reply, *argv);
+    while (*++argv)
+        shell_words_put_literal(&line, *argv);
+    buf_put_byte(&client->reply, ';');
+    buf_put_hex(&client->reply, line.data, line.len);
+    buf_put_byte(&client->reply, ';');
+    buf_free(&line);
+    return true;
 }
 
 static bool set_stdin(struct client *client, struct cursor *args, struct error *err)
@@ -251,7 +292,38 @@ static void forget_clients_terminal(struct settings *settings)
     }
 }
 
-static bool start_program(struct client *client, struct settings *settings, struct error *err)
+static bool start(struct client *client, struct settings *settings, const struct launch *launch, struct error *err)
+{
+    const struct client_host *host = &client->host;
+    if (host->is_platform)
+        return host->spawn(host->context, launch, -1, &settings->spawned, err) && reply_ok(client);
+    client->owed = settings->owed;
+    return host->launch(host->context, launch, &client->owed_pid, err);
+}
+
+static bool start_with_shells_words(struct client *client, struct settings *settings, struct launch launch,
+                                    struct error *err)
+{
+    struct shell_words *words = &settings->words;
+    if (!shell_words_check(words, err))
+        return false;
+    struct strings argv = {0};
+    VEC_PUSH(&argv.list, launch.argv[0]);
+    for (char *all = buf_text(&words->received), *word = all; word < all + words->received.len;
+         word += strlen(word) + 1)
+        VEC_PUSH(&argv.list, word);
+    VEC_PUSH(&argv.list, NULL);
+    launch.argv = argv.list.items;
+    launch.own_group = settings->has_own_group;
+    memcpy(launch.stdio, words->stdio, sizeof launch.stdio);
+    bool ok = start(client, settings, &launch, err);
+    VEC_FREE(&argv.list);
+    return ok;
+}
+
+static client_poller continue_launch;
+
+static bool take_next_step(struct client *client, struct settings *settings, struct error *err)
 {
     const struct client_host *host = &client->host;
     struct strings envp = {0};
@@ -263,34 +335,43 @@ static bool start_program(struct client *client, struct settings *settings, stru
         .keep_aslr = settings->aslr_chosen ? settings->keep_aslr : host->keep_aslr,
         .arch_name = settings->arch_name,
     };
-    bool forwarded = (client->dialect.forwards_terminal || host->returns_output) &&
-                     !(settings->stdio[0] && settings->stdio[1] && settings->stdio[2]);
-    bool ok = host->prepare_stdio(host->context, forwarded, &launch, err) &&
-              stdio_files_get(settings->files, launch.stdio, err);
-    launch.own_group |= ok && settings->stdio[0] && isatty(launch.stdio[0]);
-    if (host->is_platform) {
-        ok = ok && host->spawn(host->context, &launch, &settings->spawned, err) && reply_ok(client);
+    bool ok;
+    if (settings->words.socket) {
+        ok = start_with_shells_words(client, settings, launch, err);
     } else {
-        client->owed = settings->owed;
-        ok = ok && host->launch(host->context, &launch, &client->owed_pid, err);
+        bool forwarded = (client->dialect.forwards_terminal || host->returns_output) &&
+                         !(settings->stdio[0] && settings->stdio[1] && settings->stdio[2]);
+        ok = host->prepare_stdio(host->context, forwarded, &launch, err) &&
+             stdio_files_get(settings->files, launch.stdio, err);
+        launch.own_group |= ok && settings->stdio[0] && isatty(launch.stdio[0]);
+        settings->has_own_group = launch.own_group;
+        settings->host = *host;
+        ok = ok &&
+             (settings->line.len ? shell_words_start(&settings->words, host, &launch, buf_text(&settings->line), err) &&
+                                       client_wait(client, continue_launch)
+                                 : start(client, settings, &launch, err));
+        host->release_stdio(host->context);
     }
-    host->release_stdio(host->context);
     VEC_FREE(&envp.list);
     return ok;
 }
 
-static bool launch_when_files_open(struct client *client, bool gives_up, struct error *err)
+/* A launch may wait for the files that the client named, and then for the shell. */
+static bool continue_launch(struct client *client, bool gives_up, struct error *err)
 {
     struct settings *settings = settings_of(client);
     const char *awaited = stdio_files_awaited(settings->files);
-    if (awaited && !gives_up)
-        return client_wait(client, launch_when_files_open);
+    if (!gives_up && (awaited || (settings->words.socket && !shell_words_are_in(&settings->words))))
+        return client_wait(client, continue_launch);
     bool ok =
         gives_up
             ? fail(err, ERROR_BUSY,
                    "the launch was cancelled while it waited to open %s: a named pipe needs someone at its other end",
                    awaited ? awaited : "a file")
-            : start_program(client, settings, err);
+            : take_next_step(client, settings, err);
+    if (client->owed == OWED_POLL)
+        return true;
+    shell_words_end(&settings->words, &client->host);
     stdio_files_close(settings->files);
     settings->files = NULL;
     settings->failure = ok ? (struct error){0} : *err;
@@ -330,7 +411,7 @@ static bool launch(struct client *client, struct cursor *args, struct strings ar
     if (!client->host.started_by_client)
         forget_clients_terminal(settings);
     settings->files = stdio_files_open(settings->stdio, launch_directory(client));
-    return launch_when_files_open(client, false, err);
+    return continue_launch(client, false, err);
 }
 
 static void take_argument(struct cursor *args, struct strings *argv)
@@ -340,6 +421,28 @@ static void take_argument(struct cursor *args, struct strings *argv)
         cursor_fail(args, "at most 65536 arguments");
 }
 
+/* Keeps the arguments as one line, if they need a shell. Otherwise such a line is only split at its blanks. */
+static void take_line(struct client *client, struct strings *argv)
+{
+    struct settings *settings = settings_of(client);
+    struct buf *line = &settings->line;
+    bool needs_shell = false;
+    line->len = 0;
+    if (client->dialect.sends_argument_line && argv->list.count == 2) {
+        char *whole = argv->list.items[--argv->list.count], *rest = whole;
+        buf_put_text(line, whole);
+        needs_shell = shell_words_need_shell(whole);
+        for (char *word; (word = strtok_r(rest, " \t", &rest));)
+            VEC_PUSH(&argv->list, xstrdup(word));
+        free(whole);
+    } else {
+        for (size_t i = 1; i < argv->list.count; i++)
+            needs_shell |= shell_words_put_guess(line, argv->list.items[i]);
+    }
+    if (!needs_shell || !settings->uses_shell)
+        line->len = 0;
+}
+
 static bool run_program(struct client *client, struct cursor *args, struct error *err)
 {
     struct strings argv = {0};
@@ -347,6 +450,7 @@ static bool run_program(struct client *client, struct cursor *args, struct error
         cursor_expect(args, ';');
         take_argument(args, &argv);
     } while (cursor_left(args));
+    take_line(client, &argv);
     return launch(client, args, argv, OWED_START, err);
 }
 
@@ -387,6 +491,7 @@ static bool launch_by_arguments(struct client *client, struct cursor *args, stru
         }
         take_argument(args, &argv);
     } while (cursor_accept(args, ','));
+    settings_of(client)->line.len = 0;
     bool ok = launch(client, args, argv, OWED_START_OK, err);
     settings_of(client)->failure = ok ? (struct error){0} : *err;
     return ok;
@@ -505,6 +610,8 @@ const struct packet launch_packets[] = {
     {"QSetWorkingDir", ANNOUNCED, set_directory},
     {"qGetWorkingDir", NEEDS_NOTHING, get_directory},
     {"QLaunchArch", NEEDS_NOTHING, set_arch},
+    {"QStartupWithShell", ANNOUNCED, choose_shell},
+    {"qExecAndArgs", NEEDS_NOTHING, name_default_program},
     {"QSetSTDIN", NEEDS_NOTHING, set_stdin},
     {"QSetSTDOUT", NEEDS_NOTHING, set_stdout},
     {"QSetSTDERR", NEEDS_NOTHING, set_stderr},

@@ -119,7 +119,7 @@ static bool start_shell(struct shell *shell, char *command, const char *director
     if (ok) {
         char *argv[] = {"sh", "-c", "sh -c \"$0\" </dev/null; echo $? >&0", command, NULL};
         struct launch launch = {argv, environ, directory, .stdio = {status[1], output[1], output[1]}};
-        ok = shell->host.spawn(shell->host.context, &launch, &shell->pid, err);
+        ok = shell->host.spawn(shell->host.context, &launch, -1, &shell->pid, err);
         shell->output_fd = output[0];
         shell->status_fd = status[0];
         close(status[1]);

@@ -97,13 +97,15 @@ static bool describe_pid(struct client *client, struct cursor *args, struct erro
     return client->reply.len || fail(err, ERROR_NOT_FOUND, "there is no process %llu", (unsigned long long)pid);
 }
 
+static const char *const id_names[] = {"pid:", "parent_pid:", "uid:", "gid:", "euid:", "egid:"};
+
 /* A listing in progress: lldb fetches one process with each packet. */
 struct listing {
     struct buf entries; /* each followed by a zero byte */
     size_t sent;
     char *name;
     char name_match[16];
-    int64_t pid, parent, uid; /* -1 for any */
+    int64_t ids[COUNT(id_names)]; /* -1 for any */
 };
 
 static void release_listing(void *state)
@@ -140,8 +142,11 @@ static bool is_named(const struct listing *listing, const struct process_entry *
 static bool list_if_matching(const struct process_entry *entry, void *context)
 {
     struct listing *listing = context;
-    if (!entry->is_zombie && is_named(listing, entry) && (listing->pid < 0 || listing->pid == entry->pid) &&
-        (listing->parent < 0 || listing->parent == entry->parent) && (listing->uid < 0 || listing->uid == entry->uid)) {
+    const int64_t ids[] = {entry->pid, entry->parent, entry->uid, entry->gid, entry->euid, entry->egid};
+    bool matches = !entry->is_zombie && is_named(listing, entry);
+    for (size_t i = 0; i < COUNT(ids); i++)
+        matches &= listing->ids[i] < 0 || listing->ids[i] == ids[i];
+    if (matches) {
         put_process_fields(entry, &listing->entries);
         buf_put_byte(&listing->entries, '\0');
     }
@@ -169,12 +174,11 @@ static bool parse_criterion(struct listing *listing, struct cursor field, struct
         size_t len = min_u64(cursor_left(&field), sizeof listing->name_match - 1);
         memcpy(listing->name_match, field.at, len);
         listing->name_match[len] = '\0';
-    } else if (cursor_accept_text(&field, "pid:")) {
-        listing->pid = (int64_t)cursor_decimal(&field);
-    } else if (cursor_accept_text(&field, "parent_pid:")) {
-        listing->parent = (int64_t)cursor_decimal(&field);
-    } else if (cursor_accept_text(&field, "uid:")) {
-        listing->uid = (int64_t)cursor_decimal(&field);
+    } else {
+        for (size_t i = 0; i < COUNT(id_names); i++) {
+            if (cursor_accept_text(&field, id_names[i]))
+                listing->ids[i] = (int64_t)cursor_decimal(&field);
+        }
     }
     return cursor_check(&field, err);
 }
@@ -183,7 +187,7 @@ static bool begin_listing(struct client *client, struct cursor *args, struct err
 {
     struct listing *listing = attachments_get(&client->attachments, &listing_kind);
     release_listing(listing);
-    *listing = (struct listing){.pid = -1, .parent = -1, .uid = -1};
+    *listing = (struct listing){.ids = {-1, -1, -1, -1, -1, -1}};
     for (cursor_accept(args, ':'); cursor_left(args);) {
         if (!parse_criterion(listing, cursor_field(args, ';'), err))
             return false;
