@@ -25,6 +25,8 @@ for program in rspd rspd-link; do
     place 644 "docs/man/$program.1" "share/man/man1/$program.1"
 done
 
+place 644 transport/link/rspd_lldb.py share/rspd/rspd_lldb.py
+
 for page in LICENSE README.md docs/*.md docs/*.svg docs/development/*.md; do
     place 644 "$page" "share/doc/rspd/$page"
 done

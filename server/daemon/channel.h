@@ -7,6 +7,7 @@ enum message_kind {
     MESSAGE_CLIENT,  /* either way: a connection, for the worker to serve or the daemon to find a session for */
     MESSAGE_HOLDING, /* from a worker: it holds `pid` for a lost client or, if that is 0, serves a client again */
     MESSAGE_QUIT,    /* from a worker: its client has said `monitor exit` */
+    MESSAGE_RECEIPT, /* the channel's own, for a connection */
 };
 
 struct message {
@@ -24,4 +25,5 @@ struct channel *channel_open(uv_loop_t *loop, int fd,
 /* Takes over `fd`, unless it is -1. A failure shows as the end of the channel. */
 void channel_send(struct channel *channel, const struct message *message, int fd);
 
+/* `on_message` is not called again. The loop stays alive until what was sent has been received. */
 void channel_close(struct channel *channel);

@@ -47,7 +47,10 @@ static const char usage[] =
     "  --reverse-connect   connect to ADDRESS instead of listening there\n"
     "  --help, --version\n"
     "\n"
-    "Example:  rspd :1234 ./app     then in lldb: gdb-remote 1234     or in gdb: target remote :1234\n";
+    "Examples:\n"
+    "  rspd :1234 ./app\n"
+    "  lldb ./app -o 'gdb-remote 1234'\n"
+    "  gdb ./app -ex 'target remote :1234'\n";
 
 static void claim_address(struct arguments *arguments, struct address address)
 {

@@ -190,6 +190,7 @@ void platform_accept(struct platform *platform, struct stream *stream, struct ne
     struct session *expecting = find_expecting(platform, EXPECTED_MS);
     if (expecting) {
         expecting->expected.count--;
+        newcomer->has_platform = true;
         copy_text(newcomer->directory, sizeof newcomer->directory, expecting->expected.directory);
     }
     struct worker_handle *holder = expecting ? NULL : find_holder(platform, 0);

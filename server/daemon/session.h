@@ -12,7 +12,8 @@
 struct newcomer {
     struct arrival arrival; /* its hello says where the client reaches rspd, link or no link */
     char name[ENDPOINT_TEXT_MAX];
-    char directory[TARGET_PATH_MAX]; /* of the platform that it belongs to, or empty */
+    bool has_platform;               /* which announced it */
+    char directory[TARGET_PATH_MAX]; /* that platform's, or empty */
     int held[SESSIONS_MAX];          /* the processes that other sessions hold for lost clients, and zeros */
     int claim;                       /* the one of those that it has asked to attach to */
 

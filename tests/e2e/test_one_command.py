@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 from harness import Dap, tool
@@ -196,3 +197,12 @@ def test_a_failure_is_named_before_any_debugger_starts(backend, words, env, caus
     link = phone.start(*words)
 
     assert link.wait() == 1 and cause in link.stdout.all()
+
+
+@pytest.mark.backends("native")
+def test_lldb_has_rspds_script(backend):
+    script = Path(subprocess.check_output([LINK, "--lldb-script"], text=True).strip())
+
+    seen = Phone(backend).debug("lldb", f"script print(sys.modules['{script.stem}'].__file__)", program=None)
+
+    assert f"\n{script}\n" in seen

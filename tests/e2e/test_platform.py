@@ -4,6 +4,7 @@ import hashlib
 import random
 import re
 import signal
+import socket
 
 import pytest
 from harness import CommandError, is_error, until
@@ -272,3 +273,15 @@ def test_lldb_servers_command_lines(backend, words, stays):
     raw_platform(backend, server).close()
 
     assert raw_platform(backend, server) if stays else server.wait() == 0
+
+
+@pytest.mark.needs("host")
+def test_under_launchd(backend, lldb):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        env = {"XNU_LAUNCHD": "Listener=3"} if backend.is_model else {"LISTEN_FDS": 1, "LISTEN_FDNAMES": "Listener"}
+        as_third = ["bash", "-c", 'exec "$@" 3<&0 </dev/null', "bash"]
+        server = backend.start("--launchd", "Listener", env=env, wrapper=as_third, stdin=listener).listening()
+    connect(backend, lldb, server)
+    lldb.command(f"file {backend.build('calls')}")
+
+    assert lldb.run("process launch").status == 42

@@ -150,6 +150,9 @@ def test_a_process_is_found_by_the_name_of_the_link_that_started_it(backend, way
         )
         assert client.request(query).startswith(f"pid:{process.pid};")
         assert is_error(client.request(query + "euid:54321;"))
+        assert f"pid:{process.pid};" in client.request(
+            f"qfProcessInfo:name_match:regex;name:{hexed('^se.v')};pid:{process.pid};"
+        )
 
 
 @pytest.mark.needs("host")

@@ -11,6 +11,7 @@ int main(int argc, char **argv)
     SAY("size %dx%d, /dev/tty %s.\n", size.ws_col, size.ws_row, open("/dev/tty", O_RDWR) >= 0 ? "opens" : "fails");
     if (argc < 2)
         return 0;
+    alarm(600);
     int fd;
     while ((fd = open(argv[1], O_WRONLY)) < 0)
         usleep(1000);

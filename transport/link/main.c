@@ -32,8 +32,7 @@ static const char usage[] =
     "\n"
     "Examples:\n"
     "  rspd-link 1234 -- lldb ./app\n"
-    "  rspd-link 1234 -- gdb ./app\n"
-    "  (gdb) target extended-remote | rspd-link 1234\n";
+    "  rspd-link --tcp HOST 1234 -- gdb ./app\n";
 
 struct command {
     bool lists, names_script;

@@ -50,12 +50,13 @@ static void update_cache(struct relay *relay)
         cache_set_features(relay->cache, relay->features);
 }
 
-/* Two packets of the opening have replies that are known, and need no round trip. True if this is one. */
+/* Two packets of the opening have replies that are known, and need no round trip. True if this is one. A server that
+ * has refused gdb must answer the second itself, since that is where gdb gives up. */
 static bool answer_in_opening(struct relay *relay, struct cursor packet)
 {
     bool stops_acks = relay->asked == ASKED_NO_ACKS;
     if (!relay->may_cache || relay->acks_stopped || relay->unanswered ||
-        !(stops_acks || cursor_is(&packet, "vMustReplyEmpty")))
+        !(stops_acks || (relay->features.briefs && cursor_is(&packet, "vMustReplyEmpty"))))
         return false;
     buf_put_text(&relay->to_client, relay->skips_ack ? "" : "+");
     frame_put(&relay->to_client, '$', "OK", stops_acks ? 2 : 0);

@@ -37,6 +37,7 @@ struct client_host {
     const char *own_path;
     const char *programs_folder; /* for the programs that rspd-link copies here, or null for the default */
     bool is_platform;            /* the client debugs nothing on this connection, and launches to let run */
+    bool has_platform;           /* a platform connection started this session */
     bool returns_output;         /* of a launched program, though the client does not expect it */
     bool keep_aslr;              /* unless the client says otherwise */
     bool started_by_client;      /* so the two share a machine */

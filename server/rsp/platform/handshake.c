@@ -14,7 +14,7 @@ static bool negotiate(struct client *client, struct cursor *args, struct error *
     dispatch_put_features(client, reply);
     /* Once told of it, lldb never makes a core itself, though it can fetch ours only from its own machine or a
      * platform. */
-    if (target_host()->os == OS_LINUX && !client->host.link_is_slow)
+    if (client->host.has_platform || (target_host()->os == OS_LINUX && !client->host.link_is_slow))
         buf_put_text(reply, ";qSaveCore+");
     if (client->host.link_is_slow)
         buf_put_text(reply, ";SupportedCompressions=zlib-deflate");

@@ -3,6 +3,7 @@
 
 #include <grp.h>
 #include <pwd.h>
+#include <regex.h>
 
 #include "base/errand.h"
 #include "base/text.h"
@@ -105,6 +106,7 @@ struct listing {
     size_t sent;
     char *name;
     char name_match[16];
+    regex_t *pattern;             /* while the list is being made */
     int64_t ids[COUNT(id_names)]; /* -1 for any */
 };
 
@@ -121,6 +123,8 @@ static bool name_matches(const struct listing *listing, const char *name)
 {
     if (!listing->name)
         return true;
+    if (listing->pattern)
+        return regexec(listing->pattern, name, 0, NULL, 0) == 0;
     size_t len = strlen(name);
     size_t wanted = strlen(listing->name);
     if (strcmp(listing->name_match, "starts_with") == 0)
@@ -169,8 +173,6 @@ static bool parse_criterion(struct listing *listing, struct cursor field, struct
         free(listing->name);
         listing->name = cursor_hex_string(&field);
     } else if (cursor_accept_text(&field, "name_match:")) {
-        if (cursor_is(&field, "regex"))
-            return fail(err, ERROR_UNSUPPORTED, "rspd does not match process names by regular expression");
         size_t len = min_u64(cursor_left(&field), sizeof listing->name_match - 1);
         memcpy(listing->name_match, field.at, len);
         listing->name_match[len] = '\0';
@@ -183,6 +185,18 @@ static bool parse_criterion(struct listing *listing, struct cursor field, struct
     return cursor_check(&field, err);
 }
 
+/* Counts, back references and nested `+` can take the C library exponential time or memory. */
+static bool is_cheap_pattern(const char *text)
+{
+    size_t pluses = 0;
+    for (const char *at = text; *at; at++) {
+        pluses += *at == '+';
+        if (*at == '{' || (*at == '\\' && at[1] >= '1' && at[1] <= '9'))
+            return false;
+    }
+    return strlen(text) <= 128 && pluses <= 4;
+}
+
 static bool begin_listing(struct client *client, struct cursor *args, struct error *err)
 {
     struct listing *listing = attachments_get(&client->attachments, &listing_kind);
@@ -192,7 +206,16 @@ static bool begin_listing(struct client *client, struct cursor *args, struct err
         if (!parse_criterion(listing, cursor_field(args, ';'), err))
             return false;
     }
+    regex_t pattern;
+    if (listing->name && strcmp(listing->name_match, "regex") == 0) {
+        if (!is_cheap_pattern(listing->name) || regcomp(&pattern, listing->name, REG_EXTENDED | REG_NOSUB) != 0)
+            return fail(err, ERROR_MALFORMED, "expected a short regular expression, with no counts or back references");
+        listing->pattern = &pattern;
+    }
     target_list_processes(0, list_if_matching, listing);
+    if (listing->pattern)
+        regfree(&pattern);
+    listing->pattern = NULL;
     return continue_listing(client, args, err);
 }
 
