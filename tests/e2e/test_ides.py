@@ -6,6 +6,7 @@ import shlex
 
 import pytest
 from harness import ROOT, Dap, tool
+from harness.linking import tcp_link
 
 MANUAL = (ROOT / "docs/ides.md").read_text()
 CONFIGURATIONS = {json.loads(text)["name"]: text for text in re.findall(r"```json\n(.*?)```", MANUAL, re.DOTALL)}
@@ -14,9 +15,16 @@ pytestmark = pytest.mark.heavy
 
 
 def fill_in(text, program, server):
+    text = text.replace("remote-linux", "remote-linux" if program.is_elf else "remote-macosx")
+    text = text.replace("1234", str(server.port))
     for path in ("${workspaceFolder}/app", "/path/on/device/app"):
         text = text.replace(path, str(program))
-    return text.replace("127.0.0.1:1234", f"127.0.0.1:{server.port}")
+    return text
+
+
+def serve_platform(backend):
+    """lldb connects for each session to the port that rspd names, which only a link makes right on every machine."""
+    return tcp_link(backend, backend.start("--working-dir", backend.folder, "127.0.0.1:0").listening())
 
 
 def start_session(dap, configuration, program, marker):
@@ -81,8 +89,10 @@ def adapter(backend, name):
 def attach_session(backend, name, title):
     dap = adapter(backend, name)
     service = backend.service("service", 2)
-    server = backend.attach(service)
+    server = backend.attach(service) if title.endswith("connect") else serve_platform(backend)
     configuration = json.loads(fill_in(CONFIGURATIONS[title], service.program, server))
+    if "pid" in configuration:
+        configuration["pid"] = service.pid
 
     start_session(dap, configuration, service.program, "answer")
     service.send("6")
@@ -95,21 +105,37 @@ def attach_session(backend, name, title):
 
 @pytest.mark.parametrize("name", ["lldb-dap", "lldb-dap21"])
 @pytest.mark.seeds
+def test_lldb_dap_connects(backend, name):
+    attach_session(backend, name, "lldb: connect")
+
+
+@pytest.mark.parametrize("name", ["lldb-dap", "lldb-dap21"])
+@pytest.mark.backends("native")
 def test_lldb_dap_attaches(backend, name):
     attach_session(backend, name, "lldb: attach")
+
+
+def test_codelldbs_commands(backend, lldb):
+    program = backend.build("calls")
+    configuration = json.loads(fill_in(CONFIGURATIONS["CodeLLDB: launch"], program, serve_platform(backend)))
+
+    for command in [*configuration["initCommands"], f"target create {configuration['program']}"]:
+        lldb.command(command)
+
+    assert lldb.run("process launch").status == 42
 
 
 @pytest.mark.backends("linux")
 @pytest.mark.needs("x86_64")
 def test_gdbs_dap_attaches(backend):
-    attach_session(backend, "gdb", "gdb: attach")
+    attach_session(backend, "gdb", "gdb: connect")
 
 
 @pytest.mark.parametrize("name", ["lldb-dap", "lldb-dap21"])
 def test_lldb_dap_launches(backend, name):
     program = backend.build("calls")
     dap = adapter(backend, name)
-    configuration = json.loads(fill_in(CONFIGURATIONS["lldb: launch"], program, backend.serve()))
+    configuration = json.loads(fill_in(CONFIGURATIONS["lldb: launch"], program, serve_platform(backend)))
 
     run_to_a_line_and_exit(dap, configuration, program)
 
@@ -138,10 +164,10 @@ def run_to_a_line_and_exit(dap, configuration, program):
     assert dap.event("exited")["exitCode"] == 42
 
 
-@pytest.mark.parametrize("heading", ["MI: attach", "MI: launch"])
+@pytest.mark.parametrize("heading", ["MI: connect", "MI: launch"])
 def test_gdbs_machine_interface(backend, gdb, heading):
     program = backend.build("calls")
-    server = backend.launch(program) if heading == "MI: attach" else backend.serve()
+    server = backend.launch(program) if heading == "MI: connect" else backend.serve()
     script = re.search(rf"```\n# {heading}\n(.*?)```", MANUAL, re.DOTALL)[1]
 
     for command in fill_in(script, program, server).splitlines():
