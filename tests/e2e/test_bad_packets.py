@@ -5,7 +5,7 @@ import functools
 import json
 
 import pytest
-from harness import escape, frame, is_error
+from harness import TIMEOUT, escape, frame, is_error
 
 pytestmark = pytest.mark.heavy
 
@@ -36,14 +36,15 @@ class Session:
         self.client, self.thread = backend.client("calls", dialect=dialect, wrapper=cap)
         self.usage = functools.partial(backend.machine.usage, self.client.server.pid)
         self.resident = self.usage().resident
+        self.cpu_limit = 1 if backend.machine.is_host else TIMEOUT / 10
         self.data, self.code = self.client.address("seed"), self.client.address("inner")
         self.kind = self.client.trap_size
 
     def request(self, packet):
-        """The reply, which must cost the server less than a second of CPU."""
+        """The reply, which must cost the server less than a second of CPU, or a tenth of the timeout on a guest."""
         before = self.usage().cpu
         reply = self.client.request(packet)
-        assert self.usage().cpu - before < 1, packet[:60]
+        assert self.usage().cpu - before < self.cpu_limit, packet[:60]
         return reply
 
     def assert_bounded(self):
