@@ -89,7 +89,7 @@ static bool disown_if_orphan(int pid, void *context)
 
 /* A child is never announced if its parent is killed in the middle of the fork, as by another thread's exit or exec.
  * It may not have stopped yet either, so only a search finds it. */
-static void release_orphans(struct traced_process *parent)
+void family_release_orphans(struct traced_process *parent)
 {
     proc_each(0, disown_if_orphan, parent);
 }
@@ -100,9 +100,8 @@ void family_abandon_newborns(void)
     size_t position = 0;
     int status;
     for (const struct newborn *newborn; (newborn = map_next(&backend.newborns, &position));) {
-        if (newborn->state != NEWBORN_STOPPED)
-            wait_until(newborn->tid, deadline, &status);
-        trace(PTRACE_DETACH, newborn->tid, 0, 0);
+        if (trace(PTRACE_DETACH, newborn->tid, 0, 0) != 0 && wait_until(newborn->tid, deadline, &status) > 0)
+            trace(PTRACE_DETACH, newborn->tid, 0, 0);
     }
 }
 
@@ -249,7 +248,7 @@ void family_on_exec(struct traced_process *process)
     process_open_memory(process);
     drop_queued_stops(process->pid);
     if (process->has_had_threads)
-        release_orphans(process);
+        family_release_orphans(process);
     process->exec_is_queued = true;
     tracee_report(tracee, (struct target_event){.kind = EVENT_EXECED, .former_tid = former_tid});
 }
@@ -299,7 +298,7 @@ static void end_process(struct traced_process *process, int status)
     drop_queued_stops(process->pid);
     event_queue_push(&backend.events, event);
     if (process->has_had_threads || event.signal)
-        release_orphans(process);
+        family_release_orphans(process);
     process_forget(process);
 }
 

@@ -83,7 +83,11 @@ bool target_set_debug(int pid, uint64_t tid, const struct debug_slots *slots, st
         tracee->slots = xcalloc(1, sizeof *tracee->slots);
     if (same_slots(tracee->slots, slots))
         return true;
-    if (cpu_set_debug(tracee->tid, tracee->slots, slots)) {
+    /* Noted first, so that a crash finds them. */
+    const struct debug_slots before = *tracee->slots;
+    if (slots->count > 0)
+        *tracee->slots = *slots;
+    if (cpu_set_debug(tracee->tid, &before, slots)) {
         *tracee->slots = *slots;
         return true;
     }
@@ -94,7 +98,8 @@ bool target_set_debug(int pid, uint64_t tid, const struct debug_slots *slots, st
         error_set(err, ERROR_MEMORY, "the kernel refuses to watch that address: it must be in user space");
     else
         fail_thread(err, "set the debug registers", tid);
-    cpu_set_debug(tracee->tid, slots, tracee->slots);
+    cpu_set_debug(tracee->tid, slots, &before);
+    *tracee->slots = before;
     return false;
 }
 

@@ -203,6 +203,8 @@ void family_note_newborn(int tid, int status);
 void family_disown_child(struct tracee *parent, int event);
 
 void family_on_child(struct tracee *parent, int event);
+void family_release_orphans(struct traced_process *parent);
+
 /* Releases the children that nobody has announced, waiting briefly for their first stops. */
 void family_abandon_newborns(void);
 
