@@ -66,7 +66,7 @@ def test_a_system_call_that_starts_again_is_one_hit(backend, mode, callers):
 
 @pytest.mark.backends("linux", "model-x86_64")
 def test_a_read_watchpoint_sees_each_load_and_no_store(backend):
-    client, _ = backend.client("reads_and_writes", dialect="lldb")
+    client, _ = backend.client("reads_and_writes")
     client.ok(f"Z3,{client.address('value'):x},4")
 
     seen = []

@@ -47,8 +47,6 @@ static bool parse_options(struct cursor *args, struct breakpoint *breakpoint, st
 
 static bool change_watchpoint(struct client *client, bool insert, struct debug_slot watch, struct error *err)
 {
-    if (watch.kind == WATCH_READ && client->process->arch->cpu == CPU_X86_64 && client->dialect.emulates_read_watch)
-        return true;
     if (!insert)
         watchpoint_clear(client->process, watch, NULL);
     return (!insert || watchpoint_set(client->process, watch, err)) && reply_ok(client);
