@@ -96,7 +96,7 @@ bool breakpoint_is_set(const struct process *process, uint64_t address)
 }
 
 const struct filter *filter_set(struct process *process, uint64_t address, bool is_function, const char *text,
-                                struct bytecode code, struct error *err)
+                                struct bytecode code, struct untyped_symbols untyped, struct error *err)
 {
     unsigned kind = arch_trap_kind(process->arch, &process->program.memory, address);
     uint64_t prologue_end = is_function ? arch_prologue_end(process->arch, &process->program.memory, address) : 0;
@@ -106,8 +106,9 @@ const struct filter *filter_set(struct process *process, uint64_t address, bool 
     const struct site *known = site_find(process, address);
     bool stands_alone = site_filter(known) ? site_filter(known)->stands_alone : !breakpoint_is_set(process, address);
     struct action action = {ACTION_FILTER, .filter = xcalloc(1, sizeof *action.filter)};
-    *action.filter = (struct filter){address, xstrdup(text), code, entry, prologue_end, .stands_alone = stands_alone};
-    if (!check_room(process, address, err)) {
+    *action.filter = (struct filter){
+        address, xstrdup(text), code, entry, prologue_end, .stands_alone = stands_alone, .untyped = untyped};
+    if (!check_room(process, address, err) || !untyped_check(&action.filter->untyped, &process->program.memory, err)) {
         action_free(&action);
         return NULL;
     }

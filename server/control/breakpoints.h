@@ -3,6 +3,7 @@
 
 #include "control/process.h"
 #include "expression/bytecode.h"
+#include "expression/untyped.h"
 
 #define BREAKPOINTS_MAX 65536
 #define CONDITIONS_SIZE_MAX (32 << 20) /* of all conditions and commands together, in bytes */
@@ -33,12 +34,13 @@ struct filter {
     uint64_t counters;            /* where the program counts the hits that it judges itself, or 0 */
     uint64_t own_hits, last_hit;  /* private */
     bool stands_alone;            /* it is a breakpoint itself, until the client sets one at its address */
+    struct untyped_symbols untyped;
 };
 
 /* Takes over `code`. Replaces any filter at that address. Null on failure.
  * On armv7, bit 0 of the address means Thumb. */
 const struct filter *filter_set(struct process *process, uint64_t address, bool is_function, const char *text,
-                                struct bytecode code, struct error *err);
+                                struct bytecode code, struct untyped_symbols untyped, struct error *err);
 bool filter_clear(struct process *process, uint64_t address);
 
 uint64_t filter_hits(const struct process *process, const struct filter *filter);

@@ -70,7 +70,10 @@ static enum stop_kind judge_for_client(struct thread *thread, struct site *site,
     if (filter && (filter->stands_alone || site_action(site, ACTIONS_REPORTING))) {
         if (!is_repeat)
             filter->last_hit = number ? number : filter_count_hit(thread->process, filter);
-        if (!holds(thread, site, &filter->code, stop))
+        struct error err;
+        if (!untyped_check(&filter->untyped, &thread->process->program.memory, &err))
+            note_failure(stop, "condition", &err);
+        else if (!holds(thread, site, &filter->code, stop))
             return STOP_NONE;
         if (filter->stands_alone && !stop->note[0])
             snprintf(stop->note, sizeof stop->note, "the condition at %#llx holds at hit %llu: %.160s",

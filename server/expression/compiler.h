@@ -20,6 +20,7 @@ struct compiler {
     struct buf code;
     unsigned depth;
     bool failed;
+    bool has_large_number; /* so its author expects integers as large as a floating-point number's bits */
     size_t where;
     struct error *err;
 };

@@ -355,6 +355,8 @@ bool expression_compile(const struct expression_scope *scope, struct cursor text
     emit(&compiler, OP_END);
     if (compiler.code.len > BYTECODE_SIZE_MAX)
         compiler_fail(&compiler, 0, "the expression needs more than the limit of %d bytes of code", BYTECODE_SIZE_MAX);
+    if (compiler.has_large_number && scope->untyped)
+        scope->untyped->count = 0;
     *where = compiler.where;
     if (compiler.failed)
         buf_free(&compiler.code);

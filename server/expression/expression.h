@@ -2,6 +2,7 @@
 #pragma once
 
 #include "expression/bytecode.h"
+#include "expression/untyped.h"
 
 #define EXPRESSION_LENGTH_MAX 2048
 #define EXPRESSION_DEPTH_MAX 64
@@ -16,6 +17,7 @@ struct expression_scope {
     const struct register_table *registers;
     bool (*find_symbol)(void *context, const char *name, struct expression_symbol *symbol);
     void *context;
+    struct untyped_symbols *untyped; /* gets those that the expression reads, unless it is null */
 };
 
 /* On failure, *where is the offset in the text at which the fault lies. The caller frees code->bytes. */

@@ -109,6 +109,7 @@ static struct type compile_number(struct compiler *compiler)
         type.bits = 64;
     if (value > (type.bits == 64 ? INT64_MAX : INT32_MAX))
         type.is_signed = false;
+    compiler->has_large_number |= value >> 28 != 0;
     emit_constant(compiler, value);
     return type;
 }
@@ -183,6 +184,8 @@ static struct type compile_symbol(struct compiler *compiler, const struct expres
     if (!is_integer)
         return compiler_fail(compiler, start, "%.100s takes %llu bytes: say what to read, as in *(int *)&%.100s", name,
                              (unsigned long long)symbol->size, name);
+    if (compiler->scope->untyped && use == USE_VALUE)
+        untyped_add(compiler->scope->untyped, symbol->address, symbol->size);
     emit_load(compiler, type);
     return type;
 }

@@ -20,3 +20,15 @@ def test_conditions_have_a_total_limit_and_room_comes_back(backend):
     assert set_at(0) == "OK", "replacing one takes no more room"
     client.breakpoint(start, insert=False)
     assert set_at(count) == "OK"
+
+
+def test_a_floating_point_symbol_is_not_taken_for_an_integer(backend):
+    client, _ = backend.client("ratios")
+
+    assert "floating-point number 0.5" in client.monitor("condition tick share < 2")[1]
+    assert client.monitor("condition tick billion == 1000000000")[0] == "OK"
+    assert client.monitor("condition tick *(int *)&billion < 2")[0] == "OK"
+    assert client.monitor("condition tick ratio < 2")[0] == "OK", "it is still zero"
+
+    assert client.resume().kind == "T"
+    assert "floating-point number 3" in client.output

@@ -106,3 +106,11 @@ def test_a_fork_holds_a_program_whose_client_is_lost_only_if_the_user_saw_it(bac
         server.signal(signal.SIGTERM)
     service.stdout.expect("0 died\n")
     assert service.finish() == 0
+
+
+@pytest.mark.needs("system")
+def test_a_child_made_by_an_expression_is_let_go(lldb):
+    lldb.launch("linux_spawning_helper")
+
+    assert lldb.value("helper()") == 4
+    assert lldb.resume().status == 0

@@ -60,7 +60,7 @@ static bool find_scope_symbol(void *context UNUSED, const char *name, struct exp
 static inline bool scope_compile(struct cursor text, struct bytecode *code, size_t *where, struct error *err)
 {
     const struct arch *arch = arch_of(CPU_X86_64);
-    struct expression_scope scope = {arch, register_table_of(arch, 0), find_scope_symbol, NULL};
+    struct expression_scope scope = {arch, register_table_of(arch, 0), find_scope_symbol, NULL, NULL};
     return expression_compile(&scope, text, code, where, err);
 }
 

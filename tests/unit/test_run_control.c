@@ -105,7 +105,8 @@ static void follow(struct process *process)
     hook_add(process, world.places.second, (struct hook){count_lap, NULL}, NULL);
     hook_add(process, world.places.jump, (struct hook){count_lap, &world}, NULL);
     if (world.control.policy.hears_all_threads)
-        filter_set(process, world.places.first, false, "1", (struct bytecode){memcpy(xcalloc(3, 1), always, 3), 3}, NULL);
+        filter_set(process, world.places.first, false, "1", (struct bytecode){memcpy(xcalloc(3, 1), always, 3), 3},
+                   (struct untyped_symbols){0}, NULL);
 }
 
 static void follow_new_program(struct process *process)

@@ -109,10 +109,10 @@ static struct cursor strip_decoration(struct cursor text)
     return text;
 }
 
-bool condition_compile(struct process *process, struct cursor *text, struct bytecode *code, struct buf *out,
-                       struct error *err)
+bool condition_compile(struct process *process, struct cursor *text, struct bytecode *code,
+                       struct untyped_symbols *untyped, struct buf *out, struct error *err)
 {
-    struct expression_scope scope = {process->arch, process->program.registers, find_symbol, process};
+    struct expression_scope scope = {process->arch, process->program.registers, find_symbol, process, untyped};
     size_t where;
     *text = strip_decoration(*text);
     if (expression_compile(&scope, *text, code, &where, err))
@@ -132,13 +132,15 @@ static bool set_filter(struct process *process, struct cursor place, struct curs
                        struct error *err)
 {
     struct bytecode code;
+    struct untyped_symbols untyped = {0};
     uint64_t address;
     if (!cursor_left(&text))
         return fail(err, ERROR_MALFORMED, "usage: monitor condition ADDRESS EXPRESSION | list | clear [ADDRESS]");
-    if (!condition_parse_place(process, place, &address, err) || !condition_compile(process, &text, &code, out, err))
+    if (!condition_parse_place(process, place, &address, err) ||
+        !condition_compile(process, &text, &code, &untyped, out, err))
         return false;
     char *kept = xstrndup((const char *)text.at, cursor_left(&text));
-    const struct filter *filter = filter_set(process, address, names_function(place), kept, code, err);
+    const struct filter *filter = filter_set(process, address, names_function(place), kept, code, untyped, err);
     free(kept);
     if (filter)
         put_filter(process, filter, out);

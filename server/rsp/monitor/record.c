@@ -140,7 +140,7 @@ static bool find(struct client *client, struct cursor text, struct buf *out, str
     uint64_t value;
     if (!cursor_left(&text))
         return fail(err, ERROR_MALFORMED, "usage: monitor record find VALUE");
-    if (!condition_compile(process, &text, &code, out, err))
+    if (!condition_compile(process, &text, &code, NULL, out, err))
         return false;
     bool has_value = bytecode_run(&code, &scope, &value, err);
     free(code.bytes);
@@ -159,7 +159,8 @@ static bool start(struct process *process, struct cursor place, struct cursor te
     if (!cursor_left(&text))
         return fail(err, ERROR_MALFORMED,
                     "usage: monitor record ADDRESS EXPRESSION | find VALUE | list | clear [ADDRESS]");
-    if (!condition_parse_place(process, place, &address, err) || !condition_compile(process, &text, &code, out, err))
+    if (!condition_parse_place(process, place, &address, err) ||
+        !condition_compile(process, &text, &code, NULL, out, err))
         return false;
     struct recording *recording = xcalloc(1, sizeof *recording);
     recording->address = address;
