@@ -9,7 +9,6 @@ void dialect_begin(struct dialect *dialect, struct control_policy *policy)
                                 .start_signal = SIGNAL_TRAP,
                                 .takes_empty_thread_list = true,
                                 .reads_all_registers = true,
-                                .emulates_read_watch = true,
                                 .interrupt_signal = SIGNAL_INT};
     *policy = (struct control_policy){0};
     /* Neither client passes these on by default. */
@@ -23,7 +22,7 @@ static void become_lldb(struct dialect *dialect, struct control_policy *policy)
     dialect->takes_reasons = true;
     dialect->takes_register_roles = true;
     dialect->takes_main_link_map = dialect->names_program_itself = dialect->takes_empty_thread_list = false;
-    dialect->reads_all_registers = dialect->emulates_read_watch = false;
+    dialect->reads_all_registers = false;
     dialect->answers_kill = true;
     dialect->sends_signals_to_process = true;
     dialect->forwards_terminal = true;

@@ -30,7 +30,6 @@ struct dialect {
     bool reads_all_registers;      /* of a thread, with `g` */
     bool reads_before_breakpoints; /* it looks at the code wherever it is about to set one */
     bool lacks_xml;                /* so it asks for threads one by one, and walks the loader's list itself */
-    bool emulates_read_watch;      /* refused a read watchpoint, it asks for an access one itself */
     bool sends_signals_to_process; /* a plain `C` is its user's kill, to be reported like any signal */
     bool answers_kill;             /* it expects a reply to `k` */
     bool forwards_terminal;        /* a program that it launches talks through O and I packets */
