@@ -36,3 +36,11 @@ def test_an_app_with_enhanced_security_is_refused_where_it_would_kill_rspd(backe
     else:
         client.detach()
     service.ask("4", "answer 16\n")
+
+
+def test_a_kill_for_an_invalid_signature_is_named(backend):
+    """x86-64 programs need no signature."""
+    client, _ = backend.client("invalid_signature")
+
+    assert client.resume().text.startswith("X09")
+    assert "invalid code signature" in client.output

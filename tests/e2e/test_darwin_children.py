@@ -19,3 +19,11 @@ def test_a_daemon_outlives_its_parent_and_rspd(backend, parent, seed):
 
     assert client.server.wait() == 0
     client.server.stdout.expect("served\n")
+
+
+def test_the_user_is_told_that_a_child_was_let_go_and_how_to_catch_one(backend):
+    client, _ = backend.client("forker", "fork")
+
+    client.resume()
+
+    client.server.stderr.find("child.*undebugged.*--waitfor")

@@ -80,8 +80,8 @@ static bool must_fail(const char *name)
 }
 
 /* None takes more than nine arguments, and each of those is a word. */
-#define WORDS long a, long b, long c, long d, long e, long f, long g, long h, long i
-#define PASS(name) __real_##name(a, b, c, d, e, f, g, h, i)
+#define WORDS long a, long b, long c, long d, long e, long f, long g, long h, long i, long j
+#define PASS(name) __real_##name(a, b, c, d, e, f, g, h, i, j)
 #define WRAP(name, failure)                                                                                            \
     int __real_##name(WORDS);                                                                                          \
     int __wrap_##name(WORDS);                                                                                          \

@@ -186,7 +186,7 @@ void exceptions_drain(void)
 
 bool watch_process(int pid, struct error *err)
 {
-    if (change_watch((uintptr_t)pid, EVFILT_PROC, EV_ADD, NOTE_EXIT | NOTE_FORK | NOTE_EXEC, 0))
+    if (change_watch((uintptr_t)pid, EVFILT_PROC, EV_ADD, NOTE_EXIT | NOTE_EXIT_DETAIL | NOTE_FORK | NOTE_EXEC, 0))
         return true;
     if (errno == ESRCH)
         return fail(err, ERROR_NOT_FOUND, "process %d has exited", pid);
@@ -248,7 +248,9 @@ static void handle_notice(const struct kevent *notice)
     }
     struct mach_process *process = notice->filter == EVFILT_PROC ? process_named(pid) : NULL;
     if (process && (notice->fflags & NOTE_FORK))
-        children_look();
+        children_on_fork(process);
+    if (process && (notice->fflags & NOTE_EXIT))
+        process->exit_details = (uint32_t)notice->data;
     if (process && (notice->fflags & NOTE_EXEC))
         exec_on_notice(process);
     if ((notice->filter == EVFILT_TIMER || (notice->fflags & NOTE_EXIT)) && !process_on_exit(pid))

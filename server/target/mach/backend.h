@@ -152,6 +152,8 @@ struct mach_process {
     struct awaited_stop stop;
     uint64_t busy_since; /* 0 if the threads were quiet when last asked */
     bool has_timer;
+    bool has_forked;
+    uint32_t exit_details; /* of NOTE_EXIT_DETAIL */
     struct awaited_exec exec;
     bool awaits_exec_trap, has_stop_for_exec;
 
@@ -393,7 +395,7 @@ void process_on_detach(struct mach_process *process);
 
 /* ---- children.c: forked children inherit our port and our patches ---- */
 
-void children_look(void);
+void children_on_fork(struct mach_process *process);
 void children_advance(void);
 bool children_are_unsettled(void);
 

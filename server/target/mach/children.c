@@ -8,6 +8,8 @@
 
 #include <sys/sysctl.h>
 
+#include "base/log.h"
+
 enum {
     DEPARTED_MAX = 8
 };
@@ -69,7 +71,7 @@ static void mend(const struct mach_process *ancestor, int pid)
     VEC_PUSH(&children.mended, child);
 }
 
-void children_look(void)
+static void children_look(void)
 {
     const struct mach_process *ancestor;
     bool has_patches = false;
@@ -95,6 +97,16 @@ void children_look(void)
     free(records);
     if (children_are_unsettled())
         watch_children();
+}
+
+void children_on_fork(struct mach_process *process)
+{
+    if (!process->has_forked && process->phase == PHASE_ACTIVE)
+        log_notice("process %d has made a child, which runs undebugged: Darwin cannot stop one at birth. To catch one, "
+                   "start another rspd with --waitfor NAME",
+                   process->pid);
+    process->has_forked = true;
+    children_look();
 }
 
 bool children_are_unsettled(void)

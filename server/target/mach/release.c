@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <sys/event.h>
 #include <sys/sysctl.h>
 #include <sys/wait.h>
 
@@ -272,6 +273,16 @@ static bool reap(int pid, int *status)
     return reaped != 0;
 }
 
+/* Each of these looks like any SIGKILL. */
+static const char *why_killed(uint32_t details)
+{
+    if (details & NOTE_EXIT_MEMORY)
+        return "the system killed the program for its use of memory";
+    if (details & NOTE_EXIT_CSERROR)
+        return "the system killed the program for an invalid code signature";
+    return details & NOTE_EXIT_DECRYPTFAIL ? "the system killed the program because it could not be decrypted" : NULL;
+}
+
 bool process_on_exit(int pid)
 {
     int status = 0;
@@ -286,6 +297,7 @@ bool process_on_exit(int pid)
         event.signal = WTERMSIG(status);
     else
         event.status = WEXITSTATUS(status);
+    event.note = event.signal ? why_killed(process->exit_details) : NULL;
     exec_explain_death(process, event.signal);
     task_unhold(process);
     emit_process_event(process, event);

@@ -128,8 +128,10 @@ void proc_knote(const struct proc *proc, uint32_t event)
             note->fired |= note->asked.fflags & event;
             if (event == NOTE_EXIT) {
                 note->asked.flags |= EV_EOF | EV_ONESHOT;
-                note->fired |= note->asked.fflags & NOTE_EXITSTATUS;
+                note->fired |= note->asked.fflags & (NOTE_EXITSTATUS | NOTE_EXIT_DETAIL);
                 note->data = note->asked.fflags & NOTE_EXITSTATUS ? proc->status : 0;
+                if (note->asked.fflags & NOTE_EXIT_DETAIL && proc->was_killed_for_signature)
+                    note->data |= NOTE_EXIT_CSERROR;
             }
             note->triggered = note->fired;
         }

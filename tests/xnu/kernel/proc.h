@@ -212,11 +212,12 @@ struct proc {
     int state;  /* p_stat */
     int status; /* p_xstat */
     bool traced, died_traced, stop_reported;
-    bool debugged;        /* was traced at some time */
-    bool was_stopped;     /* by job control, when it was last attached to */
-    bool may_change_code; /* CS_DEBUGGED, without CS_KILL */
-    bool of_interest;     /* the drain waits for it, and for its children */
-    bool awaits_debugger; /* sigwait: set by each signal's exception, and cleared by the end of any */
+    bool debugged;                 /* was traced at some time */
+    bool was_stopped;              /* by job control, when it was last attached to */
+    bool may_change_code;          /* CS_DEBUGGED, without CS_KILL */
+    bool was_killed_for_signature; /* CS_KILLED */
+    bool of_interest;              /* the drain waits for it, and for its children */
+    bool awaits_debugger;          /* sigwait: set by each signal's exception, and cleared by the end of any */
     enum exit_phase exit_phase;
     unsigned exit_delay, exec_delay; /* in rounds of the scheduler */
 

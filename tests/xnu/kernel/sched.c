@@ -106,6 +106,7 @@ static uint64_t run_user_code(struct thread *thread, uint64_t budget)
         syscall_enter(thread);
     } else if (stop.kind == STOP_INVALID_PAGE) { /* cs_invalid_page, with CS_KILL */
         report(false, "pid %d ran a page whose code signature is invalid", task->proc->pid);
+        task->proc->was_killed_for_signature = true;
         proc_exit(task->proc, D_SIGKILL);
     } else if (stop.kind != STOP_BUDGET) {
         struct exception exception;

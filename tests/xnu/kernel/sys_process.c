@@ -101,6 +101,25 @@ static int64_t sys_ptrace(struct thread *thread, const uint64_t *argument)
     return 0;
 }
 
+/* Only on itself: CS_OPS_MARKKILL, and CS_OPS_MARKINVALID, which kills a process that is so marked. */
+static int64_t sys_csops(struct thread *thread, const uint64_t *argument)
+{
+    enum {
+        MARK_INVALID = 1,
+        MARK_KILL = 3
+    };
+    struct proc *proc = thread->task->proc;
+    if ((int)argument[1] == MARK_KILL) {
+        proc->may_change_code = false;
+    } else if ((int)argument[1] != MARK_INVALID) {
+        return -EINVAL;
+    } else if (!proc->may_change_code) {
+        proc->was_killed_for_signature = true;
+        signal_post(proc, NULL, D_SIGKILL);
+    }
+    return 0;
+}
+
 static int64_t sys_kill(struct thread *thread, const uint64_t *argument)
 {
     return -signal_send(thread->task->proc->pid, (int)argument[0], (int)argument[1]);
@@ -308,6 +327,7 @@ const struct syscall process_syscalls[] = {
     {400, sys_wait4},
     {410, sys_sigsuspend},
     {330, sys_sigwait},
+    {169, sys_csops},
     {SYS_LOADER, sys_loader},
     {0},
 };

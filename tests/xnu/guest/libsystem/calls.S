@@ -98,6 +98,7 @@ CALL _dup2, 90
 CALL ___fcntl, 92
 CALL ___sigsuspend, 111
 CALL ___gettimeofday, 116
+CALL _csops, 169
 CALL ___sigreturn, 184
 CALL _mmap, 197, 1
 CALL _lseek, 199
