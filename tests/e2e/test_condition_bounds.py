@@ -16,7 +16,7 @@ def test_conditions_have_a_total_limit_and_room_comes_back(backend):
 
     count = next(index for index in range(2000) if set_at(index) != "OK")
 
-    assert 1000 < count and "32 MiB" in client.monitor("error")[1]
+    assert count > 1000 and "32 MiB" in client.monitor("error")[1]
     assert set_at(0) == "OK", "replacing one takes no more room"
     client.breakpoint(start, insert=False)
     assert set_at(count) == "OK"
