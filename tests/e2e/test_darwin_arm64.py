@@ -7,7 +7,7 @@ pytestmark = [pytest.mark.backends("model-arm64", "darwin"), pytest.mark.needs("
 
 @pytest.mark.parametrize("tag", [0, 0x5A, 0x33])
 def test_a_store_through_a_tagged_pointer_hits_a_watchpoint_with_any_tag(backend, tag):
-    client, _ = backend.client("tagged")
+    client, _ = backend.client("tagged", 0x5A)
     address = client.address("block") + 40 * 4 + (tag << 56)
     client.ok(f"Z2,{address:x},4")
 

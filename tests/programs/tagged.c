@@ -1,11 +1,12 @@
-/* tagged: stores to the middle of `block` through a pointer with a tag in its top byte, which arm64 ignores. */
+/* tagged [TAG]: stores to the middle of `block` through a pointer with that top byte, which arm64 ignores. */
 #include "program.h"
 
 _Alignas(256) volatile int block[64];
 
-int main(void)
+int main(int argc, char **argv)
 {
-    volatile int *pointer = (volatile int *)((uintptr_t)&block[40] | (uintptr_t)0x5a << 56);
+    uintptr_t tag = (uintptr_t)number_argument(argc, argv, 1, 0);
+    volatile int *pointer = (volatile int *)((uintptr_t)&block[40] | tag << 56);
     *pointer = 7;
     return block[40];
 }
