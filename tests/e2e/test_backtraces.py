@@ -110,7 +110,8 @@ def test_python_agrees_with_eu_stack_and_gdb(backend):
         frames = re.findall(r"^#\d+ +(0x\w+) *([^@\n]*)", theirs[thread["tid"]], re.MULTILINE)
         assert ours[thread["tid"]] == [int(pc, 16) for pc, _ in frames]
         for symbol, (_, name) in zip(symbols(thread), frames, strict=True):
-            assert symbol == name or not name.lstrip("_").startswith("Py")
+            # Debug symbols, if they are installed, name merged copies of a function NAME.lto_priv.N, with any N.
+            assert str(symbol).split(".")[0] == name.split(".")[0] or not name.lstrip("_").startswith("Py")
 
     wait_until_all_read(python.pid)
     script = (
