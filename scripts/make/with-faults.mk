@@ -5,6 +5,4 @@ $(BUILD)/rspd-model-faulty: $(call objects,host,$(filter-out $(DARWIN_CALLERS),$
 	$(call objects,model,$(DARWIN_CALLERS) tests/xnu/faults.c) $(XNU)/kernel.o
 	$(CC) $(CFLAGS) $(LDFLAGS) $(FAULTY_CALLS:%=-Wl,--wrap=%) $^ $(SERVER_LIBS) $(UNICORN_LIBS) -o $@
 
-ifeq ($(HOST_OS),Linux)
-test-programs: $(BUILD)/rspd-model-faulty
-endif
+model: $(BUILD)/rspd-model-faulty
