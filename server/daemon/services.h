@@ -5,10 +5,10 @@
 
 struct client_host services_for(struct session *session);
 
-/* The launch of the command line's program. */
-bool services_launch(void *session, const struct launch *launch, int *pid, struct error *err);
+/* The launch of the command line's program. Here and below, `context` is the session. */
+bool services_launch(void *context, const struct launch *launch, int *pid, struct error *err);
 
 /* Text for the user from run control: to the client if it can take it, or else to our output. */
-void services_print(void *session, const char *text, size_t len);
+void services_print(void *context, const char *text, size_t len);
 
 void services_update_terminal(struct session *session);

@@ -127,7 +127,7 @@ static void on_signal(int number, siginfo_t *info, void *context UNUSED)
         return;
     int saved_errno = errno;
     if (!current->quit_signal) {
-        signal(SIGALRM, on_stuck);
+        sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_stuck}, NULL);
         alarm(STUCK_SECONDS);
     }
     current->quit_signal = number;

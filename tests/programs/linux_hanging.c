@@ -1,5 +1,4 @@
 /* Preloaded into rspd, it stands in for a file system and a directory service that have stopped answering. */
-#define _GNU_SOURCE
 #undef _FILE_OFFSET_BITS
 #include <dlfcn.h>
 #include <stdio.h>
@@ -10,8 +9,9 @@ int pause(void);
 static int hang(const char *call)
 {
     fprintf(stderr, "hanging in %s\n", call);
-    for (;;)
-        pause();
+    while (pause() < 0)
+        continue;
+    return -1;
 }
 
 static int on_path(const char *call, const char *path, long second, long third)

@@ -30,9 +30,8 @@ static void let_go(struct stdio_files *files)
     free(files);
 }
 
-static void *open_all(void *argument)
+static void open_all(struct stdio_files *files)
 {
-    struct stdio_files *files = argument;
     for (int i = 0; i < 3 && files->users > 1; files->opened = ++i) {
         if (!files->paths[i][0])
             continue;
@@ -43,6 +42,11 @@ static void *open_all(void *argument)
                 open(files->paths[i], (i ? O_WRONLY | O_CREAT | O_TRUNC : O_RDONLY) | O_NOCTTY | O_CLOEXEC, 0666);
         files->errors[i] = files->fds[i] < 0 ? errno : 0;
     }
+}
+
+static void *open_on_thread(void *files)
+{
+    open_all(files);
     let_go(files);
     return NULL;
 }
@@ -57,8 +61,10 @@ struct stdio_files *stdio_files_open(char *const paths[3], const char *directory
                  is_relative ? "/" : "", paths[i] ? paths[i] : "");
         files->fds[i] = -1;
     }
-    if (!(paths[0] || paths[1] || paths[2]) || !errand_start_thread(open_all, files))
+    if (!(paths[0] || paths[1] || paths[2]) || !errand_start_thread(open_on_thread, files)) {
         open_all(files);
+        files->users = 1;
+    }
     return files;
 }
 
