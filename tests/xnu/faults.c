@@ -79,7 +79,7 @@ static bool must_fail(const char *name)
     return is_faulty && strcmp(fault, "fail") == 0;
 }
 
-/* None takes more than nine arguments, and each of those is a word. */
+/* None takes more than ten arguments, and each of those is a word. */
 #define WORDS long a, long b, long c, long d, long e, long f, long g, long h, long i, long j
 #define PASS(name) __real_##name(a, b, c, d, e, f, g, h, i, j)
 #define WRAP(name, failure)                                                                                            \
