@@ -130,6 +130,20 @@ static void begin_in_place(struct thread *thread, struct site *site, bool is_sys
         step_plan(thread, how);
 }
 
+/* gdb takes its breakpoint on a trap of the program's own to be that trap, so a false condition skips both. */
+static bool skip_permanent_trap(const struct thread *thread, const struct site *site, const uint8_t *source,
+                                union general_regs *regs)
+{
+    const struct action *report = site_action(site, ACTION_REPORT);
+    uint32_t debug_trap = thread->process->arch->debug_trap;
+    bool is_trap =
+        memcmp(source, site->trap.bytes, site->trap.size) == 0 || (debug_trap && load_le(source, 4) == debug_trap);
+    if (!is_trap || !report || !(report->conditions.list.count || report->commands.list.count))
+        return false;
+    arch_set_pc(thread->process->arch, regs, site->address + site->trap.size);
+    return true;
+}
+
 enum step_over_start step_over_begin(struct thread *thread, struct site *site, bool alone, struct resume *how)
 {
     struct process *process = thread->process;
@@ -144,7 +158,9 @@ enum step_over_start step_over_begin(struct thread *thread, struct site *site, b
     bool may_displace = may_move && !in_it_block && (!how->step || hardware_steps(process));
     struct scratch_slot *slot = may_displace ? find_slot(process, site->address, source) : NULL;
     union general_regs emulated = *regs;
-    if (!slot && may_move && arch_emulate(process->arch, &emulated, &process->program.memory)) {
+    if (!slot && may_move &&
+        (skip_permanent_trap(thread, site, source, &emulated) ||
+         arch_emulate(process->arch, &emulated, &process->program.memory))) {
         judged_pass(thread, false);
         *thread_edit_general(thread) = emulated;
         return STEP_OVER_EMULATED;

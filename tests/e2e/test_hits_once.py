@@ -74,3 +74,15 @@ def test_a_read_watchpoint_sees_each_load_and_no_store(backend):
         seen.append(client.read_int(client.address("value")))
 
     assert seen == list(range(1, 11))
+
+
+@pytest.mark.backends("linux", "model-arm64", "model-x86_64")
+def test_a_false_condition_on_a_trap_of_the_programs_own_skips_it(backend):
+    program = backend.build("oddities", compiler="clang")
+    first, _ = backend.client(program, "debugtrap")
+    past_the_trap = first.pc(first.resume().thread) - first.address("main")
+    client, _ = backend.client(program, "debugtrap")
+
+    client.breakpoint(client.address("main") + past_the_trap - client.trap_size, options=";X3,220027")
+
+    assert client.resume().text.startswith("W06")

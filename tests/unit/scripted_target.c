@@ -534,8 +534,10 @@ bool target_set_general(int pid UNUSED, uint64_t tid, const union general_regs *
 
 bool target_describe_process(int pid UNUSED, struct process_info *info, struct error *err UNUSED)
 {
-    *info = (struct process_info){
-        .cpu = kernel.setup.cpu, .has_hardware_step = true, .debug = {.breakpoints = 4, .watchpoints = 4}, .address_mask = UINT64_MAX};
+    *info = (struct process_info){.cpu = kernel.setup.cpu,
+                                  .has_hardware_step = true,
+                                  .debug = {.breakpoints = 4, .watchpoints = 4},
+                                  .address_mask = UINT64_MAX};
     return true;
 }
 
