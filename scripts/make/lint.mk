@@ -48,6 +48,7 @@ LINT_CC = $(CC)
 
 ifneq ($(filter lint-files,$(MAKECMDGOALS)),)
 lint-files: $(patsubst %,$(BUILD)/lint/%.ok,$(filter %.c,$(FILES)))
+lint-files: $(if $(filter arch/% server/% transport/%,$(FILES)),lint-layers)
 endif
 
 $(BUILD)/lint/%.c.ok: %.c .clang-tidy
