@@ -101,9 +101,8 @@ def test_a_module_that_the_host_lacks_is_fetched_once(backend, new_debugger, bui
     program = backend.build("service", flags=[f"-Wl,--build-id={build_id}"])
     hidden = backend.folder / "hidden"
     hidden.mkdir()
-    script = (
-        f'mount -t tmpfs none {hidden} && cp {program} {hidden}/only && {{ {hidden}/only <&3 & }} 3<&0 && exec "$@"'
-    )
+    copy = hidden / f"only-{backend.unique}"
+    script = f'mount -t tmpfs none {hidden} && cp {program} {copy} && {{ {copy} <&3 & }} 3<&0 && exec "$@"'
     log = backend.folder / "log"
     server = backend.start("--log", log, "--log-packets", ":0", wrapper=["unshare", "-rm", "sh", "-c", script, "-"])
     server.listening().stdout.expect("ready\n")
@@ -111,11 +110,11 @@ def test_a_module_that_the_host_lacks_is_fetched_once(backend, new_debugger, bui
     for _ in range(2):
         lldb = new_debugger("lldb")
         connect(backend, lldb, server)
-        lldb.command("process attach -n only")
+        lldb.command(f"process attach -n {copy.name}")
         assert "main" in lldb.backtrace()
         lldb.command("process detach")
 
-    assert log.read_text().count(f"vFile:open:{hexed(hidden / 'only')}") == 1
+    assert log.read_text().count(f"vFile:open:{hexed(copy)}") == 1
 
 
 @pytest.mark.needs("system")
