@@ -1,4 +1,4 @@
-"""Fixtures and marks of the end-to-end tests. docs/testing.md is the guide."""
+"""Fixtures and marks of the end-to-end tests. docs/development/testing.md is the guide."""
 
 import contextlib
 import os

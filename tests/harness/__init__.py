@@ -1,4 +1,4 @@
-"""What all the tests are written with. docs/testing.md is the guide."""
+"""What all the tests are written with. docs/development/testing.md is the guide."""
 
 from .backend import Backend, Server, Service
 from .dap import Dap

@@ -1,4 +1,4 @@
-"""The checker on shipped code, and the mutation test. With -s, these print the figures of docs/check-unwind.md."""
+"""The checker on shipped code, and the mutation test. -s prints the figures of docs/development/unwinding.md."""
 
 import re
 
@@ -8,7 +8,7 @@ from harness import FULL, ROOT
 
 
 def is_known_fault(name, finding):
-    """The faults that docs/check-unwind.md shows to be true. Debian strips the first one's names."""
+    """The faults that docs/development/unwinding.md shows to be true. Debian strips the first one's names."""
     if name == "libc-x86_64":
         return (finding["previous"], finding["instruction"]) == ("push rbx", "push rbp") and "rsp+8" in finding["table"]
     return name == "libc-arm64" and finding["function"] == "rawmemchr"
