@@ -49,14 +49,14 @@ bool trampoline_leave(const struct trampoline *trampoline, const struct memory *
 {
     const struct arch *arch = trampoline->arch;
     const struct assembler_cpu *cpu = assembler_cpu_of(arch);
-    const struct trampoline_mark *mark = &trampoline->marks.items[trampoline->marks.count - 1];
+    const struct trampoline_mark *last = &trampoline->marks.items[trampoline->marks.count - 1], *mark = last;
     while (mark->offset > arch_pc(arch, regs) - trampoline->entry)
         mark--;
 
     uint64_t frame[FRAME_SLOTS] = {0};
     if (mark->debt >= OWES_REGISTERS && !memory_read(memory, arch_sp(arch, regs), frame, sizeof frame))
         return false;
-    *exit = (struct trampoline_exit){mark->progress, frame[FRAME_COUNT]};
+    *exit = (struct trampoline_exit){mark->progress, frame[FRAME_COUNT], mark == last};
     if (mark->progress == HIT_COUNTING)
         exit->progress = cpu->has_counted(regs, &exit->count) ? HIT_COUNTED : HIT_AHEAD;
     cpu->repay(trampoline, mark->debt, frame, regs);

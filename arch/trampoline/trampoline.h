@@ -88,6 +88,7 @@ uint64_t trampoline_copy_of(const struct trampoline *trampoline, uint64_t addres
 struct trampoline_exit {
     enum hit_progress progress;
     uint64_t count; /* HIT_COUNTED: its counter, with this hit */
+    bool is_at_trap;
 };
 
 /* Takes out a thread whose pc it holds. Allocates nothing. Fails only if the thread's stack cannot be read. */

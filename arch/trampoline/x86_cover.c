@@ -57,6 +57,14 @@ static bool is_padding(const struct instruction *in)
     return in->opcode == TRAP || in->opcode == NO_OPERATION || in->opcode == LONG_NO_OPERATION;
 }
 
+/* glibc leaves out the lock of a program with one thread by a branch into the instruction, where no guard is. */
+static bool is_entered_past_prefix(const struct memory *memory, uint64_t address)
+{
+    uint8_t before[2];
+    return memory_read(memory, address - sizeof before, before, sizeof before) && is_conditional_jump(before[0]) &&
+           before[1] == 1;
+}
+
 bool x86_plan(struct trampoline *trampoline, const struct memory *memory, unsigned form, struct error *err)
 {
     trampoline->jump_size = (uint8_t)(JUMP_SIZE + form);
@@ -71,6 +79,8 @@ bool x86_plan(struct trampoline *trampoline, const struct memory *memory, unsign
             return fail(err, ERROR_UNSUPPORTED, "the instruction at 0x%" PRIx64 " cannot be moved", address);
         if ((has_ended && !is_padding(&in)) || (offset > 0 && offset <= form))
             return fail(err, ERROR_UNSUPPORTED, "other code starts at 0x%" PRIx64 ", where the jump would be", address);
+        if (is_entered_past_prefix(memory, address))
+            return fail(err, ERROR_UNSUPPORTED, "a branch goes into the instruction at 0x%" PRIx64, address);
         if (offset > 0 && in.opcode != TRAP)
             trampoline->guards |= 1 << offset;
         has_ended |= !falls_through(&in);

@@ -142,7 +142,9 @@ static void on_fork(struct thread *thread, const struct target_event *event)
     struct control *control = parent->control;
     struct process *child = process_new(control, event->child, parent, event->shares_memory);
     struct writable_memory memory = journal_raw_memory(child->pid);
-    if (!event->shares_memory)
+    if (event->shares_memory)
+        patching_withdraw(parent);
+    else
         journal_undo(journal_of(parent->pid), &memory, UNDO_ALL, thread->state->heard_at);
     if (event->is_vfork)
         thread->state->motion = MOTION_STOPPED_AT_VFORK;

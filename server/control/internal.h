@@ -215,7 +215,7 @@ struct thread_state {
     uint64_t resumed_at; /* on the journal's clock; UINT64_MAX if it has run no instruction since its last event */
     struct restartable_sequence sequence; /* that it is being taken through; `marker` is 0 if there is none */
     uint64_t heard_at;      /* the journal's time at its last event but a halt: any trap that it reports came later */
-    uint64_t taken_out_at;  /* where a halt took it out of a trampoline, perhaps ahead of its trap or fault there */
+    uint64_t taken_out_at;  /* where a halt took it out of a trampoline, perhaps ahead of its fault there */
     uint64_t debug_version; /* of the slots that it has */
     uint64_t fault_digest;  /* the state at its last event, if that was a fault */
     VEC(struct stop) pending;

@@ -18,6 +18,9 @@ static bool check_code(struct thread *thread, uint64_t address, struct error *er
         return fail(err, ERROR_UNSUPPORTED, "the program may rewrite this code");
     if (image_section_named(module->image, ".go.buildinfo") || image_section_named(module->image, "__go_buildinfo"))
         return fail(err, ERROR_UNSUPPORTED, "Go leaves no room below its stack pointer");
+    /* The kernel would drop a sequence that was announced from a trampoline and had yet to begin. */
+    if (image_section_named(module->image, "__rseq_cs"))
+        return fail(err, ERROR_UNSUPPORTED, "its module has restartable sequences");
     return true;
 }
 

@@ -211,12 +211,15 @@ static void take_over_hit(struct thread *thread, struct hot_spot *spot, struct t
 static void take_out(struct thread *thread, struct hot_spot *spot, struct target_event *event)
 {
     struct process *process = thread->process;
+    const struct trampoline *trampoline = &spot->jump->trampoline;
     struct trampoline_exit exit;
-    if (!trampoline_leave(&spot->jump->trampoline, &process->program.memory, thread_edit_general(thread), &exit))
+    if (!trampoline_leave(trampoline, &process->program.memory, thread_edit_general(thread), &exit))
         return;
     thread_flush(thread);
-    if (event->kind == EVENT_HALTED)
+    if (event->kind == EVENT_HALTED) {
         thread_pc(thread, &thread->state->taken_out_at);
+        thread->state->expects_late_trap |= exit.is_at_trap;
+    }
 
     /* A fault of the program's own is made to happen again in its own code. */
     bool is_fault = event->kind == EVENT_SIGNAL && event->is_fault;
@@ -238,7 +241,8 @@ void patching_on_event(struct thread *thread, struct target_event *event)
     if (!patching)
         return;
     bool is_trap = event->kind == EVENT_TRAP;
-    bool was_overtaken = pc == state->taken_out_at && (is_trap || (event->kind == EVENT_SIGNAL && event->is_fault));
+    /* If the fault is not a late one, dropping it only makes it happen again. */
+    bool was_overtaken = pc == state->taken_out_at && event->kind == EVENT_SIGNAL && event->is_fault;
     if (event->kind != EVENT_HALTED)
         state->taken_out_at = 0;
     if (was_overtaken) {
@@ -292,6 +296,10 @@ void patching_release(struct process *process)
         return;
     VEC_EACH (thread, &process->threads) {
         if (!thread_is_at_rest(*thread))
+            return;
+    }
+    VEC_EACH (spot, &patching->compiled) {
+        if ((*spot)->jump->is_applied)
             return;
     }
     VEC_EACH (allocation, &patching->allocations)

@@ -9,8 +9,7 @@
 /* Patches that are out of memory are forgotten in bulk, and only those that left it long ago. */
 enum {
     SWEEP_SLACK = 4096,
-    REMEMBERED_CHANGES = 65536,
-    UNDO_ATTEMPTS = 3
+    REMEMBERED_CHANGES = 65536
 };
 
 struct journal {
@@ -151,7 +150,7 @@ bool journal_has_lost(int pid, uint64_t address)
     return patch && patch->is_applied && presence_of(patch, &memory) == REPLACED;
 }
 
-/* A trap that stays kills the program, so a passing want of memory in the kernel must not decide it. A slot is ours
+/* A slot is ours
  * whichever copy it holds. False if the patch is there and cannot be taken out. */
 static bool undo(const struct patch *patch, const struct writable_memory *memory)
 {
@@ -334,8 +333,7 @@ void journal_withdraw_jumps(int pid, uint64_t address, size_t len)
     struct writable_memory memory = journal_raw_memory(pid);
     VEC_EACH (entry, &journal_of(pid)->jumps.list) {
         struct jump *jump = *entry;
-        if (jump->is_applied && jump_overlaps(jump, address, len)) {
-            jump_lift(jump, &memory);
+        if (jump->is_applied && jump_overlaps(jump, address, len) && jump_lift(jump, &memory)) {
             jump->changed_at = ++changes;
             jump->is_applied = false;
         }

@@ -62,17 +62,28 @@ bool jump_lay(const struct jump *jump, const struct writable_memory *memory, str
     return true;
 }
 
-void jump_lift(const struct jump *jump, const struct writable_memory *memory)
+static bool try_to_lift(const struct jump *jump, const struct writable_memory *memory)
 {
     const struct trampoline *trampoline = &jump->trampoline;
     uint8_t bytes[TRAMPOLINE_JUMP_MAX], staged[TRAMPOLINE_JUMP_MAX];
     if (!memory_read(&memory->memory, trampoline->site, bytes, trampoline->jump_size))
-        return;
+        return false;
     for (enum stage stage = STAGE_JUMP; stage > STAGE_TRAP; stage--) {
         bytes_at_stage(jump, stage, staged);
-        if (memcmp(bytes, staged, trampoline->jump_size) == 0)
-            go_to_stage(jump, stage - 1, memory, bytes, NULL);
+        if (memcmp(bytes, staged, trampoline->jump_size) == 0 && !go_to_stage(jump, stage - 1, memory, bytes, NULL))
+            return false;
     }
+    return true;
+}
+
+bool jump_lift(const struct jump *jump, const struct writable_memory *memory)
+{
+    for (int attempt = 0; attempt < UNDO_ATTEMPTS; attempt++) {
+        if (try_to_lift(jump, memory))
+            return true;
+    }
+    uint8_t byte;
+    return !memory_read(&memory->memory, jump->trampoline.site, &byte, 1); /* its code has been unmapped */
 }
 
 bool jumps_mend_thread(const struct jumps *jumps, const struct memory *memory, bool is_at_trap,

@@ -4,6 +4,9 @@
 
 #include "target/journal.h"
 
+/* A patch that stays kills the program, so a passing want of memory in the kernel must not decide it. */
+#define UNDO_ATTEMPTS 3
+
 struct jump {
     struct trampoline trampoline;
     uint8_t under[TRAMPOLINE_JUMP_MAX]; /* the trap, and the program's bytes after it */
@@ -20,8 +23,8 @@ void jumps_free(struct jumps *jumps);
 /* `under` has been filled in. A failure leaves the trap. */
 bool jump_lay(const struct jump *jump, const struct writable_memory *memory, struct error *err);
 
-/* Does nothing unless `memory` holds the jump, or a part of it. */
-void jump_lift(const struct jump *jump, const struct writable_memory *memory);
+/* Does nothing unless `memory` holds the jump, or a part of it. False if that cannot be taken out. */
+bool jump_lift(const struct jump *jump, const struct writable_memory *memory);
 
 /* With any of the instructions that it covers. */
 static inline bool jump_overlaps(const struct jump *jump, uint64_t address, size_t len)

@@ -374,6 +374,19 @@ TEST(covered_instructions_do_what_they_did_in_their_own_place)
     check_moved(CPU_ARM64, arm64_families, COUNT(arm64_families));
 }
 
+TEST(no_jump_covers_an_instruction_that_is_entered_past_its_lock)
+{
+    static const uint8_t code[] = {0x74, 0x01, 0xf0, 0x0f, 0xb1, 0x17,
+                                   0x90, 0x90, 0x90, 0x90, 0x90}; /* je; lock cmpxchg */
+    struct machine *m = machine_open(CPU_X86_64, false);
+    memcpy(m->initial + (CODE - ARENA), code, sizeof code);
+    struct trampoline trampoline;
+    CHECK(!trampoline_plan(m->arch, OS_LINUX, &m->memory, CODE, 0, &trampoline, NULL));
+    CHECK(!trampoline_plan(m->arch, OS_LINUX, &m->memory, CODE + 2, 0, &trampoline, NULL));
+    CHECK(trampoline_plan(m->arch, OS_LINUX, &m->memory, CODE + 6, 0, &trampoline, NULL));
+    machine_close(m);
+}
+
 TEST(a_jump_is_placed_as_high_as_its_traps_allow)
 {
     struct machine *m = machine_open(CPU_X86_64, false);
