@@ -16,7 +16,7 @@ $(VERIFY_JUDGES): $(BUILD)/verify/%: $(BUILD)/host/tests/binaries/verify/%.o \
 
 test-programs: $(VERIFY_JUDGES)
 
-# The figures of docs/check-unwind.md: every real binary, and the long mutation test.
+# The figures of docs/development/unwinding.md: every real binary, and the long mutation test.
 FIGURE_TOOLS := osx-64 osx-arm64 $(addprefix watcher-,darwin-arm64 darwin-x64 win32-arm64) sharp-win32-arm64 tns-ios \
 	$(addprefix rollup-,darwin-arm64 darwin-x64 win32-arm64-msvc linux-arm-gnueabihf)
 

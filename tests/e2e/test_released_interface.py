@@ -205,7 +205,9 @@ def test_the_handshake_offers_all_that_it_did(backend, dialect):
         client, _ = backend.client("counter", dialect=dialect)
         actions = set(client.request("vCont?").split(";"))
         keys = {(packet, key) for packet in ("qHostInfo", "qProcessInfo") for key in pairs(client.request(packet))}
-        return set(client.features.items()), actions, keys, set(client.registers), set(client.status().fields)
+        other_names = re.findall(r'altname="(\w+)"', client.transfer("features", "target.xml").decode())
+        registers = {*client.registers, *other_names}
+        return set(client.features.items()), actions, keys, registers, set(client.status().fields)
 
     for released, present in zip(*with_each_server(backend, greet), strict=True):
         assert released <= present
