@@ -205,12 +205,12 @@ def test_the_handshake_offers_all_that_it_did(backend, dialect):
         client, _ = backend.client("counter", dialect=dialect)
         actions = set(client.request("vCont?").split(";"))
         keys = {(packet, key) for packet in ("qHostInfo", "qProcessInfo") for key in pairs(client.request(packet))}
-        other_names = re.findall(r'altname="(\w+)"', client.transfer("features", "target.xml").decode())
+        other_names = re.findall(r'(?:altname|generic)="(\w+)"', client.transfer("features", "target.xml").decode())
         registers = {*client.registers, *other_names}
         return set(client.features.items()), actions, keys, registers, set(client.status().fields)
 
     for released, present in zip(*with_each_server(backend, greet), strict=True):
-        assert released <= present
+        assert list(released - present) == []
 
 
 @pytest.mark.parametrize(("link_age", "server_age"), [("released", "present"), ("present", "released")])
