@@ -207,7 +207,9 @@ def test_the_handshake_offers_all_that_it_did(backend, dialect):
         keys = {(packet, key) for packet in ("qHostInfo", "qProcessInfo") for key in pairs(client.request(packet))}
         other_names = re.findall(r'(?:altname|generic)="(\w+)"', client.transfer("features", "target.xml").decode())
         registers = {*client.registers, *other_names}
-        return set(client.features.items()), actions, keys, registers, set(client.status().fields)
+        # The stack bytes that a stop reply sent ahead went stale in lldb's cache, and it does without them.
+        stop_fields = set(client.status().fields) - {"memory"}
+        return set(client.features.items()), actions, keys, registers, stop_fields
 
     for released, present in zip(*with_each_server(backend, greet), strict=True):
         assert list(released - present) == []
