@@ -187,7 +187,9 @@ class Backend:
         if isinstance(name, programs.Program):
             return name
         flags = tuple(map(str, flags))
-        program = programs.build(self.toolchain, self.machine.folder, name, opt, flags, compiler or self.compiler, shared)
+        program = programs.build(
+            self.toolchain, self.machine.folder, name, opt, flags, compiler or self.compiler, shared
+        )
         self.machine.put(program.path.parent)
         return program
 
