@@ -87,6 +87,8 @@ def _exists(item):
     if "backend" not in (parameters := _parameters(item)):
         return True
     case = parameters["backend"]
+    if case and _travels(item) and not case.machine.is_host and parameters.get("opt") == "-O2" and not settings.FULL:
+        return False  # An emulated machine is slow.
     return case is not None and (parameters.get("debugger") != "gdb18" or case.name == "linux")
 
 

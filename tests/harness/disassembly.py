@@ -19,9 +19,12 @@ _INSTRUCTION = re.compile(rb"^ *([0-9a-f]+): *\t[a-z]", re.MULTILINE)
 def instructions(path):
     """Their addresses before any slide, in order. A large binary takes seconds, so the result is kept."""
     kept = BUILD / "cache/instructions" / hashlib.sha256(path.read_bytes()).hexdigest()
-    if not kept.exists():
+    if not kept.exists() or not kept.stat().st_size:
         text = ["--section=.text"] if Program(path).is_elf else ["--macho"]
-        listing = subprocess.check_output([tool("llvm-objdump"), "-d", "--no-show-raw-insn", *text, path])
+        # It would take a stripped file's installed debug symbols in its place, and those have no code.
+        options = ["--no-show-raw-insn", "--no-debuginfod", f"--debug-file-directory={os.devnull}"]
+        listing = subprocess.check_output([tool("llvm-objdump"), "-d", *options, *text, path])
+        assert _INSTRUCTION.search(listing), f"llvm-objdump found no code in {path}"
         kept.parent.mkdir(parents=True, exist_ok=True)
         partial = kept.with_suffix(f".{os.getpid()}")
         partial.write_bytes(array.array("Q", (int(address, 16) for address in _INSTRUCTION.findall(listing))).tobytes())
