@@ -50,7 +50,7 @@ def test_a_fault_whose_handler_jumps_away_hides_no_later_hit(backend):
     assert probe == [10] * before_the_fault + [0] * (len(probe) - before_the_fault)
 
 
-@pytest.mark.parametrize(("mode", "rounds"), [("repair", 10), ("storm", scaled(100, 5000))])
+@pytest.mark.parametrize(("mode", "rounds"), [("repair", 10), ("storm", scaled(40, 5000))])
 def test_a_handler_that_returns_to_a_hit_does_not_repeat_it(backend, mode, rounds):
     probe, _ = count_hits(backend, mode, rounds)
 

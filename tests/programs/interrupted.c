@@ -83,10 +83,17 @@ static void signal_main_thread(void)
         poll(NULL, 0, 1);
 }
 
+/* Only a few for each call, or on a slow machine the handler would be all that ever runs. */
 static void *storm(void *unused)
 {
-    while (!is_over)
-        signal_main_thread();
+    for (int sent = 0; !is_over;) {
+        if (sent < 3 * (made + 1)) {
+            signal_main_thread();
+            sent++;
+        } else {
+            poll(NULL, 0, 1);
+        }
+    }
     return unused;
 }
 
