@@ -50,6 +50,9 @@ void rescue_on_crash(struct control *control)
         return;
     sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, NULL);
     struct sigaction action = {.sa_handler = on_fatal_signal, .sa_flags = SA_ONSTACK};
+    /* Another handler might jump out of the rescue. */
+    sigfillset(&action.sa_mask);
+    sigdelset(&action.sa_mask, SIGALRM);
     for (size_t i = 0; i < COUNT(fatal_signals); i++)
         sigaction(fatal_signals[i], &action, &earlier_actions[i]);
 }
