@@ -5,7 +5,7 @@ SHADOW_TOOLS := apple-tools osx-64 osx-arm64 rollup-darwin-arm64 rollup-darwin-x
 	rollup-win32-arm64-msvc sharp-win32-arm64 tns-ios watcher-darwin-arm64 watcher-darwin-x64 watcher-win32-arm64
 
 $(BUILD)/shadow: $(call objects,host,$(SHADOW_SOURCES))
-	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(CAPSTONE_LIBS) -lunicorn -o $@
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(CAPSTONE_LIBS) -lz -lunicorn -o $@
 
 .PHONY: shadow
 shadow:

@@ -37,10 +37,10 @@ bool debugger_recognise(const char *program, enum debugger_kind *kind, struct er
             break;
         setenv("RSPD_DEBUGGER", program, true);
         FILE *output = popen("\"$RSPD_DEBUGGER\" --help </dev/null 2>/dev/null", "r"); /* NOLINT(cert-env33-c) */
-        if (output && fread(help, 1, sizeof help - 1, output) == 0 && WEXITSTATUS(pclose(output)) == 127)
+        size_t len = output ? fread(help, 1, sizeof help - 1, output) : 0;
+        int status = output ? pclose(output) : 0;
+        if (len == 0 && WEXITSTATUS(status) == 127)
             return fail(err, ERROR_NOT_FOUND, "cannot run %s: there is no such program", program);
-        if (output && help[0])
-            pclose(output);
     }
     return fail(err, ERROR_UNSUPPORTED,
                 "%s is not an lldb, a gdb or lldb-dap: give another debugger the port of --listen", program);
