@@ -24,10 +24,12 @@ void rescue_and_die(int number, unsigned seconds)
     static const char message[] = "rspd: fatal signal: restoring the program's code and detaching\n";
     restore_actions();
     /* A lock may be held, and a hung rspd would keep the program stopped for good. */
-    sigset_t none;
-    sigemptyset(&none);
+    sigset_t others;
+    sigfillset(&others);
+    sigdelset(&others, SIGALRM);
+    sigdelset(&others, number);
     signal(SIGALRM, SIG_DFL);
-    sigprocmask(SIG_SETMASK, &none, NULL);
+    sigprocmask(SIG_SETMASK, &others, NULL);
     alarm(seconds);
     control_rescue(watched);
     bool has_room = poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, 0) > 0;
