@@ -32,10 +32,14 @@ static _Noreturn void give_up(int channel, enum stage stage)
     _exit(LAUNCH_FAILED);
 }
 
-/* The C library refuses to touch its own two signals, though posix_spawn leaves them ignored. */
-static void set_signals(struct inheritance signals)
+/* The C library neither shows nor sets its own two signals, though posix_spawn leaves them ignored. So a program that
+ * inherits gets them as they are. */
+static void set_signals(const struct inheritance *inheritance)
 {
+    struct inheritance signals = inheritance ? *inheritance : (struct inheritance){0};
     for (int number = 1; number <= SIGNAL_MAX; number++) {
+        if (inheritance && number > SIGSYS && number < SIGRTMIN)
+            continue;
         uintptr_t action[8] = {(uintptr_t)(signals.ignored >> (number - 1) & 1 ? SIG_IGN : SIG_DFL)};
         syscall(SYS_rt_sigaction, number, action, NULL, sizeof(uint64_t));
     }
@@ -89,7 +93,7 @@ static void leave_group(void)
 
 static _Noreturn void become_program(const struct launch *launch, const char *path, int channel)
 {
-    set_signals(launch->inheritance ? *launch->inheritance : (struct inheritance){0});
+    set_signals(launch->inheritance);
     if (!launch->inheritance) {
         if (!install_stdio(launch->stdio))
             give_up(channel, STAGE_STDIO);
