@@ -27,3 +27,11 @@ def test_the_user_is_told_that_a_child_was_let_go_and_how_to_catch_one(backend):
     client.resume()
 
     client.server.stderr.find("child.*undebugged.*--waitfor")
+
+
+@pytest.mark.parametrize("command", [["restartable"], ["hot", "fork"]], ids=["cause", "effect"])
+def test_the_end_of_a_child_does_not_interrupt_its_parents_wait(backend, command):
+    client, _ = backend.client(*command)
+    client.ok("QPassSignals:14")  # SIGCHLD
+
+    assert client.resume().text.startswith("W00")

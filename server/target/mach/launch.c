@@ -42,6 +42,19 @@ static bool prefer_slice(posix_spawnattr_t *attributes, const char *name, struct
     return fail(err, ERROR_UNSUPPORTED, "rspd cannot debug programs for %s", name);
 }
 
+/* XNU marks a signal that a spawn resets as one that ends system calls, and a child inherits that mark too. Traced, a
+ * program wakes even for the signals that it ignores, so SIGCHLD would end its wait with EINTR. Hence only what we
+ * ignore is reset, and we keep the mark off what we leave alone. The exec resets what we catch. */
+static bool needs_reset(int number)
+{
+    struct sigaction own;
+    if (sigaction(number, NULL, &own) != 0)
+        return false;
+    if (own.sa_handler == SIG_DFL && !(own.sa_flags & SA_RESTART))
+        sigaction(number, &(struct sigaction){.sa_handler = SIG_DFL, .sa_flags = SA_RESTART}, NULL);
+    return own.sa_handler == SIG_IGN;
+}
+
 static bool set_attributes(posix_spawnattr_t *attributes, const struct launch *launch, struct error *err)
 {
     int flags = POSIX_SPAWN_START_SUSPENDED | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK;
@@ -56,12 +69,12 @@ static bool set_attributes(posix_spawnattr_t *attributes, const struct launch *l
     struct inheritance signals = launch->inheritance ? *launch->inheritance : (struct inheritance){0};
     sigset_t blocked, defaults;
     sigemptyset(&blocked);
-    sigfillset(&defaults);
+    sigemptyset(&defaults);
     for (int number = 1; number <= DARWIN_SIGNAL_MAX; number++) {
         if (signals.blocked >> (number - 1) & 1)
             sigaddset(&blocked, number);
-        if (signals.ignored >> (number - 1) & 1)
-            sigdelset(&defaults, number);
+        if (!(signals.ignored >> (number - 1) & 1) && needs_reset(number))
+            sigaddset(&defaults, number);
     }
     posix_spawnattr_setsigmask(attributes, &blocked);
     posix_spawnattr_setsigdefault(attributes, &defaults);

@@ -195,6 +195,9 @@ static void inherit_signals(struct proc *proc, const struct attributes *attribut
     bool reset = attributes->flags & POSIX_SPAWN_SETSIGDEF && sigismember(&attributes->defaults, D_SIGPIPE) == 1;
     if (!reset && !sigaction(SIGPIPE, NULL, &action) && action.sa_handler == SIG_IGN)
         proc->actions[D_SIGPIPE].handler = D_SIG_IGN;
+    for (int signal = 1; signal < D_NSIG && attributes->flags & POSIX_SPAWN_SETSIGDEF; signal++)
+        if (sigismember(&attributes->defaults, signal) == 1)
+            proc->actions[signal].flags = 0; /* posix_spawn calls setsigvec without SA_RESTART */
     for (int signal = 1; signal < D_NSIG && attributes->flags & POSIX_SPAWN_SETSIGMASK; signal++)
         if (sigismember(&attributes->mask, signal) == 1)
             proc->task->threads->mask |= SIGNAL_BIT(signal) & ~UNBLOCKABLE;
