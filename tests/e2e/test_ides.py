@@ -43,6 +43,8 @@ def set_breakpoints(dap, program, lines):
 
 def await_breakpoint(dap):
     while (stop := dap.event("stopped"))["reason"] != "breakpoint":
+        if stop.get("description") == "signal SIGSTOP":
+            continue  # lldb-dap 21 shows the stop that it connected at, and resumes by itself
         assert stop["reason"] in ("attach", "entry"), stop
         dap.request("continue", threadId=stop["threadId"])
     return stop["threadId"]
