@@ -16,7 +16,7 @@ struct item {
 
 long divisor = 1, one = 1;
 static long rounds = 1000;
-static volatile int wrong;
+static volatile int wrong, wants_alarm;
 
 KEEP long work(struct item *item, long round)
 {
@@ -32,6 +32,11 @@ static void *worker(void *unused)
 {
     struct item item = {0, &one};
     for (long round = 0; round < rounds; round++) {
+        /* One at a time, so that a slow machine still gets on with its rounds. */
+        if (round % 512 == 0 && wants_alarm) {
+            wants_alarm = 0;
+            setitimer(ITIMER_REAL, &(struct itimerval){.it_value = {0, 200}}, NULL);
+        }
         item.id = round + 1;
         item.weight = round == 700 ? (long *)0x5000 : round == 800 ? NULL : &one;
         errno = 42;
@@ -43,7 +48,7 @@ static void *worker(void *unused)
 
 static void on_alarm(int number)
 {
-    USE(number);
+    wants_alarm = number;
 }
 
 static int fork_in_between(void)
@@ -79,7 +84,7 @@ int main(int argc, char **argv)
     rounds = number_argument(argc, argv, 1, 1000);
     if (number_argument(argc, argv, 3, 0)) {
         sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_alarm, .sa_flags = SA_RESTART}, NULL);
-        setitimer(ITIMER_REAL, &(struct itimerval){{0, 2000}, {0, 2000}}, NULL);
+        wants_alarm = 1;
     }
     pthread_t threads[64];
     int count = number_argument(argc, argv, 2, 1);
