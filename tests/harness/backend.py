@@ -53,7 +53,8 @@ class Server(Process):
     def check(self):
         self.close_input()
         status = self.stop()
-        faults = re.findall(r"^.*(?:xnu: FAULT|Sanitizer|runtime error:).*$", self.stderr.text, re.MULTILINE)
+        errors = self.stderr.text if self.stderr else ""  # A test may send them elsewhere.
+        faults = re.findall(r"^.*(?:xnu: FAULT|Sanitizer|runtime error:).*$", errors, re.MULTILINE)
         if not self.may_crash:
             assert not faults and status != MODEL_FAULT_STATUS, f"the server left faults: {faults}"
             assert status not in CRASHES, f"the server crashed with signal {-status}"
