@@ -221,6 +221,8 @@ static void feed(struct cursor line)
         frame_put(&bytes, '$', line.at, cursor_left(&line));
     for (struct cursor input = cursor_over(bytes.data, bytes.len); cursor_left(&input);) {
         client_receive(client, &input);
+        while (client->owed == OWED_POLL)
+            client_poll(client);
         control_pump(&control);
         if (client->owed == OWED_STOP && !control.processes.count)
             break;
