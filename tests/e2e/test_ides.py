@@ -43,7 +43,7 @@ def set_breakpoints(dap, program, lines):
 
 def await_breakpoint(dap):
     while (stop := dap.event("stopped"))["reason"] != "breakpoint":
-        if stop.get("description") == "signal SIGSTOP":
+        if stop.get("description") in ("signal SIGSTOP", "trace"):  # the first stop on Linux, and on Darwin
             continue  # lldb-dap 21 shows the stop that it connected at, and resumes by itself
         assert stop["reason"] in ("attach", "entry"), stop
         dap.request("continue", threadId=stop["threadId"])
