@@ -55,9 +55,13 @@ def test_x86_registers_have_their_parts_and_names_when_lldb_has_no_file(backend,
 def test_a_batch_of_commands_goes_on_after_an_attach(backend, has_file):
     service = backend.service("service")
     server = backend.serve()
-    attach = f"script lldb.debugger.CreateTarget('{service.program if has_file else ''}').ConnectRemote(lldb.debugger"
-    attach += f".GetListener(), 'connect://127.0.0.1:{server.port}', None, lldb.SBError())"
-    commands = [attach, f"process attach -p {service.pid}", "process status", "script print(6 * 7)", "detach"]
+    create = f"script target = lldb.debugger.CreateTarget('{service.program if has_file else ''}')"
+    connect = f"script target.ConnectRemote(lldb.debugger.GetListener(), 'connect://127.0.0.1:{server.port}', "
+    connect += "'gdb-remote', lldb.SBError())"
+    # ConnectRemote returns before lldb has heard of it, and until then an attach would kill the connection.
+    settle = "script exec('while target.process.state != lldb.eStateConnected: pass')"
+    commands = [create, connect, settle, f"process attach -p {service.pid}", "process status"]
+    commands += ["script print(6 * 7)", "detach"]
 
     lldb = backend.spawn(tool("lldb"), "-x", "-b", *(word for command in commands for word in ("-o", command)))
 
