@@ -143,7 +143,8 @@ static void children(void)
             execl(arguments[0], arguments[0], "jumps", (char *)NULL);
         if (child == 0)
             _exit((int)(digest(i) % 100));
-        SAY("child %d, status %#x\n", waitpid(child, &status, 0) == child, status);
+        int has_ended = waitpid(child, &status, 0) == child;
+        SAY("child %d, status %#x\n", has_ended, status);
     }
 }
 
