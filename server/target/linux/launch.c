@@ -32,14 +32,24 @@ static _Noreturn void give_up(int channel, enum stage stage)
     _exit(LAUNCH_FAILED);
 }
 
-/* The C library neither shows nor sets its own two signals, though posix_spawn leaves them ignored. So a program that
- * inherits gets them as they are. */
+/* The C library neither shows nor sets its own two signals, though posix_spawn leaves them ignored, and it takes one
+ * over with the first thread. So the kernel is asked about them before main. */
+static uint64_t ignored_unseen;
+
+__attribute__((constructor)) static void note_unseen_signals(void)
+{
+    for (int number = SIGSYS + 1; number < SIGRTMIN; number++) {
+        uintptr_t action[8] = {0};
+        syscall(SYS_rt_sigaction, number, NULL, action, sizeof(uint64_t));
+        ignored_unseen |= (uint64_t)(action[0] == (uintptr_t)SIG_IGN) << (number - 1);
+    }
+}
+
 static void set_signals(const struct inheritance *inheritance)
 {
     struct inheritance signals = inheritance ? *inheritance : (struct inheritance){0};
+    signals.ignored |= inheritance ? ignored_unseen : 0;
     for (int number = 1; number <= SIGNAL_MAX; number++) {
-        if (inheritance && number > SIGSYS && number < SIGRTMIN)
-            continue;
         uintptr_t action[8] = {(uintptr_t)(signals.ignored >> (number - 1) & 1 ? SIG_IGN : SIG_DFL)};
         syscall(SYS_rt_sigaction, number, action, NULL, sizeof(uint64_t));
     }
