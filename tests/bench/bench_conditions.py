@@ -37,10 +37,11 @@ CASES = [
 def nanoseconds(client, server, hits, commands, threads):
     """Of wall time, for each hit of all the threads together."""
     with machine() as backend:
-        program = backend.build("hot_loop", opt="-O2", flags=[AGENT] * any("ftrace" in line for line in commands))
+        flags = ["-no-pie", "-Wl,--no-as-needed", AGENT] if any("ftrace" in line for line in commands) else []
+        program = backend.build("hot_loop", opt="-O2", flags=flags)
         started = serve(backend, server, "--", program, threads, hits)
         cable, port = lay_cable(backend, server, started, 0)
-        first = "break main" if client == "gdb" else "breakpoint set -n main"
+        first = "break main" if client == "gdb" else "breakpoint set -n main --skip-prologue false"
         last = "break done" if client == "gdb" else "breakpoint set -n done"
         steps = [(None, [connect_command(client, port), first, "continue", last, *commands, "continue"])]
         steps.append(("result", ["print elapsed" if client == "gdb" else "target variable elapsed"]))
