@@ -68,6 +68,18 @@ def test_a_crash_of_rspd_takes_running_threads_out_of_its_copies(backend, servic
     assert service.finish() == 0
 
 
+def test_a_crash_of_rspd_inside_malloc_lets_the_program_go_at_once(backend, service):
+    server = backend.attach(service, env={"LD_PRELOAD": backend.build("linux_locked_heap", shared=True).path})
+    client = backend.connect(server)
+    client.breakpoint("visit")
+
+    server.signal(signal.SIGURG)
+
+    assert server.wait() == -signal.SIGABRT
+    backend.disown(server)
+    assert service.finish() == 0
+
+
 def test_a_copy_is_not_run_after_the_program_has_discarded_its_page(backend, service):
     _, client = pass_library_function(backend, service)
     client.send("vCont;c")

@@ -224,7 +224,7 @@ void target_abandon_all(void)
         trace(PTRACE_INTERRUPT, tracee->tid, 0, 0);
     for (int i = 0; i < ABANDON_POLLS && abandon_stopped(); i++)
         nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
-    /* A child that was just being announced is in none of our notes. This comes last, since it allocates. */
+    /* A child that was just being announced is in none of our notes. This comes last, since finding one allocates. */
     position = 0;
     for (struct traced_process *process; (process = map_next(&backend.processes, &position));)
         family_release_orphans(process);

@@ -80,9 +80,9 @@ static void disown(int tid, const struct journal *parents)
 static bool disown_if_orphan(int pid, void *context)
 {
     const struct traced_process *parent = context;
-    struct proc_status status;
-    if (!map_get(&backend.tracees, pid) && !process_held(pid, NULL) && proc_status(pid, &status) &&
-        status.tracer == getpid() && (status.parent == parent->pid || !process_held(status.parent, NULL)))
+    int its_parent, tracer;
+    if (!map_get(&backend.tracees, pid) && !process_held(pid, NULL) && proc_parents(pid, &its_parent, &tracer) &&
+        tracer == getpid() && (its_parent == parent->pid || !process_held(its_parent, NULL)))
         disown(pid, journal_of(parent->pid));
     return true;
 }

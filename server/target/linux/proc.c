@@ -11,6 +11,7 @@
 
 #define PROC_PATH_MAX 64
 #define READ_SIZE 4096
+#define STATUS_HEAD_SIZE 512 /* the lines before the first that has no bound */
 
 int proc_open(int id, const char *name, int flags)
 {
@@ -92,18 +93,36 @@ bool proc_status(int id, struct proc_status *status)
     return found;
 }
 
+bool proc_parents(int id, int *parent, int *tracer)
+{
+    char text[STATUS_HEAD_SIZE] = "";
+    int fd = proc_open(id, "status", O_RDONLY);
+    if (fd < 0)
+        return false;
+    bool found = RETRY(read(fd, text, sizeof text - 1)) > 0;
+    close(fd);
+    *parent = (int)strtol(field(text, "\nPPid:\t"), NULL, 10);
+    *tracer = (int)strtol(field(text, "\nTracerPid:\t"), NULL, 10);
+    return found;
+}
+
 void proc_each(int pid, bool (*visit)(int id, void *context), void *context)
 {
     char path[PROC_PATH_MAX] = "/proc";
     if (pid)
         snprintf(path, sizeof path, "/proc/%d/task", pid);
-    DIR *folder = opendir(path);
-    if (!folder)
+    int fd = RETRY(open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    if (fd < 0)
         return;
-    for (struct dirent *entry; (entry = readdir(folder));) {
-        uint64_t id;
-        if (parse_decimal(entry->d_name, INT_MAX, &id) && !visit((int)id, context))
-            break;
+    _Alignas(struct dirent64) char entries[4 * READ_SIZE];
+    bool goes_on = true;
+    for (ssize_t size; goes_on && (size = RETRY(getdents64(fd, entries, sizeof entries))) > 0;) {
+        const struct dirent64 *entry;
+        for (ssize_t at = 0; goes_on && at < size; at += entry->d_reclen) {
+            uint64_t id;
+            entry = (const struct dirent64 *)(entries + at);
+            goes_on = !parse_decimal(entry->d_name, INT_MAX, &id) || visit((int)id, context);
+        }
     }
-    closedir(folder);
+    close(fd);
 }

@@ -26,5 +26,8 @@ struct proc_status {
 
 bool proc_status(int id, struct proc_status *status);
 
+/* These two allocate nothing, so they serve after a crash inside malloc. */
+bool proc_parents(int id, int *parent, int *tracer);
+
 /* Calls `visit` for each process or, unless `pid` is 0, each thread of that one, until it returns false. */
 void proc_each(int pid, bool (*visit)(int id, void *context), void *context);
