@@ -54,12 +54,13 @@ def log_of(name, server):
     return WORK / Path(server).name / name.removesuffix(SUFFIX) / "gdb.log"
 
 
-def run(name, server):
+def run(name, server, extended=False):
     """Scores one file. gdb.log, gdb.sum and the file's programs stay in its results folder."""
     folder = new_folder(log_of(name, server).parent)
     site = SITE.format(srcdir=TESTSUITE, objdir=folder, triplet=f"{os.uname().machine}-pc-linux-gnu")
     (folder / "site.exp").write_text(site)
-    command = ["runtest", "--target_board=native-gdbserver", f"GDB={shutil.which('gdb')}", f"GDBSERVER={server}"]
+    board = "native-extended-gdbserver" if extended else "native-gdbserver"
+    command = ["runtest", f"--target_board={board}", f"GDB={shutil.which('gdb')}", f"GDBSERVER={server}"]
     command += [f"INTERNAL_GDBFLAGS={GDB_FLAGS}", name]
     seconds = run_isolated(command, folder / "runtest.out")
 

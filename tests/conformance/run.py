@@ -21,6 +21,7 @@ def parse_arguments():
     parser.add_argument("--server", default=RSPD, help="the program under test")
     parser.add_argument("--compare", action="store_true", help="run the peer even where its score is recorded")
     parser.add_argument("--platform", action="store_true", help="run LLDB's suite alone, through `platform connect`")
+    parser.add_argument("--extended", action="store_true", help="run GDB's suite alone, on its extended-remote board")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     return parser.parse_args()
 
@@ -33,9 +34,9 @@ def files_of(suite, patterns):
 
 def judge(suite, name, arguments):
     server = os.path.abspath(arguments.server)
-    options = {"through_platform": True} if arguments.platform else {}
+    options = {"through_platform": True} if arguments.platform else {"extended": True} if arguments.extended else {}
     score = suite.run(name, server, **options)
-    reference = None if arguments.compare else suite.recorded_scores().get(name)
+    reference = None if arguments.compare or arguments.extended else suite.recorded_scores().get(name)
     # The recorded scores are of local runs, and a remote platform skips or fails some tests whatever the server.
     if not reference or (arguments.platform and not score.matches(reference)):
         reference = suite.run(name, shutil.which(suite.PEER), **options)
@@ -53,7 +54,7 @@ def judge(suite, name, arguments):
 
 def main():
     arguments = parse_arguments()
-    only = "lldb" if arguments.platform else arguments.only
+    only = "lldb" if arguments.platform else "gdb" if arguments.extended else arguments.only
     suites = [SUITES[only]] if only else SUITES.values()
     for suite in suites:
         if problem := suite.missing_prerequisite():
