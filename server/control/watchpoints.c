@@ -88,12 +88,27 @@ static void fill_slots(const struct process *process, struct debug_slots *slots)
         add_slots(process, watch->request, slots);
 }
 
+/* Where two slots match, a CPU reports both, but an emulator may report only the first. */
+static void put_write_slots_first(struct debug_slots *slots)
+{
+    size_t front = 0;
+    for (size_t i = 0; i < slots->count; i++) {
+        struct debug_slot slot = slots->slots[i];
+        if (slot.kind != WATCH_WRITE)
+            continue;
+        slots->slots[i] = slots->slots[front];
+        slots->slots[front++] = slot;
+    }
+}
+
 /* These take only the slots that are left over. */
 static void add_write_slots(const struct process *process, struct debug_slots *slots)
 {
     VEC_EACH (watch, &process->state->watches) {
         struct debug_slot writes = {watch->request.address, watch->request.length, WATCH_WRITE};
         watch->has_write_slot = sees_writes_too(process, &watch->request) && add_slots(process, writes, slots);
+        if (watch->has_write_slot)
+            put_write_slots_first(slots);
     }
 }
 
