@@ -81,9 +81,11 @@ def test_the_program_is_killed_from_outside_while_it_is_stopped(backend, debugge
 
     backend.machine.kill(service.pid, signal.SIGKILL)
 
-    assert service.wait() == -signal.SIGKILL
+    if not backend.is_mach:  # XNU holds even this signal until the resume.
+        assert service.wait() == -signal.SIGKILL
     with debugger.wire() as wire:
         assert debugger.resume().reason in ("killed", "exited")
+    assert service.wait() == -signal.SIGKILL
     assert wire.stop_replies[-1].startswith(b"X09")
     assert debugger.server.wait() == 0
 
