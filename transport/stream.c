@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/framer.h"
+#include "base/log.h"
 #include "transport/link_protocol.h"
 
 enum {
@@ -178,6 +179,8 @@ static void on_read(uv_stream_t *handle, ssize_t got, const uv_buf_t *space UNUS
         stream->silent_beats = 0;
         stream->answered = true;
     } else if (got < 0 && got != UV_EOF) {
+        if (got == UV_ENOMEM || got == UV_ENOBUFS) /* not the peer's doing, so it is told even of a stranger */
+            log_notice("cannot read from %s: %s", stream->name, uv_strerror((int)got));
         stream_fail(stream, uv_strerror((int)got));
     }
     deliver(stream);

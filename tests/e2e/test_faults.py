@@ -177,7 +177,13 @@ def test_each_call_in_turn(backend, how, fault):
     calls = [call for call in session.calls() if call[0] not in INFALLIBLE.split()]
     assert len(calls) > 100
 
+    failures = []
     for name, number in calls if FULL else random.Random(1).sample(calls, SAMPLE[fault]):
-        with afresh(backend, f"{name}-{number}") as own:
-            print(fault, name, number)
-            Session(own, program, how, fault, name, number).run(places)
+        try:
+            with afresh(backend, f"{name}-{number}") as own:
+                Session(own, program, how, fault, name, number).run(places)
+        except (AssertionError, TimeoutError) as error:
+            error.add_note(f"at call {number} of {name}")
+            failures.append(error)
+    if failures:
+        raise ExceptionGroup(f"{len(failures)} of {len(calls)} calls", failures)

@@ -26,7 +26,8 @@ bool proc_reread(int fd, struct buf *out)
     ssize_t got;
     do {
         off_t offset = (off_t)out->len;
-        got = RETRY(pread(fd, buf_extend(out, READ_SIZE), READ_SIZE, offset));
+        uint8_t *room = buf_extend(out, READ_SIZE);
+        got = RETRY(pread(fd, room, READ_SIZE, offset));
         out->len -= READ_SIZE - (got > 0 ? (size_t)got : 0);
     } while (got > 0);
     return got == 0;

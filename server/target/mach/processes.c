@@ -26,8 +26,9 @@ static struct map known_processes; /* by pid */
 bool process_record(int pid, struct kinfo_proc *record)
 {
     int name[] = {CTL_KERN, KERN_PROC, KERN_PROC_PID, pid};
-    size_t size = sizeof *record;
-    return sysctl(name, COUNT(name), record, &size, NULL, 0) == 0 && size == sizeof *record;
+    size_t size;
+    return RETRY((size = sizeof *record, sysctl(name, COUNT(name), record, &size, NULL, 0))) == 0 &&
+           size == sizeof *record;
 }
 
 struct kinfo_proc *process_records(size_t *count)
@@ -37,7 +38,7 @@ struct kinfo_proc *process_records(size_t *count)
     *count = 0;
     for (;;) {
         size_t size = 0;
-        if (sysctl(name, COUNT(name), NULL, &size, NULL, 0) != 0)
+        if (RETRY(sysctl(name, COUNT(name), NULL, &size, NULL, 0)) != 0)
             return records;
         size += size / 8 + sizeof *records; /* more may be born meanwhile */
         records = xrealloc(records, size, 1);
