@@ -43,6 +43,14 @@ static const struct arch arches[CPU_COUNT] = {
                     .dwarf_pc = 16,
                     .darwin_context = {48, 72, 144},
                     .arguments = {{"rdi", 5}, {"rsi", 4}, {"rdx", 1}, {"rcx", 2}, {"r8", 8}, {"r9", 9}}},
+    [CPU_I386] = {.cpu = CPU_I386,
+                  .name = "i386",
+                  .pointer_size = 4,
+                  .trap_pc_advance = 1,
+                  .dwarf_sp = 4,
+                  .dwarf_fp = 5,
+                  .dwarf_return = 8,
+                  .dwarf_pc = 8},
 };
 
 const struct arch *arch_of(enum cpu cpu)
@@ -58,7 +66,8 @@ const struct arch *arch_named(const char *name)
     } spellings[] = {
         {"arm64", CPU_ARM64},   {"arm64e", CPU_ARM64},   {"aarch64", CPU_ARM64}, {"armv7", CPU_ARMV7},
         {"armv7s", CPU_ARMV7},  {"armv7k", CPU_ARMV7},   {"arm", CPU_ARMV7},     {"x86_64", CPU_X86_64},
-        {"x86-64", CPU_X86_64}, {"x86_64h", CPU_X86_64}, {"amd64", CPU_X86_64},
+        {"x86-64", CPU_X86_64}, {"x86_64h", CPU_X86_64}, {"amd64", CPU_X86_64},  {"i386", CPU_I386},
+        {"i686", CPU_I386},
     };
     for (size_t i = 0; i < COUNT(spellings); i++) {
         if (strcmp(name, spellings[i].name) == 0)
@@ -75,11 +84,20 @@ static uint64_t x86_64_dwarf_value(const struct x86_64_general *regs, unsigned n
     return in_order[number];
 }
 
+static uint32_t i386_dwarf_value(const struct x86_64_general *regs, unsigned number)
+{
+    const uint64_t in_order[] = {regs->rax, regs->rcx, regs->rdx, regs->rbx, regs->rsp,
+                                 regs->rbp, regs->rsi, regs->rdi, regs->rip};
+    return (uint32_t)in_order[number];
+}
+
 /* `number` is at most the pc's. */
 static uint64_t dwarf_value(const struct arch *arch, const union general_regs *regs, unsigned number)
 {
     if (arch->cpu == CPU_X86_64)
         return x86_64_dwarf_value(&regs->x86_64, number);
+    if (arch->cpu == CPU_I386)
+        return i386_dwarf_value(&regs->x86_64, number);
     if (arch->cpu == CPU_ARMV7)
         return regs->armv7.r[number];
     if (number < COUNT(regs->arm64.x))
@@ -107,7 +125,7 @@ uint64_t arch_sp(const struct arch *arch, const union general_regs *regs)
 
 void arch_set_pc(const struct arch *arch, union general_regs *regs, uint64_t pc)
 {
-    if (arch->cpu == CPU_X86_64)
+    if (cpu_is_x86(arch->cpu))
         regs->x86_64.rip = pc;
     else if (arch->cpu == CPU_ARMV7)
         regs->armv7.r[15] = (uint32_t)pc;
@@ -117,7 +135,7 @@ void arch_set_pc(const struct arch *arch, union general_regs *regs, uint64_t pc)
 
 void arch_set_sp(const struct arch *arch, union general_regs *regs, uint64_t sp)
 {
-    if (arch->cpu == CPU_X86_64)
+    if (cpu_is_x86(arch->cpu))
         regs->x86_64.rsp = sp;
     else if (arch->cpu == CPU_ARMV7)
         regs->armv7.r[13] = (uint32_t)sp;
@@ -135,18 +153,25 @@ bool arch_in_it_block(const struct arch *arch, const union general_regs *regs)
     return arch->cpu == CPU_ARMV7 && (regs->armv7.cpsr & 0x0600fc00);
 }
 
-uint64_t arch_argument(const struct arch *arch, const union general_regs *regs, unsigned index)
+static uint64_t stack_word(const struct arch *arch, const union general_regs *regs, const struct memory *memory,
+                           uint64_t index)
 {
-    return dwarf_value(arch, regs, arch->arguments[index].dwarf);
+    uint64_t value = 0;
+    memory_read_le(memory, arch_sp(arch, regs) + index * arch->pointer_size, arch->pointer_size, &value);
+    return value;
+}
+
+uint64_t arch_argument(const struct arch *arch, const union general_regs *regs, const struct memory *memory,
+                       unsigned index)
+{
+    if (arch->arguments[index].name)
+        return dwarf_value(arch, regs, arch->arguments[index].dwarf);
+    return stack_word(arch, regs, memory, index + 1);
 }
 
 uint64_t arch_return_address(const struct arch *arch, const union general_regs *regs, const struct memory *memory)
 {
-    uint64_t address = 0;
-    if (arch->has_link_register)
-        return dwarf_value(arch, regs, arch->dwarf_return);
-    memory_read_le(memory, arch_sp(arch, regs), arch->pointer_size, &address);
-    return address;
+    return arch->has_link_register ? dwarf_value(arch, regs, arch->dwarf_return) : stack_word(arch, regs, memory, 0);
 }
 
 uint64_t arch_state_digest(const struct arch *arch, const union general_regs *regs)

@@ -7,8 +7,14 @@ enum cpu {
     CPU_ARM64,
     CPU_ARMV7,
     CPU_X86_64,
+    CPU_I386, /* its registers are the low halves of x86-64's, and are kept in the same structures */
     CPU_COUNT,
 };
+
+static inline bool cpu_is_x86(enum cpu cpu)
+{
+    return cpu == CPU_X86_64 || cpu == CPU_I386;
+}
 
 /* The registers that only some systems have. */
 enum cpu_feature {
@@ -16,7 +22,7 @@ enum cpu_feature {
     FEATURE_AVX = 1 << 1,
     FEATURE_AVX512 = 1 << 2,
     FEATURE_PKEYS = 1 << 3,
-    FEATURE_TPIDR = 1 << 4,           /* Linux on ARM: the thread pointer */
+    FEATURE_TPIDR = 1 << 4,           /* Linux on ARM and i386: the thread pointer */
     FEATURE_PAUTH = 1 << 5,           /* the masks that tell gdb how to strip a signed pointer */
     FEATURE_EXCEPTION_STATE = 1 << 6, /* Darwin */
 };
@@ -92,7 +98,7 @@ struct trap {
 
 struct arch {
     enum cpu cpu;
-    const char *name; /* "arm64", "armv7", "x86_64" */
+    const char *name; /* "arm64", "armv7", "x86_64", "i386" */
     uint8_t pointer_size;
     uint8_t trap_pc_advance; /* how far past a trap instruction the kernel reports pc */
     uint8_t red_zone;        /* the most that any ABI lets a function use below sp */
@@ -107,7 +113,7 @@ struct arch {
     uint32_t debug_trap;                                /* __builtin_debugtrap, if pc stays on it; otherwise 0 */
     uint8_t dwarf_sp, dwarf_fp, dwarf_return, dwarf_pc; /* on armv7, dwarf_fp is Apple's r7 */
     struct {
-        const char *name; /* null past the last */
+        const char *name; /* null past the last; i386 has them all on the stack */
         uint8_t dwarf;
     } arguments[6];
 };
@@ -131,13 +137,14 @@ static inline uint64_t arch_code_address(const struct arch *arch, uint64_t point
     return pointer & ~(uint64_t)arch->mode_bits;
 }
 
-/* An integer register by its DWARF number (pc is 32 on arm64, 15 on armv7, 16 on x86-64). False for any other. */
+/* An integer register by its DWARF number (pc is `dwarf_pc`, the last). False for any other. */
 bool arch_dwarf_value(const struct arch *arch, const union general_regs *regs, unsigned number, uint64_t *value);
 
-/* Integer argument `index` (0 to 3) of a call, with pc at the callee's first instruction. */
-uint64_t arch_argument(const struct arch *arch, const union general_regs *regs, unsigned index);
+/* Integer argument `index` (0 to 3) of a call, with pc at the callee's first instruction; 0 if it cannot be read. */
+uint64_t arch_argument(const struct arch *arch, const union general_regs *regs, const struct memory *memory,
+                       unsigned index);
 
-/* Likewise where the call will return to; 0 if that cannot be read. */
+/* Likewise where the call will return to. */
 uint64_t arch_return_address(const struct arch *arch, const union general_regs *regs, const struct memory *memory);
 
 /* Equal for two states in which the program is at the same point with the same values. */

@@ -25,7 +25,7 @@ static uint64_t first_piece(const struct arch *arch, const struct debug_capacity
                             uint64_t length)
 {
     if (arch->cpu != CPU_ARM64)
-        return largest_aligned_block(address, length, arch->pointer_size);
+        return largest_aligned_block(address, length, cpu_is_x86(arch->cpu) ? 8 : 4);
     uint64_t within_word = min_u64(length, 8 - address % 8);
     if (!capacity->has_masks)
         return within_word;
@@ -58,7 +58,7 @@ bool debug_slots_add(const struct arch *arch, const struct debug_capacity *capac
     uint64_t last = arch->pointer_size == 4 ? UINT32_MAX : UINT64_MAX;
     if (request.length == 0 || request.address > last || request.length - 1 > last - request.address)
         return false;
-    if (request.kind == WATCH_READ && arch->cpu == CPU_X86_64)
+    if (request.kind == WATCH_READ && cpu_is_x86(arch->cpu))
         return false;
 
     size_t count_before = slots->count;

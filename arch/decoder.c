@@ -8,10 +8,9 @@ static bool open_handle(struct decoder *decoder, enum isa isa)
         cs_arch arch;
         cs_mode mode;
     } modes[ISA_COUNT] = {
-        [ISA_ARM64] = {CS_ARCH_ARM64, CS_MODE_ARM},
-        [ISA_ARM] = {CS_ARCH_ARM, CS_MODE_ARM},
-        [ISA_THUMB] = {CS_ARCH_ARM, CS_MODE_THUMB},
-        [ISA_X86_64] = {CS_ARCH_X86, CS_MODE_64},
+        [ISA_ARM64] = {CS_ARCH_ARM64, CS_MODE_ARM}, [ISA_ARM] = {CS_ARCH_ARM, CS_MODE_ARM},
+        [ISA_THUMB] = {CS_ARCH_ARM, CS_MODE_THUMB}, [ISA_X86_64] = {CS_ARCH_X86, CS_MODE_64},
+        [ISA_I386] = {CS_ARCH_X86, CS_MODE_32},
     };
     csh *handle = &decoder->handles[isa];
     if (cs_open(modes[isa].arch, modes[isa].mode, handle) != CS_ERR_OK)

@@ -14,6 +14,7 @@ enum isa {
     ISA_ARM,
     ISA_THUMB,
     ISA_X86_64,
+    ISA_I386,
     ISA_COUNT,
 };
 
@@ -26,7 +27,12 @@ static inline enum isa isa_of(enum cpu cpu, bool thumb)
 {
     if (cpu == CPU_ARMV7)
         return thumb ? ISA_THUMB : ISA_ARM;
-    return cpu == CPU_ARM64 ? ISA_ARM64 : ISA_X86_64;
+    return cpu == CPU_ARM64 ? ISA_ARM64 : cpu == CPU_I386 ? ISA_I386 : ISA_X86_64;
+}
+
+static inline bool isa_is_x86(enum isa isa)
+{
+    return isa == ISA_X86_64 || isa == ISA_I386;
 }
 
 /* Starts zeroed. Each instruction set's handle is opened on first use, since that is slow and costs memory. */
@@ -59,7 +65,7 @@ enum x86_encoding {
     X86_EVEX,
 };
 
-/* The parts of an x86-64 instruction. Offsets count from its first byte. */
+/* The parts of an x86 instruction. Offsets count from its first byte. */
 struct x86_layout {
     enum x86_encoding encoding;
     uint8_t length;
@@ -76,5 +82,5 @@ struct x86_layout {
 };
 
 /* Splits an instruction without knowing what it does, so it also serves for those that capstone lacks.
- * Fails if the bytes run out or the opcode does not exist in 64-bit mode. */
-bool x86_layout(const uint8_t *bytes, size_t available, struct x86_layout *layout);
+ * Fails if the bytes run out or the opcode does not exist in that mode. */
+bool x86_layout(enum isa isa, const uint8_t *bytes, size_t available, struct x86_layout *layout);

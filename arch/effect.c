@@ -9,8 +9,8 @@ bool effect_decode(struct decoder *decoder, enum isa isa, const uint8_t *bytes, 
 {
     memset(effect, 0, offsetof(struct effect, operations));
     effect->condition = WHEN_ALWAYS;
-    if (isa == ISA_X86_64)
-        return effect_of_x86(decoder, bytes, available, address, effect);
+    if (isa_is_x86(isa))
+        return effect_of_x86(decoder, isa, bytes, available, address, effect);
 
     effect->size = isa == ISA_THUMB && available >= 2 ? thumb_length(bytes[0] | bytes[1] << 8) : 4;
     if (available < effect->size || address % (isa == ISA_THUMB ? 2 : 4))

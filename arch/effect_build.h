@@ -54,7 +54,7 @@ bool effect_of_arm64(struct decoder *decoder, const uint8_t *bytes, uint64_t add
 bool effect_of_arm(struct decoder *decoder, const uint8_t *bytes, uint64_t address, struct effect *effect);
 bool effect_of_thumb(struct decoder *decoder, const uint8_t *bytes, uint64_t address, uint8_t it,
                      struct effect *effect);
-bool effect_of_x86(struct decoder *decoder, const uint8_t *bytes, size_t available, uint64_t address,
+bool effect_of_x86(struct decoder *decoder, enum isa isa, const uint8_t *bytes, size_t available, uint64_t address,
                    struct effect *effect);
 
 /* Each of these describes a load or store and returns true, or leaves any other instruction alone.

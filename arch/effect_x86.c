@@ -1,5 +1,5 @@
-/* x86-64 instructions. capstone describes the legacy ones; it lacks much of AVX-512 and all of APX, and those are
- * read from their layout. */
+/* x86 instructions. capstone describes the legacy ones; it lacks much of AVX-512 and all of APX, and those are
+ * read from their layout. Those of i386 are described with x86-64's register numbers, and then renumbered. */
 #include <string.h>
 
 #include "arch/effect_build.h"
@@ -55,16 +55,16 @@ static unsigned from_hardware(unsigned number)
     return number < 8 ? legacy[number] : number < 16 ? number : EFFECT_NONE;
 }
 
-static void push(unsigned reg, struct effect *effect)
+static void push(int word, unsigned reg, struct effect *effect)
 {
-    emit_access(effect, false, reg, RSP, -8, 8);
-    emit(effect, OP_ADD, RSP, RSP, -8);
+    emit_access(effect, false, reg, RSP, -word, word);
+    emit(effect, OP_ADD, RSP, RSP, -word);
 }
 
-static void pop(unsigned reg, struct effect *effect)
+static void pop(int word, unsigned reg, struct effect *effect)
 {
-    emit(effect, OP_ADD, RSP, RSP, 8);
-    emit_access(effect, true, reg, RSP, -8, 8);
+    emit(effect, OP_ADD, RSP, RSP, word);
+    emit_access(effect, true, reg, RSP, -word, word);
 }
 
 /* The general registers that a VEX or EVEX instruction writes. */
@@ -98,15 +98,15 @@ static void unknown_effect(const struct x86_layout *layout, struct effect *effec
 {
     unsigned rm = from_hardware(layout->rm), vvvv = from_hardware(layout->vvvv);
     if (layout->map == 0 && (layout->opcode & 0xf8) == 0x50) {
-        push(rm, effect);
+        push(8, rm, effect);
     } else if (layout->map == 0 && (layout->opcode & 0xf8) == 0x58) {
-        pop(rm, effect);
+        pop(8, rm, effect);
     } else if (layout->map == 4 && layout->opcode == 0xff && (layout->reg & 7) == 6) {
-        push(vvvv, effect);
-        push(rm, effect);
+        push(8, vvvv, effect);
+        push(8, rm, effect);
     } else if (layout->map == 4 && layout->opcode == 0x8f) {
-        pop(vvvv, effect);
-        pop(rm, effect);
+        pop(8, vvvv, effect);
+        pop(8, rm, effect);
     } else {
         /* ModRM's reg is often part of the opcode, and nothing new computes into sp. */
         uint64_t named = register_bit(from_hardware(layout->reg)) | register_bit(rm) | register_bit(vvvv);
@@ -121,7 +121,7 @@ static struct operation *on_address(const cs_insn *instruction, const cs_x86_op 
 {
     const x86_op_mem *memory = &operand->mem;
     bool is_relative = memory->base == X86_REG_RIP;
-    bool has_index = memory->index != X86_REG_INVALID && memory->index != X86_REG_RIZ;
+    bool has_index = memory->index != X86_REG_INVALID && memory->index != X86_REG_RIZ && memory->index != X86_REG_EIZ;
     if (memory->segment == X86_REG_FS || memory->segment == X86_REG_GS || instruction->detail->x86.prefix[3] ||
         (has_index && general(memory->index) == EFFECT_NONE))
         return NULL;
@@ -164,7 +164,7 @@ static void transfer_control(const cs_insn *instruction, bool is_call, struct ef
         clobber(effect, EFFECT_PC);
 }
 
-static bool control_effect(const cs_insn *instruction, struct effect *effect)
+static bool control_effect(const cs_insn *instruction, int word, struct effect *effect)
 {
     const cs_x86 *x86 = &instruction->detail->x86;
     switch (instruction->id) {
@@ -177,19 +177,21 @@ static bool control_effect(const cs_insn *instruction, struct effect *effect)
         return true;
     case X86_INS_RET:
         effect->control = CONTROL_RETURN;
-        emit_access(effect, true, EFFECT_PC, RSP, 0, 8);
-        emit(effect, OP_ADD, RSP, RSP, 8 + (x86->op_count ? x86->operands[0].imm & 0xffff : 0));
+        emit_access(effect, true, EFFECT_PC, RSP, 0, word);
+        emit(effect, OP_ADD, RSP, RSP, word + (x86->op_count ? x86->operands[0].imm & 0xffff : 0));
         return true;
     case X86_INS_SYSCALL:
+    case X86_INS_SYSENTER:
     case X86_INS_INT:
         effect->control = CONTROL_SYSTEM_CALL;
-        effect->clobbered = register_bit(RAX) | register_bit(RCX) | register_bit(11);
+        effect->clobbered = register_bit(RAX) | (word == 8 ? register_bit(RCX) | register_bit(11) : 0);
         return true;
     case X86_INS_INT3:
         effect->is_padding = true;
         effect->control = CONTROL_TRAP;
         return true;
     case X86_INS_HLT:
+    case X86_INS_IRETD:
     case X86_INS_IRETQ:
     case X86_INS_LJMP:
     case X86_INS_RETF:
@@ -212,7 +214,7 @@ static bool control_effect(const cs_insn *instruction, struct effect *effect)
     }
 }
 
-static bool stack_effect(const cs_insn *instruction, struct effect *effect)
+static bool stack_effect(const cs_insn *instruction, int word, struct effect *effect)
 {
     const cs_x86 *x86 = &instruction->detail->x86;
     const cs_x86_op *operand = &x86->operands[0];
@@ -221,6 +223,7 @@ static bool stack_effect(const cs_insn *instruction, struct effect *effect)
     switch (instruction->id) {
     case X86_INS_PUSH:
     case X86_INS_PUSHF:
+    case X86_INS_PUSHFD:
     case X86_INS_PUSHFQ:
         if (x86->op_count && operand->type == X86_OP_MEM &&
             read_operand(instruction, operand, false, EFFECT_TEMP, effect))
@@ -228,29 +231,38 @@ static bool stack_effect(const cs_insn *instruction, struct effect *effect)
         if (is_narrow)
             emit(effect, OP_ADD, RSP, RSP, -2);
         else
-            push(reg, effect);
+            push(word, reg, effect);
         return true;
     case X86_INS_POP:
     case X86_INS_POPF:
+    case X86_INS_POPFD:
     case X86_INS_POPFQ:
         if (is_narrow) {
             emit(effect, OP_ADD, RSP, RSP, 2);
             clobber(effect, reg);
         } else if (x86->op_count && operand->type == X86_OP_MEM) {
-            pop(EFFECT_TEMP, effect);
+            pop(word, EFFECT_TEMP, effect);
             on_address(instruction, operand, OP_STORE, EFFECT_TEMP, effect);
         } else {
-            pop(reg, effect);
+            pop(word, reg, effect);
         }
+        return true;
+    case X86_INS_PUSHAL:
+        for (unsigned number = 0; number < 8; number++)
+            push(word, from_hardware(number) == RSP ? EFFECT_NONE : from_hardware(number), effect);
+        return true;
+    case X86_INS_POPAL:
+        for (unsigned number = 8; number-- > 0;)
+            pop(word, from_hardware(number) == RSP ? EFFECT_NONE : from_hardware(number), effect);
         return true;
     case X86_INS_LEAVE:
         emit(effect, OP_ADD, RSP, RBP, 0);
-        pop(RBP, effect);
+        pop(word, RBP, effect);
         return true;
     case X86_INS_ENTER:
-        push(RBP, effect);
+        push(word, RBP, effect);
         emit(effect, OP_ADD, RBP, RSP, 0);
-        emit(effect, OP_ADD, RSP, RSP, -(operand->imm & 0xffff) - 8 * (x86->operands[1].imm & 31));
+        emit(effect, OP_ADD, RSP, RSP, -(operand->imm & 0xffff) - (int64_t)word * (x86->operands[1].imm & 31));
         return true;
     default:
         return false;
@@ -258,7 +270,7 @@ static bool stack_effect(const cs_insn *instruction, struct effect *effect)
 }
 
 /* Two-operand instructions that move and adjust pointers. */
-static bool arithmetic_effect(const cs_insn *instruction, struct effect *effect)
+static bool arithmetic_effect(const cs_insn *instruction, int word, struct effect *effect)
 {
     const cs_x86_op *to = &instruction->detail->x86.operands[0], *from = to + 1;
     unsigned id = instruction->id, source = from->type == X86_OP_REG ? general(from->reg) : EFFECT_NONE;
@@ -289,10 +301,10 @@ static bool arithmetic_effect(const cs_insn *instruction, struct effect *effect)
         operation->shift = from->imm;
     } else if (id == X86_INS_XOR && source == reg) {
         operation = emit(effect, OP_ADD, reg, EFFECT_NONE, 0);
-    } else if (id == X86_INS_CMP && to->size == 8 && source != EFFECT_NONE && (reg == RSP || source == RSP)) {
+    } else if (id == X86_INS_CMP && to->size == word && source != EFFECT_NONE && (reg == RSP || source == RSP)) {
         operation = emit(effect, OP_COMPARE, EFFECT_NONE, reg, 0);
         operation->b = source;
-    } else if (id == X86_INS_XCHG && to->size == 8 && source != EFFECT_NONE) {
+    } else if (id == X86_INS_XCHG && to->size == word && source != EFFECT_NONE) {
         emit(effect, OP_ADD, EFFECT_TEMP, reg, 0);
         emit(effect, OP_ADD, reg, source, 0);
         operation = emit(effect, OP_ADD, source, EFFECT_TEMP, 0);
@@ -302,7 +314,7 @@ static bool arithmetic_effect(const cs_insn *instruction, struct effect *effect)
     return operation != NULL;
 }
 
-static void other_effect(const cs_insn *instruction, struct effect *effect)
+static void other_effect(const cs_insn *instruction, int word, struct effect *effect)
 {
     const cs_detail *detail = instruction->detail;
     unsigned id = instruction->id;
@@ -312,7 +324,7 @@ static void other_effect(const cs_insn *instruction, struct effect *effect)
         return;
     const cs_x86_op *first = &detail->x86.operands[0];
     if ((id == X86_INS_INC || id == X86_INS_DEC || id == X86_INS_NEG) && first->type == X86_OP_REG &&
-        first->size == 8) {
+        first->size == word) {
         unsigned reg = general(first->reg);
         if (id == X86_INS_NEG)
             emit(effect, OP_SUB, reg, EFFECT_NONE, 0)->b = reg;
@@ -350,9 +362,8 @@ static bool effect_of_opcode(const struct x86_layout *layout, const uint8_t *byt
     uint64_t next = address + layout->length;
     if ((opcode & ~15u) == 0x70 || (opcode & ~15u) == 0x180) {
         static const uint8_t conditions[] = {WHEN_EQUAL, WHEN_NOT_EQUAL, WHEN_NOT_ABOVE, WHEN_ABOVE};
-        const uint8_t *offset = bytes + layout->opcode_offset + 1;
-        branch(effect, CONTROL_JUMP,
-               next + (layout->map ? (int32_t)instruction_word(offset) : sign_extend(*offset, 8)));
+        unsigned size = layout->length - layout->opcode_offset - 1U;
+        branch(effect, CONTROL_JUMP, next + sign_extend(load_le(bytes + layout->length - size, size), 8 * size));
         effect->condition = opcode % 16 / 4 == 1 ? conditions[opcode % 4] : WHEN_OTHER;
     } else if ((opcode == 0x90 && layout->rm == 0 && layout->prefix != 0xf3) || opcode == 0x11f ||
                (bytes[0] == 0 && bytes[1] == 0)) {
@@ -371,11 +382,12 @@ static bool effect_of_opcode(const struct x86_layout *layout, const uint8_t *byt
     return true;
 }
 
-bool effect_of_x86(struct decoder *decoder, const uint8_t *bytes, size_t available, uint64_t address,
-                   struct effect *effect)
+static bool describe(struct decoder *decoder, enum isa isa, const uint8_t *bytes, size_t available, uint64_t address,
+                     struct effect *effect)
 {
+    int word = isa == ISA_I386 ? 4 : 8;
     struct x86_layout layout;
-    if (!x86_layout(bytes, available, &layout))
+    if (!x86_layout(isa, bytes, available, &layout))
         return false;
     effect->size = layout.length;
     if (layout.encoding >= X86_VEX && layout.map != 4 && layout.map < 8) {
@@ -383,13 +395,13 @@ bool effect_of_x86(struct decoder *decoder, const uint8_t *bytes, size_t availab
         return true;
     }
     if (available >= 7 && !memcmp(bytes, "\xe8\0\0\0\0", 5) && (bytes[bytes[5] == 0x41 ? 6 : 5] & 0xf8) == 0x58) {
-        push(EFFECT_NONE, effect); /* a call to a pop is only a way to read pc */
+        push(word, EFFECT_NONE, effect); /* a call to a pop is only a way to read pc */
         return true;
     }
     if (layout.encoding <= X86_REX2 && effect_of_opcode(&layout, bytes, address, effect))
         return true;
     const cs_insn *instruction =
-        layout.encoding == X86_LEGACY ? decoder_decode(decoder, ISA_X86_64, bytes, layout.length, address) : NULL;
+        layout.encoding == X86_LEGACY ? decoder_decode(decoder, isa, bytes, layout.length, address) : NULL;
     if (!instruction || instruction->size != layout.length) {
         /* Every one-byte opcode is old, so one that capstone refuses is no instruction. */
         if (layout.map == 0 && (layout.encoding == X86_LEGACY || layout.opcode == 0xff))
@@ -397,8 +409,45 @@ bool effect_of_x86(struct decoder *decoder, const uint8_t *bytes, size_t availab
         unknown_effect(&layout, effect);
         return true;
     }
-    if (!control_effect(instruction, effect) && !stack_effect(instruction, effect) &&
-        !(instruction->detail->x86.op_count == 2 && arithmetic_effect(instruction, effect)))
-        other_effect(instruction, effect);
+    if (!control_effect(instruction, word, effect) && !stack_effect(instruction, word, effect) &&
+        !(instruction->detail->x86.op_count == 2 && arithmetic_effect(instruction, word, effect)))
+        other_effect(instruction, word, effect);
+    return true;
+}
+
+/* i386's DWARF numbers are the hardware's. */
+static uint8_t i386_number(uint8_t reg)
+{
+    uint8_t number = 0;
+    while (reg < 8 && from_hardware(number) != reg)
+        number++;
+    return reg < 8 ? number : reg < EFFECT_PC ? EFFECT_NONE : reg;
+}
+
+static uint64_t i386_set(uint64_t registers)
+{
+    uint64_t renumbered = 0;
+    for (; registers; registers &= registers - 1)
+        renumbered |= register_bit(i386_number((uint8_t)__builtin_ctzll(registers)));
+    return renumbered;
+}
+
+bool effect_of_x86(struct decoder *decoder, enum isa isa, const uint8_t *bytes, size_t available, uint64_t address,
+                   struct effect *effect)
+{
+    bool is_known = describe(decoder, isa, bytes, available, address, effect);
+    if (!is_known || isa != ISA_I386)
+        return is_known;
+    for (struct operation *op = effect->operations; op < effect->operations + effect->count; op++) {
+        op->reg = i386_number(op->reg);
+        op->a = i386_number(op->a);
+        op->b = i386_number(op->b);
+        op->constant = (int32_t)op->constant;
+        if (op->kind != OP_LOAD && op->kind != OP_STORE)
+            op->size = 0;
+    }
+    effect->target = (uint32_t)effect->target;
+    effect->clobbered = i386_set(effect->clobbered);
+    effect->doubtful = i386_set(effect->doubtful);
     return true;
 }

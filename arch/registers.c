@@ -18,6 +18,7 @@ struct register_run {
     .set = (in_set), .offset = offsetof(union regs, field), .size = sizeof(((union regs *)0)->field)
 #define GENERAL(field) PLACE(SET_GENERAL, general_regs, field)
 #define VECTOR(field) PLACE(SET_VECTOR, vector_regs, field)
+#define LOW_HALF(field) .set = SET_GENERAL, .offset = offsetof(union general_regs, x86_64.field), .size = 4
 #define EXCEPTION_STATE(type, field) "darwin.exception", type, "system", VECTOR(field), .needs = FEATURE_EXCEPTION_STATE
 
 static const struct register_run arm64_runs[] = {
@@ -53,6 +54,26 @@ static const struct register_run armv7_runs[] = {
     {0},
 };
 
+/* clang-format off */
+#define X86_SHARED_CORE \
+    {"eflags", "i386.core", "i386_eflags", "general", "flags", GENERAL(x86_64.eflags)}, \
+    {"cs", "i386.core", "int32", "general", GENERAL(x86_64.cs)}, \
+    {"ss", "i386.core", "int32", "general", GENERAL(x86_64.ss)}, \
+    {"ds", "i386.core", "int32", "general", GENERAL(x86_64.ds)}, \
+    {"es", "i386.core", "int32", "general", GENERAL(x86_64.es)}, \
+    {"fs", "i386.core", "int32", "general", GENERAL(x86_64.fs)}, \
+    {"gs", "i386.core", "int32", "general", GENERAL(x86_64.gs)}, \
+    {"st", "i386.core", "i387_ext", "float", VECTOR(x86_64.st[0]), .count = 8}, \
+    {"fctrl", "i386.core", "int32", "float", VECTOR(x86_64.fctrl)}, \
+    {"fstat", "i386.core", "int32", "float", VECTOR(x86_64.fstat)}, \
+    {"ftag", "i386.core", "int32", "float", VECTOR(x86_64.ftag)}, \
+    {"fiseg", "i386.core", "int32", "float", VECTOR(x86_64.fiseg)}, \
+    {"fioff", "i386.core", "int32", "float", VECTOR(x86_64.fioff)}, \
+    {"foseg", "i386.core", "int32", "float", VECTOR(x86_64.foseg)}, \
+    {"fooff", "i386.core", "int32", "float", VECTOR(x86_64.fooff)}, \
+    {"fop", "i386.core", "int32", "float", VECTOR(x86_64.fop)}
+/* clang-format on */
+
 static const struct register_run x86_64_runs[] = {
     {"rax", "i386.core", "int64", "general", GENERAL(x86_64.rax)},
     {"rbx", "i386.core", "int64", "general", GENERAL(x86_64.rbx)},
@@ -64,22 +85,7 @@ static const struct register_run x86_64_runs[] = {
     {"rsp", "i386.core", "data_ptr", "general", "sp", GENERAL(x86_64.rsp)},
     {"r", "i386.core", "int64", "general", GENERAL(x86_64.r8), .first = 8, .count = 8},
     {"rip", "i386.core", "code_ptr", "general", "pc", GENERAL(x86_64.rip)},
-    {"eflags", "i386.core", "i386_eflags", "general", "flags", GENERAL(x86_64.eflags)},
-    {"cs", "i386.core", "int32", "general", GENERAL(x86_64.cs)},
-    {"ss", "i386.core", "int32", "general", GENERAL(x86_64.ss)},
-    {"ds", "i386.core", "int32", "general", GENERAL(x86_64.ds)},
-    {"es", "i386.core", "int32", "general", GENERAL(x86_64.es)},
-    {"fs", "i386.core", "int32", "general", GENERAL(x86_64.fs)},
-    {"gs", "i386.core", "int32", "general", GENERAL(x86_64.gs)},
-    {"st", "i386.core", "i387_ext", "float", VECTOR(x86_64.st[0]), .count = 8},
-    {"fctrl", "i386.core", "int32", "float", VECTOR(x86_64.fctrl)},
-    {"fstat", "i386.core", "int32", "float", VECTOR(x86_64.fstat)},
-    {"ftag", "i386.core", "int32", "float", VECTOR(x86_64.ftag)},
-    {"fiseg", "i386.core", "int32", "float", VECTOR(x86_64.fiseg)},
-    {"fioff", "i386.core", "int32", "float", VECTOR(x86_64.fioff)},
-    {"foseg", "i386.core", "int32", "float", VECTOR(x86_64.foseg)},
-    {"fooff", "i386.core", "int32", "float", VECTOR(x86_64.fooff)},
-    {"fop", "i386.core", "int32", "float", VECTOR(x86_64.fop)},
+    X86_SHARED_CORE,
     {"xmm", "i386.sse", "vec128", "vector", VECTOR(x86_64.xmm[0]), .count = 16},
     {"mxcsr", "i386.sse", "i386_mxcsr", "vector", VECTOR(x86_64.mxcsr)},
     {"orig_rax", "i386.linux", "int64", "system", GENERAL(x86_64.orig_rax), .needs = FEATURE_LINUX_X86},
@@ -97,6 +103,30 @@ static const struct register_run x86_64_runs[] = {
     {"trapno", EXCEPTION_STATE("uint32", x86_64.exception.number)},
     {"err", EXCEPTION_STATE("uint32", x86_64.exception.syndrome)},
     {"faultvaddr", EXCEPTION_STATE("uint64", x86_64.exception.address)},
+    {0},
+};
+
+static const struct register_run i386_runs[] = {
+    {"eax", "i386.core", "int32", "general", LOW_HALF(rax)},
+    {"ecx", "i386.core", "int32", "general", LOW_HALF(rcx)},
+    {"edx", "i386.core", "int32", "general", LOW_HALF(rdx)},
+    {"ebx", "i386.core", "int32", "general", LOW_HALF(rbx)},
+    {"esp", "i386.core", "data_ptr", "general", "sp", LOW_HALF(rsp)},
+    {"ebp", "i386.core", "data_ptr", "general", "fp", LOW_HALF(rbp)},
+    {"esi", "i386.core", "int32", "general", LOW_HALF(rsi)},
+    {"edi", "i386.core", "int32", "general", LOW_HALF(rdi)},
+    {"eip", "i386.core", "code_ptr", "general", "pc", LOW_HALF(rip)},
+    X86_SHARED_CORE,
+    {"xmm", "i386.sse", "vec128", "vector", VECTOR(x86_64.xmm[0]), .count = 8},
+    {"mxcsr", "i386.sse", "i386_mxcsr", "vector", VECTOR(x86_64.mxcsr)},
+    {"orig_eax", "i386.linux", "int32", "system", LOW_HALF(orig_rax), .needs = FEATURE_LINUX_X86},
+    /* In "i386.segments", gdb would give it and orig_eax one number. */
+    {"gs_base", "i386.linux", "int32", "system", "tp", LOW_HALF(gs_base), .needs = FEATURE_TPIDR},
+    {"ymm", "i386.avx", "uint128", "vector", VECTOR(x86_64.ymmh[0]), .count = 8, .suffix = "h", .needs = FEATURE_AVX},
+    {"k", "i386.avx512", "uint64", "vector", VECTOR(x86_64.k[0]), .count = 8, .needs = FEATURE_AVX512},
+    {"zmm", "i386.avx512", "v2ui128", "vector", VECTOR(x86_64.zmmh[0]), .count = 8, .suffix = "h",
+     .needs = FEATURE_AVX512},
+    {"pkru", "i386.pkeys", "uint32", "system", VECTOR(x86_64.pkru), .needs = FEATURE_PKEYS},
     {0},
 };
 
@@ -132,6 +162,7 @@ const struct register_table *register_table_of(const struct arch *arch, unsigned
         [CPU_ARM64] = {"aarch64", arm64_runs},
         [CPU_ARMV7] = {"arm", armv7_runs},
         [CPU_X86_64] = {"i386:x86-64", x86_64_runs},
+        [CPU_I386] = {"i386", i386_runs},
     };
     static struct map tables;
 

@@ -19,7 +19,7 @@ bool arch_trap(const struct arch *arch, enum os os, unsigned kind, struct trap *
     static const struct trap int3 = {{0xcc}, 1, 1}, brk = {{0x00, 0x00, 0x20, 0xd4}, 4, 4};
     if (arch->cpu == CPU_ARMV7)
         return armv7_trap(os, kind, trap);
-    *trap = arch->cpu == CPU_X86_64 ? int3 : brk;
+    *trap = cpu_is_x86(arch->cpu) ? int3 : brk;
     return true;
 }
 
@@ -27,7 +27,7 @@ unsigned arch_trap_kind(const struct arch *arch, const struct memory *memory, ui
 {
     if (arch->cpu == CPU_ARMV7)
         return armv7_trap_kind(memory, (uint32_t)address);
-    return arch->cpu == CPU_X86_64 ? 1 : 4;
+    return cpu_is_x86(arch->cpu) ? 1 : 4;
 }
 
 void step_targets_add(struct step_targets *targets, uint64_t address, unsigned kind)
@@ -63,13 +63,14 @@ size_t arch_step_targets(const struct arch *arch, enum os os, const union genera
 bool arch_step_left_trap_flag(const struct arch *arch, uint64_t pc, uint64_t sp, const union general_regs *regs,
                               const struct memory *memory, uint64_t *address, uint8_t *repaired)
 {
-    return arch->cpu == CPU_X86_64 && x86_step_left_trap_flag(pc, sp, &regs->x86_64, memory, address, repaired);
+    return cpu_is_x86(arch->cpu) &&
+           x86_step_left_trap_flag(arch->cpu, pc, sp, &regs->x86_64, memory, address, repaired);
 }
 
 bool arch_at_system_call(const struct arch *arch, const union general_regs *regs, const struct memory *memory)
 {
-    if (arch->cpu == CPU_X86_64)
-        return x86_at_system_call(&regs->x86_64, memory);
+    if (cpu_is_x86(arch->cpu))
+        return x86_at_system_call(arch->cpu, &regs->x86_64, memory);
     if (arch->cpu == CPU_ARM64)
         return arm64_at_system_call(&regs->arm64, memory);
     return armv7_at_system_call(&regs->armv7, memory);
@@ -77,8 +78,8 @@ bool arch_at_system_call(const struct arch *arch, const union general_regs *regs
 
 bool arch_emulate(const struct arch *arch, union general_regs *regs, const struct memory *memory)
 {
-    if (arch->cpu == CPU_X86_64)
-        return x86_emulate(&regs->x86_64, memory);
+    if (cpu_is_x86(arch->cpu))
+        return x86_emulate(arch->cpu, &regs->x86_64, memory);
     if (arch->cpu == CPU_ARM64)
         return arm64_emulate(&regs->arm64, memory);
     return armv7_emulate(&regs->armv7, memory);
@@ -109,8 +110,8 @@ bool arch_displace(const struct arch *arch, enum os os, const union general_regs
                    uint64_t to, struct displaced *displaced)
 {
     *displaced = (struct displaced){.from = arch_pc(arch, regs), .to = to};
-    if (arch->cpu == CPU_X86_64)
-        return x86_displace(os, memory, displaced);
+    if (cpu_is_x86(arch->cpu))
+        return x86_displace(arch->cpu, os, memory, displaced);
     if (arch->cpu == CPU_ARM64)
         return arm64_displace(os, memory, displaced);
     return armv7_displace(os, &regs->armv7, memory, displaced);
@@ -154,5 +155,5 @@ bool arch_displaced_leave(const struct arch *arch, const struct displaced *displ
 
 bool arch_pushes_relative_call(const struct arch *arch, const struct memory *memory, uint64_t address)
 {
-    return arch->cpu == CPU_X86_64 && x86_is_relative_call(memory, address);
+    return cpu_is_x86(arch->cpu) && x86_is_relative_call(arch->cpu, memory, address);
 }

@@ -33,12 +33,12 @@ static inline bool bit_of(uint32_t word, unsigned number)
 /* For both ARMs, whose flags are the top bits of cpsr. */
 bool arm_condition_holds(unsigned condition, uint32_t cpsr);
 
-bool x86_step_left_trap_flag(uint64_t pc, uint64_t sp, const struct x86_64_general *regs, const struct memory *memory,
-                             uint64_t *address, uint8_t *repaired);
-bool x86_is_relative_call(const struct memory *memory, uint64_t address);
-bool x86_at_system_call(const struct x86_64_general *regs, const struct memory *memory);
-bool x86_emulate(struct x86_64_general *regs, const struct memory *memory);
-bool x86_displace(enum os os, const struct memory *memory, struct displaced *displaced);
+bool x86_step_left_trap_flag(enum cpu cpu, uint64_t pc, uint64_t sp, const struct x86_64_general *regs,
+                             const struct memory *memory, uint64_t *address, uint8_t *repaired);
+bool x86_is_relative_call(enum cpu cpu, const struct memory *memory, uint64_t address);
+bool x86_at_system_call(enum cpu cpu, const struct x86_64_general *regs, const struct memory *memory);
+bool x86_emulate(enum cpu cpu, struct x86_64_general *regs, const struct memory *memory);
+bool x86_displace(enum cpu cpu, enum os os, const struct memory *memory, struct displaced *displaced);
 uint64_t *x86_register(struct x86_64_general *regs, unsigned hardware_number);
 
 void arm64_exclusive_targets(const struct arm64_general *regs, const struct memory *memory,

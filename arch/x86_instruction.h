@@ -1,4 +1,4 @@
-/* What the files that move x86-64 instructions know of them. */
+/* What the files that move x86 instructions know of them. */
 #pragma once
 
 #include "arch/decoder.h"
@@ -6,10 +6,12 @@
 
 /* Opcodes, with their map in the high byte. */
 enum {
+    POP_STACK_SEGMENT = 0x17,
     JUMP_IF_SHORT = 0x70, /* and the 15 after it */
     LOAD_ADDRESS = 0x8d,
     MOVE_TO_SEGMENT = 0x8e,
     NO_OPERATION = 0x90,
+    CALL_FAR = 0x9a,
     PUSH_FLAGS = 0x9c,
     POP_FLAGS = 0x9d,
     MOVE_IMMEDIATE = 0xc7, /* xbegin, if ModRM's reg is 7 */
@@ -22,6 +24,7 @@ enum {
     JUMP_IF_RCX_ZERO = 0xe3,
     CALL = 0xe8,
     JUMP = 0xe9,
+    JUMP_FAR = 0xea,
     JUMP_SHORT = 0xeb,
     DEBUG_TRAP = 0xf1,
     INDIRECT_GROUP = 0xff,
@@ -46,16 +49,23 @@ struct instruction {
     struct x86_layout layout;
     unsigned opcode;
     uint64_t next;
+    uint64_t word_mask; /* registers and addresses wrap at this */
 };
+
+static inline bool fetch_as(enum cpu cpu, const struct memory *memory, uint64_t address, struct instruction *in)
+{
+    size_t available = memory->read(memory->context, address, in->bytes, sizeof in->bytes);
+    if (!x86_layout(isa_of(cpu, false), in->bytes, available, &in->layout))
+        return false;
+    in->opcode = in->layout.encoding >= X86_VEX ? VECTOR_OPCODE : in->layout.map << 8 | in->layout.opcode;
+    in->word_mask = cpu == CPU_I386 ? UINT32_MAX : UINT64_MAX;
+    in->next = (address + in->layout.length) & in->word_mask;
+    return true;
+}
 
 static inline bool fetch(const struct memory *memory, uint64_t address, struct instruction *in)
 {
-    size_t available = memory->read(memory->context, address, in->bytes, sizeof in->bytes);
-    if (!x86_layout(in->bytes, available, &in->layout))
-        return false;
-    in->opcode = in->layout.encoding >= X86_VEX ? VECTOR_OPCODE : in->layout.map << 8 | in->layout.opcode;
-    in->next = address + in->layout.length;
-    return true;
+    return fetch_as(CPU_X86_64, memory, address, in);
 }
 
 static inline bool has_prefix(const struct instruction *in, uint8_t prefix)
@@ -90,7 +100,7 @@ static inline bool is_relative_jump(unsigned opcode)
 static inline uint64_t branch_target(const struct instruction *in)
 {
     size_t offset = in->layout.opcode_offset + 1, size = in->layout.length - offset;
-    return in->next + sign_extend(load_le(in->bytes + offset, size), 8 * size);
+    return (in->next + sign_extend(load_le(in->bytes + offset, size), 8 * size)) & in->word_mask;
 }
 
 static inline uint64_t operand_address(const struct instruction *in)
@@ -113,7 +123,10 @@ static inline bool must_stay(const struct instruction *in)
         return operation >= INDIRECT_CALL && operation <= INDIRECT_JUMP_FAR && operation != INDIRECT_JUMP;
     case MOVE_IMMEDIATE:
         return operation == 7;
+    case CALL_FAR:
+    case JUMP_FAR:
     case MOVE_TO_SEGMENT:
+    case POP_STACK_SEGMENT:
     case POP_FLAGS:
     case DEBUG_TRAP:
     case UNDEFINED:

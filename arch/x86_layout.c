@@ -1,4 +1,4 @@
-/* The length and parts of an x86-64 instruction, from the opcode maps in appendix A of Intel's manual. */
+/* The length and parts of an x86 instruction, from the opcode maps in appendix A of Intel's manual. */
 #include "arch/decoder.h"
 
 /* What follows each opcode:
@@ -23,6 +23,13 @@ static const char one_byte_map[] = "mmmm1zxxmmmm1zxx"
                                    "1111111144x1...."
                                    "x.xx..gG......mm";
 
+/* Where 32-bit mode differs.   f  a segment and z */
+static const char i386_forms[256] = {
+    [0x06] = '.', [0x07] = '.', [0x0e] = '.', [0x16] = '.', [0x17] = '.', [0x1e] = '.', [0x1f] = '.', [0x27] = '.',
+    [0x2f] = '.', [0x37] = '.', [0x3f] = '.', [0x60] = '.', [0x61] = '.', [0x62] = 'm', [0x82] = 'M', [0x9a] = 'f',
+    [0xc4] = 'm', [0xc5] = 'm', [0xce] = '.', [0xd4] = '1', [0xd5] = '1', [0xd6] = '.', [0xea] = 'f',
+};
+
 static const char two_byte_map[] = "mmmmx.....x.xm.M"
                                    "mmmmmmmmmmmmmmmm"
                                    "mmmmxxxxmmmmmmmm"
@@ -44,7 +51,7 @@ static const char two_byte_map[] = "mmmmx.....x.xm.M"
 struct reader {
     uint8_t bytes[48];
     unsigned at;
-    bool narrow_operand, narrow_address;
+    bool is_i386, narrow_operand, narrow_address;
     uint8_t reg_high, rm_high;
 };
 
@@ -53,7 +60,7 @@ static void read_prefixes(struct reader *reader, struct x86_layout *layout)
     uint8_t rex = 0;
     for (; reader->at < INSTRUCTION_MAX; reader->at++) {
         uint8_t byte = reader->bytes[reader->at];
-        if ((byte & 0xf0) == 0x40) {
+        if ((byte & 0xf0) == 0x40 && !reader->is_i386) {
             rex = byte;
             continue;
         }
@@ -86,6 +93,9 @@ static void read_vector_fields(struct reader *reader, uint8_t byte, struct x86_l
 static void read_escape(struct reader *reader, struct x86_layout *layout)
 {
     const uint8_t *bytes = reader->bytes + reader->at;
+    /* In 32-bit mode, VEX and EVEX are the forms of les, lds and bound that name a register. */
+    if (reader->is_i386 && i386_forms[bytes[0]] && (bytes[0] == 0xd5 || bytes[1] < 0xc0))
+        return;
     if (bytes[0] == 0x0f) {
         layout->map = bytes[1] == 0x38 ? 2 : bytes[1] == 0x3a ? 3 : 1;
         reader->at += layout->map == 1 ? 1 : 2;
@@ -118,6 +128,10 @@ static void read_escape(struct reader *reader, struct x86_layout *layout)
             reader->at++;
         }
     }
+    if (reader->is_i386) {
+        reader->reg_high = reader->rm_high = 0;
+        layout->vvvv &= 7;
+    }
 }
 
 /* APX's map 4 repeats the legacy arithmetic, always with a ModRM. */
@@ -131,9 +145,13 @@ static char promoted_form(uint8_t opcode)
     return 'm';
 }
 
-static char operand_form(const struct x86_layout *layout)
+static char operand_form(const struct reader *reader, const struct x86_layout *layout)
 {
     bool is_vector = layout->encoding >= X86_VEX;
+    if (reader->is_i386 && layout->map == 0 && !is_vector && (layout->opcode & 0xf0) == 0x40) /* inc, dec */
+        return '.';
+    if (reader->is_i386 && layout->map == 0 && !is_vector && i386_forms[layout->opcode])
+        return i386_forms[layout->opcode];
     switch (layout->map) {
     case 0:
         return is_vector ? 'x' : one_byte_map[layout->opcode];
@@ -168,11 +186,13 @@ static void read_modrm(struct reader *reader, struct x86_layout *layout)
     layout->rm = base | reader->rm_high;
     if (layout->mod == 3)
         return;
-    layout->is_rip_relative = layout->mod == 0 && base == 5;
-    if (base == 4)
+    bool is_16_bit = reader->is_i386 && reader->narrow_address;
+    layout->is_rip_relative = layout->mod == 0 && base == 5 && !reader->is_i386;
+    if (base == 4 && !is_16_bit)
         base = reader->bytes[reader->at++] & 7;
     layout->displacement_offset = reader->at;
-    layout->displacement_size = layout->mod == 1 ? 1 : layout->mod == 2 || base == 5 ? 4 : 0;
+    bool is_full = layout->mod == 2 || base == (is_16_bit ? 6 : 5);
+    layout->displacement_size = layout->mod == 1 ? 1 : !is_full ? 0 : is_16_bit ? 2 : 4;
     reader->at += layout->displacement_size;
 }
 
@@ -184,8 +204,11 @@ static unsigned immediate_size(char form, const struct reader *reader, const str
     case '1':
     case '2':
     case '3':
-    case '4':
         return form - '0';
+    case '4': /* a branch's */
+        return reader->is_i386 ? full : 4;
+    case 'f':
+        return full + 2;
     case 'M':
         return 1;
     case 'z':
@@ -194,7 +217,7 @@ static unsigned immediate_size(char form, const struct reader *reader, const str
     case 'v':
         return layout->wide ? 8 : full;
     case 'a':
-        return reader->narrow_address ? 4 : 8;
+        return (reader->is_i386 ? 4 : 8) >> reader->narrow_address;
     case 'g':
         return is_test ? 1 : 0;
     case 'G':
@@ -204,9 +227,9 @@ static unsigned immediate_size(char form, const struct reader *reader, const str
     }
 }
 
-bool x86_layout(const uint8_t *bytes, size_t available, struct x86_layout *layout)
+bool x86_layout(enum isa isa, const uint8_t *bytes, size_t available, struct x86_layout *layout)
 {
-    struct reader reader = {0};
+    struct reader reader = {.is_i386 = isa == ISA_I386};
     if (available > INSTRUCTION_MAX)
         available = INSTRUCTION_MAX;
     for (size_t i = 0; i < available; i++)
@@ -217,7 +240,7 @@ bool x86_layout(const uint8_t *bytes, size_t available, struct x86_layout *layou
     read_escape(&reader, layout);
     layout->opcode_offset = reader.at;
     layout->opcode = reader.bytes[reader.at++];
-    char form = operand_form(layout);
+    char form = operand_form(&reader, layout);
     if (form == 'x')
         return false;
     if (form == 'm' || form == 'M' || form == 'Z' || form == 'g' || form == 'G')

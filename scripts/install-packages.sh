@@ -19,6 +19,7 @@ debian_packages() {
         echo g++ binutils gdb-multiarch gdbserver libusbmuxd-tools elfutils shellcheck groff-base iproute2 procps strace
         echo python3-pytest-xdist
         echo gcc-aarch64-linux-gnu gcc-arm-linux-gnueabihf libc6-dev-arm64-cross libc6-dev-armhf-cross
+        if [ "$(uname -m)" = x86_64 ]; then echo gcc-i686-linux-gnu libc6-dev-i386-cross libc6-i386; fi
         echo libstdc++6-arm64-cross libstdc++6-armhf-cross python3-lldb-19
         echo gdb-source dejagnu llvm-19-tools python3-packaging python3-pexpect util-linux openssl openssh-client openssh-server
         echo redis-tools libpython3.11-testsuite libpcre2-8-0

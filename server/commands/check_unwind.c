@@ -97,6 +97,13 @@ static bool check_slice(struct image *image, struct slices *slices, struct error
     return is_sound || fail(err, err->kind, "%s: %s", slices->path, err->text);
 }
 
+/* Its callees may pop their arguments, which nothing at the call shows. */
+static bool refuse_i386(struct image *image, const char *path, struct error *err)
+{
+    image_close(image);
+    return fail(err, ERROR_UNSUPPORTED, "%s: it is for i386, and only arm64, armv7 and x86-64 can be checked", path);
+}
+
 static bool check_file(const struct request *request, struct slices *slices, struct error *err)
 {
     size_t count = 1;
@@ -108,6 +115,8 @@ static bool check_file(const struct request *request, struct slices *slices, str
             return false;
         if (request->cpu != IMAGE_ANY_CPU && request->cpu != (int)image->cpu)
             image_close(image);
+        else if (image->cpu == CPU_I386)
+            return refuse_i386(image, request->path, err);
         else if (!check_slice(image, slices, err))
             return false;
     }

@@ -137,7 +137,7 @@ static bool on_sigreturn(void *context UNUSED, struct thread *thread, struct sto
     const struct arch *arch = process->arch;
     const struct memory *memory = &process->program.memory;
     uint64_t mask = process->info.address_mask;
-    uint64_t machine = arch_argument(arch, thread_general(thread, NULL), 0) + arch->darwin_context.machine;
+    uint64_t machine = arch_argument(arch, thread_general(thread, NULL), memory, 0) + arch->darwin_context.machine;
     struct place to;
     if (memory_read_le(memory, machine, arch->pointer_size, &machine) &&
         memory_read_le(memory, (machine & mask) + arch->darwin_context.pc, arch->pointer_size, &to.pc) &&

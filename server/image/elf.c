@@ -202,8 +202,11 @@ static bool read_headers(struct image *image, struct error *err)
         image->cpu = CPU_ARMV7;
     else if (machine == 62 && word == 8)
         image->cpu = CPU_X86_64;
+    else if (machine == 3 && word == 4)
+        image->cpu = CPU_I386;
     else
-        return fail(err, ERROR_UNSUPPORTED, "ELF machine %u (%u-bit) is not arm64, armv7 or x86-64", machine, word * 8);
+        return fail(err, ERROR_UNSUPPORTED, "ELF machine %u (%u-bit) is not arm64, armv7, x86-64 or i386", machine,
+                    word * 8);
     image->pointer_size = word;
     image->kind = type == 2 ? IMAGE_PROGRAM : type == 3 ? IMAGE_LIBRARY : IMAGE_OBJECT;
 

@@ -204,10 +204,13 @@ static void take_registers(enum cpu cpu, const union general_regs *general, stru
         if (frame.known & COLUMN_BIT(column))
             VEC_PUSH(&crash->registers,
                      (struct report_register){xstrdup(unwind_column_name(cpu, column)), frame.values[column]});
-    uint64_t flags = cpu == CPU_X86_64  ? general->x86_64.eflags
+    uint64_t flags = cpu_is_x86(cpu)    ? general->x86_64.eflags
                      : cpu == CPU_ARM64 ? general->arm64.cpsr
                                         : general->armv7.cpsr;
-    VEC_PUSH(&crash->registers, (struct report_register){xstrdup(cpu == CPU_X86_64 ? "rflags" : "cpsr"), flags});
+    VEC_PUSH(&crash->registers, (struct report_register){xstrdup(cpu == CPU_X86_64 ? "rflags"
+                                                                 : cpu == CPU_I386 ? "eflags"
+                                                                                   : "cpsr"),
+                                                         flags});
 }
 
 static void take_exception(const struct mach_exception *exception, struct report_crash *crash)

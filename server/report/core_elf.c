@@ -15,6 +15,7 @@ enum {
     NT_ARM_TLS = 0x401,
     NT_ARM_PAC_MASK = 0x406,
     NT_FILE = 0x46494c45,
+    NT_PRXFPREG = 0x46e62b7f,
     NT_SIGINFO = 0x53494749,
     EF_ARM_EABI_VER5 = 0x05000000,
 };
@@ -41,6 +42,10 @@ static void put_general(enum cpu cpu, const union general_regs *regs, struct buf
                                   x->rdi,     x->orig_rax, x->rip, x->cs,  x->eflags, x->rsp, x->ss,
                                   x->fs_base, x->gs_base,  x->ds,  x->es,  x->fs,     x->gs};
         buf_put(out, words, sizeof words);
+    } else if (cpu == CPU_I386) {
+        const uint32_t words[] = {x->rbx, x->rcx, x->rdx,      x->rsi, x->rdi, x->rbp,    x->rax, x->ds, x->es,
+                                  x->fs,  x->gs,  x->orig_rax, x->rip, x->cs,  x->eflags, x->rsp, x->ss};
+        buf_put(out, words, sizeof words);
     } else if (cpu == CPU_ARM64) {
         buf_put(out, &regs->arm64, offsetof(struct arm64_general, cpsr));
         buf_put_le(out, 8, regs->arm64.cpsr);
@@ -53,10 +58,11 @@ static void put_general(enum cpu cpu, const union general_regs *regs, struct buf
 static void put_vector(const struct program *program, const union vector_regs *regs, struct buf *notes,
                        struct buf *item)
 {
-    if (program->arch->cpu == CPU_X86_64) {
+    if (cpu_is_x86(program->arch->cpu)) {
         buf_put_zeros(item, FXSAVE_SIZE);
         x87_store_fxsave(&regs->x86_64, item->data);
-        put_note(notes, "CORE", NT_FPREGSET, item);
+        bool is_i386 = program->arch->cpu == CPU_I386;
+        put_note(notes, is_i386 ? "LINUX" : "CORE", is_i386 ? NT_PRXFPREG : NT_FPREGSET, item);
     } else if (program->arch->cpu == CPU_ARMV7) {
         buf_put(item, &regs->armv7, offsetof(struct armv7_vector, tpidruro));
         put_note(notes, "LINUX", NT_ARM_VFP, item);
@@ -163,7 +169,8 @@ static void put_program_header(struct buf *out, size_t word, uint32_t type, cons
 
 void core_put_elf_head(const struct core *core, struct buf *out)
 {
-    static const uint16_t machines[CPU_COUNT] = {[CPU_ARM64] = 183, [CPU_ARMV7] = 40, [CPU_X86_64] = 62};
+    static const uint16_t machines[CPU_COUNT] = {
+        [CPU_ARM64] = 183, [CPU_ARMV7] = 40, [CPU_X86_64] = 62, [CPU_I386] = 3};
     enum cpu cpu = core->program->arch->cpu;
     size_t word = core->program->arch->pointer_size, page = core->program->info->page_size;
     size_t header_size = 40 + 3 * word, entry_size = 8 + 6 * word, count = core->segments.count + 1;

@@ -189,9 +189,9 @@ def test_the_widest_vector_registers_reach_the_kernel(gdb):
 
 
 @pytest.mark.needs("x86_64")
-def test_a_32_bit_program_is_refused_with_the_remedy(backend):
+def test_an_x32_program_is_refused_with_the_remedy(backend):
     program = backend.folder / "tiny32"
-    command = [tool("cc"), "-m32", "-nostdlib", "-static", "-x", "assembler", "-", "-o", program]
+    command = [tool("cc"), "-mx32", "-nostdlib", "-static", "-x", "assembler", "-", "-o", program]
     subprocess.run(command, input=".globl _start\n_start: movl $1, %eax\nint $0x80\n", text=True, check=True)
 
     status, _, errors = backend.run("127.0.0.1:0", program)

@@ -158,7 +158,7 @@ class Backend:
         self.is_model = name.startswith("model-")
         self.toolchain = Toolchain(*name.split("-")) if self.is_model else machine.toolchain
         self.is_mach, self.cpu = self.toolchain.is_mach, self.toolchain.cpu
-        self.pointer_size = 4 if self.cpu == "armv7" else 8
+        self.pointer_size = 4 if self.cpu in ("armv7", "i386") else 8
         self.rspd = Path(os.environ.get("RSPD_MODEL", BUILD / "rspd-model")) if self.is_model else machine.rspd
         self.env = {"XNU_CPU": self.cpu, "XNU_DRAIN": int(TIMEOUT)} if self.is_model else {}
         if seed is not None:

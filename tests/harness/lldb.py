@@ -51,7 +51,7 @@ class Lldb(Debugger):
 
     def __init__(self, backend, version="lldb", fresh=False, env=None):
         super().__init__(backend)
-        if not backend.is_mach and backend.cpu != "x86_64":
+        if not backend.is_mach and backend.cpu.startswith("arm"):
             backend.compiler = "clang"  # In gcc's code for ARM, lldb puts a function's breakpoint before its prologue.
         self._version = version
         self._reusable = not fresh and not env

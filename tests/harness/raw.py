@@ -244,7 +244,7 @@ class Raw:
         return int.from_bytes(bytes.fromhex(reply), "little")
 
     def pc(self, thread):
-        return self.register("rip" if "rip" in self.registers else "pc", thread)
+        return self.register(next(name for name in ("rip", "eip", "pc") if name in self.registers), thread)
 
     @functools.cached_property
     def slide(self):

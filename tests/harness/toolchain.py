@@ -9,7 +9,12 @@ from pathlib import Path
 
 from .settings import BUILD, ROOT, downloaded, tool
 
-TRIPLETS = {"arm64": "aarch64-linux-gnu", "armv7": "arm-linux-gnueabihf", "x86_64": "x86_64-linux-gnu"}
+TRIPLETS = {
+    "arm64": "aarch64-linux-gnu",
+    "armv7": "arm-linux-gnueabihf",
+    "x86_64": "x86_64-linux-gnu",
+    "i386": "i686-linux-gnu",
+}
 OLDEST = {"macos": "11.0", "ios": "14.0"}
 
 

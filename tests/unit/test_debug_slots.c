@@ -30,7 +30,7 @@ TEST(slots_cover_exactly_the_range)
     size_t accepted = 0;
     for (int round = 0; round < 3000; round++) {
         const struct arch *arch = arch_of(round % CPU_COUNT);
-        bool is_x86 = arch->cpu == CPU_X86_64;
+        bool is_x86 = cpu_is_x86(arch->cpu);
         struct debug_slot request = {0x1000 + check_random(&seed) % 64, 1 + check_random(&seed) % 40, WATCH_WRITE};
         struct debug_slots slots = {0};
         if (!debug_slots_add(arch, is_x86 ? &four_shared : &roomy, request, &slots)) {

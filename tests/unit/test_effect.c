@@ -199,7 +199,7 @@ static bool is_unpredictable(const struct effect *effect, const char *operands)
 static bool is_x86_quirk(const struct trial *trial, const struct effect *effect)
 {
     struct x86_layout layout;
-    x86_layout(trial->bytes, sizeof trial->bytes, &layout);
+    x86_layout(ISA_X86_64, trial->bytes, sizeof trial->bytes, &layout);
     unsigned prefixes = layout.opcode_offset - min_u64(layout.map, 2);
     for (unsigned i = 0; i + 1 < prefixes; i++)
         if (trial->bytes[i] >> 4 == 4)
@@ -323,9 +323,10 @@ TEST(x86_layouts)
     for (size_t i = 0; i < COUNT(cases); i++) {
         struct x86_layout layout;
         const uint8_t *bytes = (const uint8_t *)cases[i].bytes;
-        CHECK_EQUAL(cases[i].name, x86_layout(bytes, cases[i].length, &layout) ? layout.length : 0, cases[i].length);
+        CHECK_EQUAL(cases[i].name, x86_layout(ISA_X86_64, bytes, cases[i].length, &layout) ? layout.length : 0,
+                    cases[i].length);
         CHECK_EQUAL(cases[i].name, layout.is_rip_relative ? layout.displacement_offset : 0, cases[i].rip_displacement);
-        CHECK_EQUAL(cases[i].name, x86_layout(bytes, cases[i].length - 1, &layout), false);
+        CHECK_EQUAL(cases[i].name, x86_layout(ISA_X86_64, bytes, cases[i].length - 1, &layout), false);
     }
 }
 

@@ -325,7 +325,7 @@ static void random_site(struct machine *m, struct family family)
     set_sp(m, &at_site);
     struct x86_layout layout;
     uint8_t *code = m->initial + (CODE - ARENA);
-    if (m->arch->cpu != CPU_X86_64 || !x86_layout(code, INSTRUCTION_MAX, &layout))
+    if (m->arch->cpu != CPU_X86_64 || !x86_layout(ISA_X86_64, code, INSTRUCTION_MAX, &layout))
         return;
     for (size_t at = layout.length; at < 12;) {
         const uint8_t *filler = fillers[pick(m, 2) ? 0 : pick(m, COUNT(fillers))];

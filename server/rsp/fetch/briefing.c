@@ -97,9 +97,10 @@ static void add_elf_loader(struct fetch *fetch, enum briefing briefing)
 static void add_new_images(struct fetch *fetch, const union general_regs *regs)
 {
     const struct arch *arch = fetch->program->arch;
-    uint64_t count = arch_argument(arch, regs, 1), array = arch_argument(arch, regs, 2);
+    uint64_t count = arch_argument(arch, regs, &fetch->program->memory, 1),
+             array = arch_argument(arch, regs, &fetch->program->memory, 2);
     fetch_add_memory(fetch, array, min_u64(count, LOADED_IMAGES_MAX) * 3 * arch->pointer_size);
-    if ((uint32_t)arch_argument(arch, regs, 0) != DYLD_ADDING || count > FEW_IMAGES)
+    if ((uint32_t)arch_argument(arch, regs, &fetch->program->memory, 0) != DYLD_ADDING || count > FEW_IMAGES)
         return;
     struct buf addresses = {0};
     for (uint64_t i = 0, address;

@@ -6,7 +6,7 @@
 const struct register_table *client_registers(const struct client *client)
 {
     const struct program *program = client->program;
-    if (program->arch->cpu == CPU_X86_64 && !client->dialect.reads_x86_descriptions)
+    if (cpu_is_x86(program->arch->cpu) && !client->dialect.reads_x86_descriptions)
         return register_table_of(program->arch, program->info->features & FEATURE_LINUX_X86);
     return program->registers;
 }

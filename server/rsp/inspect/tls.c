@@ -58,7 +58,7 @@ uint64_t tls_thread_handle(struct program *program, uint64_t tid, const struct t
         return info->thread_handle && read_word(program, info->thread_handle, &pointer, NULL) ? pointer : 0;
     if (!read_thread_pointer(program, tid, &pointer, NULL) || !pointer)
         return 0;
-    if (program->arch->cpu != CPU_ARM64 && program->arch->cpu != CPU_ARMV7)
+    if (cpu_is_x86(program->arch->cpu))
         return pointer;
     return size_of_pthread(program) ? pointer - size_of_pthread(program) : 0;
 }
@@ -96,7 +96,7 @@ static bool find_dynamic_block(struct program *program, uint64_t thread_pointer,
     uint64_t word = program->arch->pointer_size;
     uint64_t vector;
     uint64_t length, updated, needed;
-    if (!read_word(program, thread_pointer + (program->arch->cpu == CPU_X86_64 ? word : 0), &vector, err) ||
+    if (!read_word(program, thread_pointer + (cpu_is_x86(program->arch->cpu) ? word : 0), &vector, err) ||
         !read_word(program, vector - 2 * word, &length, err) || !read_word(program, vector, &updated, err) ||
         !read_generation(program, module, &needed, err))
         return false;
@@ -119,7 +119,7 @@ static bool find_block(struct program *program, uint64_t tid, uint64_t link_map,
         return false;
     if (sign_extend(offset, program->arch->pointer_size * 8U) <= 0)
         return find_dynamic_block(program, thread_pointer, module, block, err);
-    *block = program->arch->cpu == CPU_X86_64 ? thread_pointer - offset : thread_pointer + offset;
+    *block = cpu_is_x86(program->arch->cpu) ? thread_pointer - offset : thread_pointer + offset;
     return true;
 }
 

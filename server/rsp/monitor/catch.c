@@ -212,7 +212,8 @@ static void on_throw(struct catcher *catcher, struct thread *thread, enum role r
     for (enum role earlier = 0; earlier < role; earlier++)
         if (!strcmp(function_name(walk), role_symbols[earlier]))
             return;
-    uint64_t argument = arch_argument(catcher->process->arch, thread_general(thread, NULL), role == ROLE_THROW);
+    uint64_t argument = arch_argument(catcher->process->arch, thread_general(thread, NULL), &walk->unwinder->memory,
+                                      role == ROLE_THROW);
     uint64_t type = role == ROLE_THROW ? argument : rtti_of_exception(walk->unwinder, argument);
     if (!type || (role != ROLE_THROW && thread->tid == catcher->terminating_tid))
         return;

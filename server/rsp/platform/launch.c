@@ -133,8 +133,7 @@ static bool set_arch(struct client *client, struct cursor *args, struct error *e
     char *name = parse_text(args, false, err);
     if (name)
         name[strcspn(name, "-")] = '\0';
-    if (!name || !name[0] || arch_named(name) || starts_with(name, "arm") || starts_with(name, "thumb") ||
-        !strcmp(name, "i386") || !strcmp(name, "i686"))
+    if (!name || !name[0] || arch_named(name) || starts_with(name, "arm") || starts_with(name, "thumb"))
         return set_text(client, &settings_of(client)->arch_name, name);
     error_set(err, ERROR_UNSUPPORTED, "rspd cannot debug programs for %s", name);
     free(name);

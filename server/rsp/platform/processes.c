@@ -19,6 +19,7 @@ void platform_triple(struct buf *out, enum cpu cpu)
         [CPU_ARM64] = "aarch64-unknown-linux-gnu",
         [CPU_ARMV7] = "armv7-unknown-linux-gnueabihf",
         [CPU_X86_64] = "x86_64-pc-linux-gnu",
+        [CPU_I386] = "i386-pc-linux-gnu",
     };
     if (target_host()->os == OS_LINUX)
         buf_put_text(out, on_linux[cpu]);

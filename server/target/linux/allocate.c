@@ -6,14 +6,6 @@
 
 #include "target/linux/tracee.h"
 
-#ifdef SYS_mmap2
-#define CALL_MMAP SYS_mmap2
-#else
-#define CALL_MMAP SYS_mmap
-#endif
-
-#define ERRNO_MAX 4095
-
 static bool call_failed(const struct system_call *call)
 {
     errno = (int)-call->result;
@@ -22,7 +14,10 @@ static bool call_failed(const struct system_call *call)
 
 bool target_allocate(int pid, uint64_t tid, uint64_t size, unsigned protection, uint64_t *address, struct error *err)
 {
-    if (size != (size_t)size)
+    const struct traced_process *process = process_held(pid, err);
+    if (!process)
+        return false;
+    if (arch_of(process->cpu)->pointer_size == 4 && size > UINT32_MAX)
         return fail(err, ERROR_LIMIT, "cannot allocate %" PRIu64 " bytes in a 32-bit process", size);
     uint64_t flags = (protection & PROTECT_READ ? PROT_READ : 0) | (protection & PROTECT_WRITE ? PROT_WRITE : 0) |
                      (protection & PROTECT_EXECUTE ? PROT_EXEC : 0);

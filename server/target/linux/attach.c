@@ -21,7 +21,7 @@
 
 struct executable {
     int tid;
-    uint8_t identity[EI_NIDENT];
+    uint8_t identity[offsetof(Elf32_Ehdr, e_version)];
 };
 
 static void read_identity(void *state)
@@ -42,11 +42,14 @@ bool attach_check_cpu(int tid, const char *subject, struct error *err)
     const uint8_t *identity = executable.identity;
     bool is_elf = memcmp(identity, ELFMAG, SELFMAG) == 0;
     unsigned bits = identity[EI_CLASS] == ELFCLASS64 ? 64 : 32;
-    if (!is_elf || bits == 8 * sizeof(void *))
+    if (!is_elf || bits == 8 * sizeof(void *) || load_u16(identity + offsetof(Elf32_Ehdr, e_machine)) == EM_386)
         return true;
-    return fail(err, ERROR_UNSUPPORTED, "%s is a %u-bit program, and this rspd debugs only %s ones. %s", subject, bits,
-                arch_of(HOST_CPU)->name,
-                HOST_CPU == CPU_X86_64 ? "Build it for x86-64" : "Use the rspd that is built for its CPU");
+    if (HOST_CPU == CPU_X86_64)
+        return fail(err, ERROR_UNSUPPORTED, "%s is a 32-bit program for the x32 ABI. Build it for x86-64 or i386",
+                    subject);
+    return fail(err, ERROR_UNSUPPORTED,
+                "%s is a %u-bit program, and this rspd debugs only %s ones. Use the rspd that is built for its CPU",
+                subject, bits, arch_of(HOST_CPU)->name);
 }
 
 static int yama_scope(void)

@@ -100,7 +100,7 @@ static uint64_t read_timespec(const struct tracee *tracee, uint64_t address, siz
     uint8_t bytes[16];
     if (!address || !tracee->process || target_read(tracee->process->pid, address, bytes, 2 * size) != 2 * size)
         return FOREVER;
-    return milliseconds(load_le(bytes, size), load_le(bytes + size, size));
+    return milliseconds(load_le(bytes, size), load_le(bytes + size, 4)); /* the rest may be padding */
 }
 
 static uint64_t read_ring_timeout(const struct tracee *tracee, uint64_t flags, uint64_t address)
@@ -138,7 +138,7 @@ static bool read_timeout(const struct tracee *tracee, const struct restartable *
     if (kind->form == TIMEOUT_MILLISECONDS && (int)argument >= 0)
         *timeout = (uint64_t)(int)argument;
     else if (kind->form == TIMEOUT_TIMESPEC)
-        *timeout = read_timespec(tracee, argument, sizeof(long));
+        *timeout = read_timespec(tracee, argument, call->has_narrow_time ? 4 : sizeof(long));
     else if (kind->form == TIMEOUT_RING)
         *timeout = read_ring_timeout(tracee, call->args[3], argument);
     return true;
@@ -163,7 +163,7 @@ static bool times_out(struct tracee *tracee)
     if (now_ms() < broken->deadline_ms)
         return false;
     union general_regs regs = tracee->regs;
-    cpu_set_call_result(&regs, find_restartable(broken->timed.call.number)->on_timeout);
+    cpu_set_call_result(&regs, broken->on_timeout);
     broken->timed.pc = 0;
     tracee->hides_reentry = false;
     return tracee_set_regs(tracee, &regs);
@@ -236,14 +236,16 @@ static bool failed_for_a_handler(struct tracee *tracee, const struct call_site *
 static bool may_restart(struct tracee *tracee, struct call_site *here)
 {
     struct broken_call *broken = &tracee->broken;
-    const struct restartable *kind = find_restartable(here->call.number);
+    const struct restartable *kind = find_restartable(call_as_native(tracee, here->call).number);
     if (!kind || !cpu_recover_call(tracee, &here->call) || failed_for_a_handler(tracee, here))
         return false;
     if (same_site(here, &broken->timed))
         return !times_out(tracee);
     uint64_t timeout;
-    if (!read_timeout(tracee, kind, &here->call, &timeout))
+    struct system_call native = call_as_native(tracee, here->call);
+    if (!read_timeout(tracee, kind, &native, &timeout))
         return false;
+    broken->on_timeout = kind->on_timeout;
     broken->timed = timeout == FOREVER ? (struct call_site){0} : *here;
     broken->deadline_ms = now_ms() + timeout + 1;
     return true;

@@ -173,7 +173,7 @@ void cpu_explain_trap(struct tracee *tracee, struct target_event *event)
 struct system_call cpu_system_call(const union general_regs *regs)
 {
     const uint64_t *x = regs->arm64.x;
-    return (struct system_call){(int)x[8], {x[0], x[1], x[2], x[3], x[4], x[5]}, (long)x[0]};
+    return (struct system_call){(int)x[8], {x[0], x[1], x[2], x[3], x[4], x[5]}, .result = (long)x[0]};
 }
 
 static bool set_call_number(int tid, int number)

@@ -116,7 +116,7 @@ void cpu_explain_trap(struct tracee *tracee, struct target_event *event)
 struct system_call cpu_system_call(const union general_regs *regs)
 {
     const uint32_t *r = regs->armv7.r;
-    return (struct system_call){(long)r[7], {r[0], r[1], r[2], r[3], r[4], r[5]}, (long)r[0]};
+    return (struct system_call){(long)r[7], {r[0], r[1], r[2], r[3], r[4], r[5]}, .result = (long)r[0]};
 }
 
 /* The word after cpsr holds the first argument, or -1 if the thread entered the kernel for an interrupt. */

@@ -11,7 +11,21 @@
 #define DEBUG_REGISTER(number) offsetof(struct user, u_debugreg[number])
 #define ERESTARTNOHAND 514
 
-const uint8_t cpu_call_code[8] = {0x0f, 0x05, 0xcc};
+#define USER32_CS 0x23
+#define I386_CALL_CODE 3
+
+/* syscall; int3, and for i386 int $0x80; int3 */
+const uint8_t cpu_call_code[8] = {0x0f, 0x05, 0xcc, 0xcd, 0x80, 0xcc};
+
+static bool runs_i386(const union general_regs *regs)
+{
+    return regs->x86_64.cs == USER32_CS;
+}
+
+static long i386_result(uint64_t eax)
+{
+    return (uint32_t)eax >= (uint32_t)-ERRNO_MAX ? (int32_t)eax : (long)(uint32_t)eax;
+}
 
 #define EACH_GENERAL(X)                                                                                                \
     X(rax), X(rbx), X(rcx), X(rdx), X(rsi), X(rdi), X(rbp), X(rsp), X(r8), X(r9), X(r10), X(r11), X(r12), X(r13),      \
@@ -32,6 +46,11 @@ bool cpu_set_general(int tid, const union general_regs *regs)
 {
 #define TO_NATIVE(name) .name = regs->x86_64.name
     struct user_regs_struct native = {EACH_GENERAL(TO_NATIVE)};
+    /* A client writes only the low halves, and the kernel looks at the whole to see whether to restart a call. */
+    if (runs_i386(regs)) {
+        native.orig_rax = (int32_t)native.orig_rax;
+        native.rax = (int32_t)native.orig_rax >= 0 ? (uint64_t)i386_result(native.rax) : native.rax;
+    }
     return trace(PTRACE_SETREGS, tid, 0, (uintptr_t)&native) == 0;
 }
 
@@ -104,11 +123,19 @@ static size_t area_offset(const struct piece *piece, size_t index)
     return xsave_layout()->offsets[piece->component] + piece->offset + index * piece->stride;
 }
 
+/* An i386 thread has its FXSAVE image under another name, which an x86-64 thread lacks. */
+static size_t move_area(int request, int tid, uint8_t *area, size_t size)
+{
+    unsigned regset = xsave_layout()->regset;
+    size_t moved = regset == NT_PRFPREG ? trace_regset(request, tid, NT_PRXFPREG, area, size) : 0;
+    return moved ? moved : trace_regset(request, tid, regset, area, size);
+}
+
 bool cpu_get_vector(int tid, union vector_regs *regs)
 {
     const struct xsave_layout *layout = xsave_layout();
     uint8_t *area = xcalloc(1, layout->size);
-    bool ok = trace_regset(PTRACE_GETREGSET, tid, layout->regset, area, layout->size) > 0;
+    bool ok = move_area(PTRACE_GETREGSET, tid, area, layout->size) > 0;
     x87_load_fxsave(&regs->x86_64, area);
     for (const struct piece *piece = pieces; piece < pieces + COUNT(pieces); piece++) {
         for (size_t i = 0; has(piece->component) && i < piece->count; i++)
@@ -139,9 +166,9 @@ bool cpu_set_vector(int tid, const union vector_regs *regs)
 {
     const struct xsave_layout *layout = xsave_layout();
     uint8_t *area = xcalloc(1, layout->size);
-    size_t size = trace_regset(PTRACE_GETREGSET, tid, layout->regset, area, layout->size);
+    size_t size = move_area(PTRACE_GETREGSET, tid, area, layout->size);
     store_vector(regs, area);
-    bool ok = size > 0 && trace_regset(PTRACE_SETREGSET, tid, layout->regset, area, size) > 0;
+    bool ok = size > 0 && move_area(PTRACE_SETREGSET, tid, area, size) > 0;
     free(area);
     return ok;
 }
@@ -160,14 +187,14 @@ bool cpu_set_debug(int tid, const struct debug_slots *before, const struct debug
 
 void cpu_describe(int tid UNUSED, struct process_info *info)
 {
-    info->features = FEATURE_LINUX_X86;
+    info->features = FEATURE_LINUX_X86 | (info->cpu == CPU_I386 ? FEATURE_TPIDR : 0);
     if (has(XSAVE_AVX))
         info->features |= FEATURE_AVX;
     if (has(XSAVE_OPMASK) && has(XSAVE_ZMM_HIGH) && has(XSAVE_ZMM_16_TO_31))
         info->features |= FEATURE_AVX512;
     if (has(XSAVE_PKRU))
         info->features |= FEATURE_PKEYS;
-    info->address_mask = UINT64_MAX;
+    info->address_mask = info->cpu == CPU_I386 ? UINT32_MAX : UINT64_MAX;
     info->has_hardware_step = true;
     info->debug = (struct debug_capacity){.breakpoints = 4, .watchpoints = 4, .shared = true};
 }
@@ -200,7 +227,7 @@ static void explain_debug_exception(const struct tracee *tracee, struct target_e
 static void explain_step_over_call(struct tracee *tracee, struct target_event *event)
 {
     const union general_regs *regs = tracee_regs(tracee);
-    bool is_broken = regs && (long)regs->x86_64.orig_rax >= 0 && blocking_was_broken((long)regs->x86_64.rax);
+    bool is_broken = regs && cpu_system_call(regs).number >= 0 && blocking_was_broken(cpu_system_call(regs).result);
     event->kind = is_broken && tracee->halt_wanted ? EVENT_HALTED : EVENT_STEPPED;
 }
 
@@ -220,7 +247,14 @@ void cpu_explain_trap(struct tracee *tracee, struct target_event *event)
 struct system_call cpu_system_call(const union general_regs *regs)
 {
     const struct x86_64_general *r = &regs->x86_64;
-    return (struct system_call){(long)r->orig_rax, {r->rdi, r->rsi, r->rdx, r->r10, r->r8, r->r9}, (long)r->rax};
+    if (runs_i386(regs))
+        return (struct system_call){(int32_t)r->orig_rax,
+                                    {(uint32_t)r->rbx, (uint32_t)r->rcx, (uint32_t)r->rdx, (uint32_t)r->rsi,
+                                     (uint32_t)r->rdi, (uint32_t)r->rbp},
+                                    i386_result(r->rax),
+                                    .is_i386 = true};
+    return (struct system_call){
+        (long)r->orig_rax, {r->rdi, r->rsi, r->rdx, r->r10, r->r8, r->r9}, .result = (long)r->rax};
 }
 
 bool cpu_recover_call(const struct tracee *tracee UNUSED, struct system_call *call)
@@ -228,23 +262,27 @@ bool cpu_recover_call(const struct tracee *tracee UNUSED, struct system_call *ca
     return call->number >= 0;
 }
 
-void cpu_prepare_call(union general_regs *regs, uint64_t pc, const struct system_call *call)
+static void load_call(union general_regs *regs, uint64_t pc, const struct system_call *call)
 {
     struct x86_64_general *r = &regs->x86_64;
+    uint64_t *const wide[] = {&r->rdi, &r->rsi, &r->rdx, &r->r10, &r->r8, &r->r9};
+    uint64_t *const narrow[] = {&r->rbx, &r->rcx, &r->rdx, &r->rsi, &r->rdi, &r->rbp};
     r->rip = pc;
     r->orig_rax = UINT64_MAX;
-    r->rax = call->number;
-    r->rdi = call->args[0];
-    r->rsi = call->args[1];
-    r->rdx = call->args[2];
-    r->r10 = call->args[3];
-    r->r8 = call->args[4];
-    r->r9 = call->args[5];
+    r->rax = runs_i386(regs) ? i386_call_number(call->number) : call->number;
+    for (size_t i = 0; i < COUNT(wide); i++)
+        *(runs_i386(regs) ? narrow : wide)[i] = call->args[i];
 }
 
+void cpu_prepare_call(union general_regs *regs, uint64_t pc, const struct system_call *call)
+{
+    load_call(regs, pc + (runs_i386(regs) ? I386_CALL_CODE : 0), call);
+}
+
+/* i386's quicker instructions return to just past an int $0x80, for the sake of restarts. */
 void cpu_repeat_call(union general_regs *regs, const struct system_call *call)
 {
-    cpu_prepare_call(regs, regs->x86_64.rip - 2, call);
+    load_call(regs, regs->x86_64.rip - 2, call);
 }
 
 /* The kernel turns this into a restart, or back into EINTR if a handler runs first. */

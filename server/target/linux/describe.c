@@ -49,10 +49,11 @@ static bool cut_deleted_mark(char *path)
 
 bool target_describe_process(int pid, struct process_info *info, struct error *err)
 {
-    if (!process_held(pid, err))
+    const struct traced_process *process = process_held(pid, err);
+    if (!process)
         return false;
     int tid = process_spokesman(pid);
-    *info = (struct process_info){.cpu = HOST_CPU, .os_type = "linux", .page_size = target_host()->page_size};
+    *info = (struct process_info){.cpu = process->cpu, .os_type = "linux", .page_size = target_host()->page_size};
     cpu_describe(tid, info);
     struct proc_status status;
     info->own_pid = proc_status(tid, &status) ? status.own_pid : 0;

@@ -39,9 +39,11 @@ static void on_interrupt(struct tracee *tracee, int signal)
     }
 }
 
-static void on_call_entry(struct tracee *tracee, long number)
+static void on_call_entry(struct tracee *tracee, struct system_call call)
 {
-    bool is_reentry = tracee->hides_reentry && (number == tracee->traced_call || number == SYS_restart_syscall);
+    long number = call.number;
+    bool is_reentry = tracee->hides_reentry &&
+                      (number == tracee->traced_call || call_as_native(tracee, call).number == SYS_restart_syscall);
     tracee->hides_reentry = false;
     if (is_reentry) {
         tracee_proceed(tracee, 0);
@@ -81,7 +83,7 @@ static void on_call(struct tracee *tracee)
     else if (!tracee->how.catch_syscalls)
         tracee_proceed(tracee, 0);
     else if (is_entry)
-        on_call_entry(tracee, cpu_system_call(regs).number);
+        on_call_entry(tracee, cpu_system_call(regs));
     else
         on_call_return(tracee, cpu_system_call(regs));
 }

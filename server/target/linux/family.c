@@ -137,7 +137,7 @@ static void open_undumpable_memory(struct traced_process *child)
 static uint64_t clone_flags(struct tracee *parent, bool is_vfork)
 {
     const union general_regs *regs = tracee_regs(parent);
-    struct system_call call = regs ? cpu_system_call(regs) : (struct system_call){.number = -1};
+    struct system_call call = regs ? call_as_native(parent, cpu_system_call(regs)) : (struct system_call){.number = -1};
     uint64_t flags = is_vfork ? CLONE_VM : 0;
     if (call.number == SYS_clone)
         flags = call.args[0];
@@ -245,7 +245,11 @@ void family_on_exec(struct traced_process *process)
         tracee_proceed(tracee, 0);
         return;
     }
+    enum cpu former_cpu = process->cpu;
     process_open_memory(process);
+    /* The kernel has given the call the number that it has for the new program. */
+    if (traced_call >= 0 && process->cpu != former_cpu && tracee_regs(tracee))
+        tracee->traced_call = cpu_system_call(&tracee->regs).number;
     drop_queued_stops(process->pid);
     if (process->has_had_threads)
         family_release_orphans(process);
@@ -259,7 +263,7 @@ static bool exits_alone(struct tracee *tracee, int status)
     if (WIFSIGNALED(status))
         return WTERMSIG(status) == SIGSYS; /* a seccomp filter can kill one thread */
     const union general_regs *regs = tracee_regs(tracee);
-    return regs && cpu_system_call(regs).number == SYS_exit;
+    return regs && call_as_native(tracee, cpu_system_call(regs)).number == SYS_exit;
 }
 
 /* This stop is the only news of a leader that leaves first: it cannot be reaped until the others have been. */

@@ -132,10 +132,13 @@ bool target_find_sequence(int pid, uint64_t tid, struct restartable_sequence *se
 bool target_get_siginfo(int pid, uint64_t tid, struct buf *out, struct error *err)
 {
     siginfo_t info;
-    if (!tracee_stopped(pid, tid, err))
+    const struct tracee *tracee = tracee_stopped(pid, tid, err);
+    if (!tracee)
         return false;
     if (trace(PTRACE_GETSIGINFO, (int)tid, 0, (uintptr_t)&info) != 0)
         return fail_thread(err, "read the signal", tid);
+    if (tracee->process->cpu == CPU_I386)
+        i386_narrow_siginfo(&info);
     buf_put(out, &info, sizeof info);
     return true;
 }
@@ -149,6 +152,8 @@ bool target_set_siginfo(int pid, uint64_t tid, const void *bytes, size_t len, st
     if (len != sizeof info)
         return fail(err, ERROR_MALFORMED, "a siginfo has %zu bytes, not %zu", sizeof info, len);
     memcpy(&info, bytes, sizeof info);
+    if (tracee->process->cpu == CPU_I386)
+        i386_widen_siginfo(&info);
     if (trace(PTRACE_SETSIGINFO, tracee->tid, 0, (uintptr_t)&info) != 0)
         return fail_thread(err, "write the signal", tid);
     tracee->siginfo = info;

@@ -1,6 +1,6 @@
 /* Finds room for our own code without running the program: the part of an executable page that its segment does not
  * fill. The program's own image is best, since most breakpoints are within a short jump of it. */
-#include <link.h>
+#include <elf.h>
 
 #include "target/linux/tracee.h"
 
@@ -13,14 +13,15 @@ struct slack {
 };
 
 struct segments {
-    ElfW(Phdr) list[SEGMENTS_MAX];
+    Elf64_Phdr list[SEGMENTS_MAX];
     size_t count;
     uint64_t bias;
 };
 
-static uint64_t auxv_entry(const struct buf *auxv, unsigned long type)
+static uint64_t auxv_entry(const struct traced_process *process, unsigned long type)
 {
-    const size_t word = sizeof(unsigned long);
+    const struct buf *auxv = &process->auxv;
+    const size_t word = arch_of(process->cpu)->pointer_size;
     for (size_t at = 0; at + 2 * word <= auxv->len; at += 2 * word) {
         if (load_le(auxv->data + at, word) == type)
             return load_le(auxv->data + at + word, word);
@@ -30,15 +31,25 @@ static uint64_t auxv_entry(const struct buf *auxv, unsigned long type)
 
 static bool read_segments(int pid, uint64_t header_address, struct segments *segments)
 {
-    ElfW(Ehdr) header;
+    union {
+        Elf64_Ehdr wide;
+        Elf32_Ehdr narrow;
+    } header;
     if (!header_address || target_read(pid, header_address, &header, sizeof header) != sizeof header ||
-        memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 || header.e_phentsize != sizeof segments->list[0] ||
-        header.e_phnum > SEGMENTS_MAX)
+        memcmp(header.wide.e_ident, ELFMAG, SELFMAG) != 0)
         return false;
-    segments->count = header.e_phnum;
-    size_t size = segments->count * sizeof segments->list[0];
-    if (target_read(pid, header_address + header.e_phoff, segments->list, size) != size)
+    bool is_wide = header.wide.e_ident[EI_CLASS] == ELFCLASS64;
+    Elf32_Phdr narrow[SEGMENTS_MAX];
+    segments->count = is_wide ? header.wide.e_phnum : header.narrow.e_phnum;
+    size_t entry_size = is_wide ? sizeof(Elf64_Phdr) : sizeof(Elf32_Phdr), size = segments->count * entry_size;
+    uint64_t table = header_address + (is_wide ? header.wide.e_phoff : header.narrow.e_phoff);
+    if ((is_wide ? header.wide.e_phentsize : header.narrow.e_phentsize) != entry_size ||
+        segments->count > SEGMENTS_MAX ||
+        target_read(pid, table, is_wide ? (void *)segments->list : narrow, size) != size)
         return false;
+    for (size_t i = 0; !is_wide && i < segments->count; i++)
+        segments->list[i] = (Elf64_Phdr){narrow[i].p_type, narrow[i].p_flags, narrow[i].p_offset, narrow[i].p_vaddr,
+                                         .p_memsz = narrow[i].p_memsz};
     for (size_t i = 0; i < segments->count; i++) {
         if (segments->list[i].p_type == PT_LOAD && segments->list[i].p_offset == 0) {
             segments->bias = header_address - segments->list[i].p_vaddr;
@@ -55,7 +66,7 @@ static void consider(int pid, const struct segments *segments, struct slack slac
     if (slack.end <= slack.start || slack.end - slack.start <= best->end - best->start)
         return;
     for (size_t i = 0; i < segments->count; i++) {
-        const ElfW(Phdr) *other = &segments->list[i];
+        const Elf64_Phdr *other = &segments->list[i];
         uint64_t start = segments->bias + other->p_vaddr;
         if (other->p_type == PT_LOAD && start < slack.end && start + other->p_memsz > slack.start)
             return;
@@ -74,7 +85,7 @@ static void search_image(int pid, uint64_t header_address, struct slack *best)
         return;
     uint64_t page = target_host()->page_size;
     for (size_t i = 0; i < segments.count; i++) {
-        const ElfW(Phdr) *segment = &segments.list[i];
+        const Elf64_Phdr *segment = &segments.list[i];
         if (segment->p_type != PT_LOAD || (segment->p_flags & (PF_X | PF_W)) != PF_X)
             continue;
         uint64_t start = segments.bias + segment->p_vaddr, end = start + segment->p_memsz;
@@ -88,16 +99,15 @@ static void find_slack(struct traced_process *process)
 {
     if (process->knows_slack)
         return;
-    const struct buf *auxv = &process->auxv;
     struct slack best = {0};
-    search_image(process->pid, align_down(auxv_entry(auxv, AT_PHDR), target_host()->page_size), &best);
+    search_image(process->pid, align_down(auxv_entry(process, AT_PHDR), target_host()->page_size), &best);
     if (best.end - best.start < SLACK_AMPLE)
-        search_image(process->pid, auxv_entry(auxv, AT_BASE), &best);
+        search_image(process->pid, auxv_entry(process, AT_BASE), &best);
 
     process->knows_slack = true;
     process->slack_start = best.start;
     process->slack_end = best.end;
-    process->entry = align_down(auxv_entry(auxv, AT_ENTRY), 4);
+    process->entry = align_down(auxv_entry(process, AT_ENTRY), 4);
 }
 
 /* The first block of the slack is kept for scratch_call_site. */

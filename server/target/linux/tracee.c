@@ -93,6 +93,7 @@ struct traced_process *process_add(int pid)
 {
     struct traced_process *process = xcalloc(1, sizeof *process);
     process->pid = pid;
+    process->cpu = HOST_CPU;
     process->memory_fd = process->maps_fd = process->pagemap_fd = -1;
     process->traces_leader = true;
     process->added_ms = now_ms();
@@ -158,6 +159,9 @@ void process_open_memory(struct traced_process *process)
     replace_descriptor(&process->maps_fd, proc_open(tid, "maps", O_RDONLY));
     replace_descriptor(&process->pagemap_fd, proc_open(tid, "pagemap", O_RDONLY));
     proc_read(tid, "auxv", &process->auxv);
+    /* Every entry's type is small, so in 64-bit words the second half of the first is zero. */
+    bool is_narrow = process->auxv.len >= 8 && load_u32(process->auxv.data + 4) != 0;
+    process->cpu = HOST_CPU == CPU_X86_64 && is_narrow ? CPU_I386 : HOST_CPU;
     process->mappings.epoch = 0;
     process->knows_slack = false;
 }

@@ -3,6 +3,7 @@
 
 #include <signal.h>
 #include <sys/ptrace.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "base/map.h"
@@ -10,6 +11,13 @@
 #include "target/queue.h"
 
 #define SYSCALL_STOP (SIGTRAP | 0x80)
+#define ERRNO_MAX 4095
+
+#ifdef SYS_mmap2
+#define CALL_MMAP SYS_mmap2
+#else
+#define CALL_MMAP SYS_mmap
+#endif
 
 /* Where in the kernel a thread is, which decides how a signal can be given to it and whether it can be borrowed. */
 enum place {
@@ -26,6 +34,8 @@ struct system_call {
     long number; /* negative if the thread is in none */
     uint64_t args[6];
     long result;
+    bool is_i386;         /* it has that system's numbers and arguments: see i386.c */
+    bool has_narrow_time; /* its timespec has 32-bit fields, where ours has not */
 };
 
 struct call_site {
@@ -40,6 +50,7 @@ struct broken_call {
     struct call_site signalled; /* ARM: the last one that failed because a handler ran */
     struct call_site timed;     /* the one with a timeout that is under way, and whose return is being traced */
     uint64_t deadline_ms;       /* of that one */
+    long on_timeout;            /* and its result then */
 };
 
 struct tracee {
@@ -94,6 +105,7 @@ struct traced_process {
     /* Opened while they may be: a program can close its /proc folder to us by making itself undumpable. */
     int memory_fd, maps_fd, pagemap_fd;
     struct buf auxv;
+    enum cpu cpu; /* known once its memory has been opened */
     bool was_launched;
     bool is_starting;   /* control has yet to hear of its threads */
     bool traces_leader; /* false if the leader had exited before the attach */
@@ -218,7 +230,7 @@ void family_on_reaped(int tid, int status);
 /* Completes the launches and attaches whose threads have all stopped. */
 void attach_advance(void);
 
-/* Fails with the reason if the thread does not run this build's instruction set. */
+/* Fails with the reason if this build cannot debug the thread's instruction set. */
 bool attach_check_cpu(int tid, const char *subject, struct error *err);
 
 /* ---- detach.c ---- */
@@ -261,6 +273,18 @@ bool borrow_takes_stop(struct tracee *tracee, int status);
 /* For a borrowed thread that has stopped short of its goal. */
 void borrow_cancel(struct tracee *tracee);
 void borrow_defer_resume(struct tracee *tracee, struct resume how);
+
+/* ---- i386.c ---- */
+
+/* The host's call that does the same, or one with a negative number. Any but an i386 call is returned as it is. */
+struct system_call call_as_native(const struct tracee *tracee, struct system_call call);
+
+/* For the calls that we make a program do. */
+long i386_call_number(long native);
+
+/* Between the kernel's layout for us and its layout for an i386 program. Both have the same size. */
+void i386_narrow_siginfo(siginfo_t *info);
+void i386_widen_siginfo(siginfo_t *info);
 
 /* ---- mappings.c ---- */
 

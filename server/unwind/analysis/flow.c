@@ -54,7 +54,7 @@ static bool prepare(struct flow *flow, const struct flow_request *request)
     flow->request = *request;
     flow->summary = (struct flow_summary){0};
     flow->isa = isa_of(flow->image->cpu, request->function.is_thumb);
-    flow->unit = flow->isa == ISA_X86_64 ? 0 : flow->isa == ISA_THUMB ? 1 : 2;
+    flow->unit = isa_is_x86(flow->isa) ? 0 : flow->isa == ISA_THUMB ? 1 : 2;
     flow->wave = 0;
     flow->cells.count = flow->operations.count = flow->pads.count = 0;
     flow->switches.count = flow->indirect_jumps.count = 0;
@@ -103,13 +103,14 @@ bool flow_is_system_call(struct flow *flow, uint64_t address)
 
 const char *flow_text(struct flow *flow, uint64_t address, bool thumb, char text[INSTRUCTION_TEXT_MAX])
 {
-    for (size_t size = flow->image->cpu == CPU_X86_64 ? INSTRUCTION_MAX : 4; size > 0; size--) {
+    enum isa isa = isa_of(flow->image->cpu, thumb);
+    for (size_t size = isa_is_x86(isa) ? INSTRUCTION_MAX : 4; size > 0; size--) {
         const uint8_t *bytes = image_bytes(flow->image, address, size);
         struct x86_layout layout;
-        if (bytes && flow->image->cpu == CPU_X86_64 && x86_layout(bytes, size, &layout))
+        if (bytes && isa_is_x86(isa) && x86_layout(isa, bytes, size, &layout))
             size = layout.length;
         if (bytes)
-            return decoder_text(&flow->decoder, isa_of(flow->image->cpu, thumb), bytes, size, address, text);
+            return decoder_text(&flow->decoder, isa, bytes, size, address, text);
     }
     copy_text(text, INSTRUCTION_TEXT_MAX, "(outside the file)");
     return text;

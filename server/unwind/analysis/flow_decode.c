@@ -82,7 +82,7 @@ static void add_pseudo_operation(struct flow *flow, unsigned kind, unsigned reg,
 static void resolve_literal(struct flow *flow, struct operation *operation)
 {
     if (operation->kind != OP_LOAD || operation->a != EFFECT_NONE || operation->b != EFFECT_NONE ||
-        flow->isa == ISA_X86_64)
+        isa_is_x86(flow->isa))
         return;
     flow_mark_data(flow, operation->constant, operation->size);
     const uint8_t *bytes = image_bytes(flow->image, operation->constant, operation->size);
@@ -130,7 +130,7 @@ static bool helper_returns(struct flow *flow, size_t first, bool must_move_sp)
  * short and run straight to their return, but for a jump to a failure report, so the call takes their operations. */
 static bool add_helper(struct flow *flow, const struct effect *call)
 {
-    if (flow->isa == ISA_X86_64 || call->control != CONTROL_CALL)
+    if (isa_is_x86(flow->isa) || call->control != CONTROL_CALL)
         return false;
     const struct image_symbol *symbol = image_symbol_at(flow->image, call->target);
     if (symbol && symbol->address == call->target && symbol->is_global)

@@ -166,7 +166,7 @@ static void enter_from(struct flow *flow, uint32_t donor, uint64_t address)
 {
     struct state state;
     flow_state_after(flow, donor, &state);
-    if (flow->isa == ISA_X86_64 && is_call(&flow->steps.items[donor])) {
+    if (isa_is_x86(flow->isa) && is_call(&flow->steps.items[donor])) {
         drop_pushed_arguments(flow, donor, &state);
         if (value_base(state.registers[flow->abi->sp]) == BASE_UNKNOWN && enter_as_advised(flow, address))
             return;

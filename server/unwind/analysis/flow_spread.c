@@ -168,7 +168,7 @@ static void run_operations(struct flow *flow, const struct step *step, struct st
             continue;
         struct value read = flow->machine.last_read;
         uint64_t address = value_offset(read);
-        if (value_base(read) == BASE_CONSTANT && flow->isa != ISA_X86_64)
+        if (value_base(read) == BASE_CONSTANT && !isa_is_x86(flow->isa))
             flow_mark_data(flow, address, operation->size);
         else if (value_base(read) == BASE_INDEXED && address > step->address && flow_contains(flow, address))
             flow_cell(flow, address)->is_table = true;
@@ -328,7 +328,7 @@ static uint32_t advance(struct run *run, const struct step *step)
         return NO_STEP;
     if (step->is_padding && flow_cell(flow, address)->is_landing_pad) /* a pad cannot be at offset 0 of a cold part */
         return NO_STEP;
-    if (!next || (flow->isa != ISA_X86_64 && flow_cell(flow, address)->is_data)) {
+    if (!next || (!isa_is_x86(flow->isa) && flow_cell(flow, address)->is_data)) {
         if (!run->visit && !flow_cell(flow, address)->is_data)
             flow_note_gap(flow, FLOW_UNDECODABLE, address);
         return NO_STEP;

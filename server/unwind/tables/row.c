@@ -25,7 +25,9 @@ const struct unwind_abi *unwind_abi(enum cpu cpu)
                                              UNWIND_NONE,
                                              COLUMN_RANGE(0, 15) | COLUMN_BIT(UNWIND_PC),
                                              COLUMN_BIT(3) | COLUMN_BIT(6) | COLUMN_RANGE(12, 15)};
-    return cpu == CPU_ARM64 ? &arm64 : cpu == CPU_ARMV7 ? &armv7 : &x86_64;
+    static const struct unwind_abi x86_32 = {
+        CPU_I386, 4, 4, 5, UNWIND_NONE, COLUMN_RANGE(0, 7) | COLUMN_BIT(UNWIND_PC), COLUMN_BIT(3) | COLUMN_RANGE(5, 7)};
+    return cpu == CPU_ARM64 ? &arm64 : cpu == CPU_ARMV7 ? &armv7 : cpu == CPU_I386 ? &x86_32 : &x86_64;
 }
 
 const char *unwind_column_name(enum cpu cpu, unsigned column)
@@ -37,16 +39,17 @@ const char *unwind_column_name(enum cpu cpu, unsigned column)
                                         "r8", "r9", "r10", "r11", "r12", "sp", "lr"};
     static const char *const x86_64[] = {"rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp",
                                          "r8",  "r9",  "r10", "r11", "r12", "r13", "r14", "r15"};
+    static const char *const x86_32[] = {"eax", "ecx", "edx", "ebx", "esp", "ebp", "esi", "edi"};
     static const char *const vectors[] = {"d8", "d9", "d10", "d11", "d12", "d13", "d14", "d15"};
     if (column == UNWIND_CFA)
         return "cfa";
     if (column >= UNWIND_COLUMNS || !(unwind_abi(cpu)->columns & COLUMN_BIT(column)))
         return "?";
     if (column == UNWIND_PC)
-        return cpu == CPU_X86_64 ? "rip" : "pc";
+        return cpu == CPU_X86_64 ? "rip" : cpu == CPU_I386 ? "eip" : "pc";
     if (column >= UNWIND_D8)
         return vectors[column - UNWIND_D8];
-    return (cpu == CPU_ARM64 ? arm64 : cpu == CPU_ARMV7 ? armv7 : x86_64)[column];
+    return (cpu == CPU_ARM64 ? arm64 : cpu == CPU_ARMV7 ? armv7 : cpu == CPU_I386 ? x86_32 : x86_64)[column];
 }
 
 unsigned unwind_column_of_dwarf(enum cpu cpu, uint64_t number)
@@ -66,7 +69,7 @@ unsigned unwind_column_of_dwarf(enum cpu cpu, uint64_t number)
 unsigned unwind_column_to_dwarf(enum cpu cpu, unsigned column)
 {
     if (column == UNWIND_PC)
-        return cpu == CPU_ARM64 ? 32 : cpu == CPU_ARMV7 ? 15 : 16;
+        return arch_of(cpu)->dwarf_pc;
     if (column >= UNWIND_D8)
         return column - UNWIND_D8 + (cpu == CPU_ARM64 ? DWARF_ARM64_V8 : DWARF_ARM_D8);
     return column;
@@ -90,9 +93,10 @@ const char *unwind_method_name(enum unwind_method method)
 
 void row_at_entry(enum cpu cpu, enum unwind_method method, struct unwind_row *row)
 {
-    *row = (struct unwind_row){.method = method, .cfa = rule_value(unwind_abi(cpu)->sp, cpu == CPU_X86_64 ? 8 : 0)};
-    if (cpu == CPU_X86_64)
-        row->rules[UNWIND_PC] = rule_at(UNWIND_CFA, -8);
+    int32_t pushed = cpu_is_x86(cpu) ? unwind_abi(cpu)->word : 0;
+    *row = (struct unwind_row){.method = method, .cfa = rule_value(unwind_abi(cpu)->sp, pushed)};
+    if (pushed)
+        row->rules[UNWIND_PC] = rule_at(UNWIND_CFA, -pushed);
 }
 
 static size_t put_rule(enum cpu cpu, unsigned column, struct unwind_rule rule, char *text, size_t used)

@@ -10,7 +10,8 @@
 /* Columns below UNWIND_PC are the general registers under their DWARF numbers:
  *   arm64   x0-x30, sp = 31
  *   armv7   r0-r12, sp = 13, lr = 14
- *   x86-64  rax rdx rcx rbx rsi rdi rbp rsp r8-r15 */
+ *   x86-64  rax rdx rcx rbx rsi rdi rbp rsp r8-r15
+ *   i386    eax ecx edx ebx esp ebp esi edi */
 enum {
     UNWIND_PC = 32,
     UNWIND_D8 = 33, /* d8-d15, on both ARMs */
@@ -25,7 +26,7 @@ enum {
 struct unwind_abi {
     enum cpu cpu;
     uint8_t word;       /* bytes in a general register */
-    uint8_t sp, fp, lr; /* columns; lr is UNWIND_NONE on x86-64, and armv7's fp is r7 */
+    uint8_t sp, fp, lr; /* columns; lr is UNWIND_NONE on x86, and armv7's fp is r7 */
     uint64_t columns;   /* those that exist */
     uint64_t preserved; /* those that a callee gives back unchanged, other than sp */
 };

@@ -181,7 +181,7 @@ enum walk_result plan_apply(struct walk *walk, const struct plan *plan, struct r
     caller->named = named | COLUMN_BIT(UNWIND_PC) | COLUMN_BIT(abi->sp);
     caller->known = known | COLUMN_BIT(UNWIND_PC) | COLUMN_BIT(abi->sp);
     caller->saved = saved;
-    caller->sp_is_guess = plan->method == UNWIND_BY_FRAME_POINTER && abi->cpu != CPU_X86_64;
+    caller->sp_is_guess = plan->method == UNWIND_BY_FRAME_POINTER && !cpu_is_x86(abi->cpu);
     clean_pc(walk, plan, caller);
     /* Darwin signs every pointer in a signal context. */
     if (plan->interrupted && abi->cpu == CPU_ARM64 && walk->unwinder->os == OS_DARWIN) {

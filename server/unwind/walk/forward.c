@@ -163,7 +163,7 @@ static bool exits_thread(const struct search *search, const struct path *path, c
 {
     static const struct {
         uint8_t column, number;
-    } exits[] = {[CPU_ARM64] = {8, 93}, [CPU_ARMV7] = {7, 1}, [CPU_X86_64] = {0, 60}};
+    } exits[] = {[CPU_ARM64] = {8, 93}, [CPU_ARMV7] = {7, 1}, [CPU_X86_64] = {0, 60}, [CPU_I386] = {0, 1}};
     const struct unwinder *unwinder = search->walk->unwinder;
     struct term number = path->registers[exits[unwinder->cpu].column];
     return effect->control == CONTROL_SYSTEM_CALL && unwinder->os == OS_LINUX && number.kind == TERM_CONSTANT &&

@@ -15,7 +15,7 @@ enum {
 static bool follows_call(struct unwinder *unwinder, uint64_t address, bool is_thumb)
 {
     enum isa isa = isa_of(unwinder->cpu, is_thumb);
-    unsigned step = isa == ISA_X86_64 ? 1 : isa == ISA_THUMB ? 2 : 4, longest = isa == ISA_X86_64 ? 7 : 4;
+    unsigned step = isa_is_x86(isa) ? 1 : isa == ISA_THUMB ? 2 : 4, longest = isa_is_x86(isa) ? 7 : 4;
     struct module *module = modules_find(unwinder->modules, address - 1);
     if (module ? !(image_segment_at(module->image, address - 1 - module->slide)->protection & IMAGE_EXECUTE)
                : !unwinder->is_executable || !unwinder->is_executable(unwinder->context, address))

@@ -265,7 +265,7 @@ static bool starts_fibre(struct walk *walk, struct module *module)
     uint64_t pc = frame->values[UNWIND_PC];
     if (!module || !frame->pc_is_return ||
         table_entry_at(module->table, pc - module->slide, &entry, &ignored) != TABLE_FOUND ||
-        pc - module->slide - entry.start > (walk->abi->cpu == CPU_X86_64 ? 1 : 4) || entry.is_signal_frame ||
+        pc - module->slide - entry.start > (cpu_is_x86(walk->abi->cpu) ? 1 : 4) || entry.is_signal_frame ||
         unwinder_is_return_address(walk->unwinder, pc, frame->is_thumb))
         return false;
     frame->pc_is_return = pc - module->slide != entry.start;

@@ -21,6 +21,9 @@ struct trampoline {
 static const struct trampoline trampolines[] = {
     {ISA_X86_64, 7, 9, {0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05}, 40},
     {ISA_X86_64, 5, 7, {0xb8, 15, 0, 0, 0, 0x0f, 0x05}, 40},
+    {ISA_I386, 0, 8, {0x58, 0xb8, 119, 0, 0, 0, 0xcd, 0x80}, 20}, /* it first pops the signal's number */
+    {ISA_I386, 5, 7, {0xb8, 119, 0, 0, 0, 0xcd, 0x80}, 16},
+    {ISA_I386, 5, 7, {0xb8, 173, 0, 0, 0, 0xcd, 0x80}, 176},
     {ISA_ARM64, 4, 8, {0x68, 0x11, 0x80, 0xd2, 0x01, 0, 0, 0xd4}, 312},
     {ISA_ARM, 4, 8, {119, 0x70, 0xa0, 0xe3, 0, 0, 0, 0xef}, 32},
     {ISA_ARM, 4, 8, {173, 0x70, 0xa0, 0xe3, 0, 0, 0, 0xef}, 160},
@@ -40,6 +43,12 @@ void signal_context_row(enum os os, enum cpu cpu, struct unwind_rule start, stru
 {
     bool is_linux = os == OS_LINUX;
     *row = (struct unwind_row){.method = UNWIND_BY_SIGNAL, .interrupted = true, .cfa = start};
+    if (cpu == CPU_I386) { /* as pusha leaves them, then the trap's number and code */
+        for (int32_t column = 0; column < 8; column++)
+            row->rules[column] = rule_at(UNWIND_CFA, 4 * (7 - column));
+        row->rules[UNWIND_PC] = rule_at(UNWIND_CFA, 40);
+        return;
+    }
     for (unsigned i = 0; i <= unwind_column_to_dwarf(cpu, UNWIND_PC); i++) {
         unsigned column =
             cpu == CPU_X86_64 ? (is_linux ? linux_x86_order : darwin_x86_order)[i] : unwind_column_of_dwarf(cpu, i);

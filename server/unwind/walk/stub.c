@@ -9,16 +9,17 @@ enum {
 };
 
 /* An entry pushes its number and jumps to the header, which pushes one word more and jumps to the binder. */
-static int32_t x86_pushed(struct cursor code, size_t offset)
+static int32_t x86_words_pushed(struct cursor code, size_t offset)
 {
     const uint8_t *at = code.start + offset;
-    bool is_elf_header = load_u16(code.start) == 0x35ff, is_darwin_header = load_u16(code.start) == 0x8d4c;
+    bool is_elf_header = load_u16(code.start) == 0x35ff || load_u16(code.start) == 0xb3ff; /* i386's goes by ebx */
+    bool is_darwin_header = load_u16(code.start) == 0x8d4c;
     if (!is_elf_header && !is_darwin_header)
         return 0;
     if (offset < X86_HEADER_SIZE)
-        return offset >= (is_elf_header ? 6 : 9) ? 16 : 8;
+        return offset >= (is_elf_header ? 6 : 9) ? 2 : 1;
     bool jumps = at[0] == 0xe9 || (at[0] == 0xf2 && offset + 1 < cursor_size(&code) && at[1] == 0xe9);
-    return jumps && at[-X86_PUSH_SIZE] == 0x68 ? 8 : 0;
+    return jumps && at[-X86_PUSH_SIZE] == 0x68;
 }
 
 static void describe_arm_header(enum cpu cpu, struct cursor code, size_t offset, struct unwind_row *row)
@@ -46,8 +47,8 @@ void stub_row(struct image *image, const struct image_section *section, uint64_t
     row_at_entry(image->cpu, UNWIND_BY_LEAF, row);
     if (cursor_size(&code) < X86_HEADER_SIZE)
         return;
-    if (image->cpu == CPU_X86_64)
-        row->cfa.offset += x86_pushed(code, (size_t)(address - section->address));
+    if (cpu_is_x86(image->cpu))
+        row->cfa.offset += unwind_abi(image->cpu)->word * x86_words_pushed(code, (size_t)(address - section->address));
     else
         describe_arm_header(image->cpu, code, (size_t)(address - section->address), row);
 }

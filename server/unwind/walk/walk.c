@@ -29,7 +29,7 @@ void frame_from_registers(enum cpu cpu, const union general_regs *general, const
         if ((unwind_abi(cpu)->columns & COLUMN_BIT(column)) &&
             arch_dwarf_value(arch, general, unwind_column_to_dwarf(cpu, column), &frame->values[column]))
             frame->known |= COLUMN_BIT(column);
-    for (unsigned i = 0; vector && cpu != CPU_X86_64 && i < 8; i++) {
+    for (unsigned i = 0; vector && !cpu_is_x86(cpu) && i < 8; i++) {
         frame->values[UNWIND_D8 + i] = cpu == CPU_ARM64 ? load_u64(vector->arm64.v[8 + i]) : vector->armv7.d[8 + i];
         frame->known |= COLUMN_BIT(UNWIND_D8 + i);
     }

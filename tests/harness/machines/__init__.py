@@ -10,7 +10,7 @@ import pytest
 
 from ..process import HOST_CHILDREN
 from .guest import BOARDS, Guest
-from .host import HOST, NEEDS, Machine, until
+from .host import HOST, NEEDS, HostOfI386, Machine, until
 from .remote import ListeningMachine
 from .ssh import PrivateSshd, SshMachine
 
@@ -26,6 +26,8 @@ def machine_named(name):
     kind, _, rest = name.partition(":")
     if name == "host":
         return HOST
+    if name == "i386":
+        return HostOfI386()
     if name == "sshd":
         machine = PrivateSshd()
     elif kind == "ssh" and rest:
@@ -35,7 +37,7 @@ def machine_named(name):
     elif kind == "qemu" and rest in (*BOARDS, "armv7-arm"):
         machine = Guest(rest)
     else:
-        raise pytest.UsageError(f"RSPD_MACHINE={name}: use ssh:DESTINATION, agent:HOST:PORT, qemu:CPU or sshd")
+        raise pytest.UsageError(f"RSPD_MACHINE={name}: use ssh:DESTINATION, agent:HOST:PORT, qemu:CPU, sshd or i386")
     atexit.register(machine.close)
     return machine
 

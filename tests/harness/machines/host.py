@@ -9,7 +9,7 @@ from pathlib import Path
 from .. import programs
 from ..process import HostChild, Process
 from ..settings import BUILD, RSPD, TIMEOUT
-from ..toolchain import NATIVE
+from ..toolchain import NATIVE, Toolchain
 
 # What a test may ask for with the `needs` mark, and why it is left out where that is lacking.
 NEEDS = {
@@ -127,6 +127,12 @@ class Machine:
         resident = self.read(f"/proc/{pid}/status").partition(b"RssAnon:")[2].split()[0]
         hundredths = sum(map(int, self._stat(pid)[11:13]))
         return Usage(int(resident) * 1024, hundredths / 100, len(self.listdir(f"/proc/{pid}/fd")))
+
+
+class HostOfI386(Machine):
+    """The host and its x86-64 rspd, with programs that are built for i386."""
+
+    toolchain = Toolchain("linux", "i386")
 
 
 HOST = Machine()
