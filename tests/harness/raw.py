@@ -250,7 +250,9 @@ class Raw:
     def slide(self):
         """Of the main program. Delete it after an exec."""
         if self.program.is_elf:
-            entry = dict(struct.iter_unpack("II" if "r0" in self.registers else "QQ", self.transfer("auxv")))[AT_ENTRY]
+            entry = dict(
+                struct.iter_unpack("II" if {"r0", "eip"} & set(self.registers) else "QQ", self.transfer("auxv"))
+            )[AT_ENTRY]
             return entry - self.program.entry
         images = self.json("jGetLoadedDynamicLibrariesInfos", {"fetch_all_solibs": True})["images"]
         (executable,) = (image for image in images if image["mach_header"]["filetype"] == 2)

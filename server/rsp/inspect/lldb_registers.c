@@ -9,7 +9,9 @@ struct described {
     const char *other_name;
     size_t offset;               /* in the reply to `g` */
     size_t parts[2], part_count; /* the registers that hold a slice */
-    bool is_arm64_pc;
+    bool has_dwarf_number;
+    unsigned dwarf_number;
+    size_t argument; /* which one it passes, from 1; or 0 */
 };
 
 static size_t offset_of(const struct register_table *table, size_t number)
@@ -77,7 +79,17 @@ static bool describe(const struct client *client, size_t number, struct describe
     const struct register_info *info = &table->registers[number];
     described->info = *info;
     described->offset = offset_of(table, number);
-    described->is_arm64_pc = cpu == CPU_ARM64 && strcmp(info->name, "pc") == 0;
+    /* lldb has none for arm64's pc, without which it cannot apply compact unwind. After an exec that changes x86's word
+     * size, it would look for numbers and arguments under the old program's names. */
+    for (unsigned column = cpu_is_x86(cpu) ? 0 : UNWIND_PC; cpu != CPU_ARMV7 && column <= UNWIND_PC; column++) {
+        if (strcmp(info->name, unwind_column_name(cpu, column)) == 0) {
+            described->has_dwarf_number = true;
+            described->dwarf_number = unwind_column_to_dwarf(cpu, column);
+        }
+    }
+    const struct arch *arch = client->program->arch;
+    for (size_t i = 0; cpu == CPU_X86_64 && i < COUNT(arch->arguments); i++)
+        described->argument = strcmp(info->name, arch->arguments[i].name) ? described->argument : i + 1;
     described->other_name = info->role && strcmp(info->role, "ra") == 0 ? "lr" : info->role;
     if (described->other_name && strcmp(described->other_name, info->name) == 0)
         described->other_name = NULL;
@@ -113,13 +125,14 @@ static void put_fields(const struct described *described, bool in_xml, struct bu
     put_field(out, in_xml, "encoding", "encoding", is_vector ? "vector" : is_float ? "ieee754" : "uint");
     put_field(out, in_xml, "format", "format", is_vector ? "vector-uint8" : is_float ? "float" : "hex");
     put_field(out, in_xml, "group", "set", "%s Registers", set);
-    /* lldb has no number of its own for it, and cannot apply compact unwind without one. */
-    if (described->is_arm64_pc) {
-        put_field(out, in_xml, "ehframe_regnum", "ehframe", "32");
-        put_field(out, in_xml, "dwarf_regnum", "dwarf", "32");
+    if (described->has_dwarf_number) {
+        put_field(out, in_xml, "ehframe_regnum", "ehframe", "%u", described->dwarf_number);
+        put_field(out, in_xml, "dwarf_regnum", "dwarf", "%u", described->dwarf_number);
     }
     if (info->role)
         put_field(out, in_xml, "generic", "generic", "%s", info->role);
+    if (described->argument)
+        put_field(out, in_xml, "generic", "generic", "arg%zu", described->argument);
     /* The numbers are hex in qRegisterInfo, and in XML whatever their prefix says. */
     const char *base = in_xml ? "0x" : "";
     if (described->part_count == 1)

@@ -72,12 +72,11 @@ struct system_call call_as_native(const struct tracee *tracee, struct system_cal
         return call;
     if (call.number == I386_IPC)
         return unpack_ipc(&call);
-    /* The arguments of socketcall lie in memory. Only the socket matters to us. */
+    /* The arguments of socketcall lie in memory, which an attach has yet to open. Only the socket matters to us. */
     uint64_t request = call.number == I386_SOCKETCALL ? call.args[0] : 0;
-    uint32_t socket;
-    if (request && tracee->process &&
-        target_read(tracee->process->pid, call.args[1], &socket, sizeof socket) == sizeof socket)
-        call.args[0] = socket;
+    unsigned long word;
+    if (request && trace(PTRACE_PEEKDATA, tracee->tid, call.args[1], (uintptr_t)&word) == 0)
+        call.args[0] = (uint32_t)word;
     else
         request = 0;
     for (const struct equivalent *known = equivalents; known < equivalents + COUNT(equivalents); known++) {
