@@ -17,7 +17,7 @@ PORT = 1234
 
 
 class Phone:
-    """An rspd with a token behind usbmuxd. It cannot see the host's folder."""
+    """An rspd with a token behind usbmuxd, or over TCP if it is on another machine. It cannot see the host's folder."""
 
     def __init__(self, backend, *args, env=None):
         self.backend, self.host, self.log = backend, backend.folder / "host only", backend.folder / "log"
@@ -39,13 +39,15 @@ class Phone:
         ).listening()
         usbmuxd = backend.own(Usbmuxd(backend.folder / "usbmuxd"))
         usbmuxd.plug("00008030-001A2B3C0E41802E", {PORT: self.server.port})
+        self.route = [PORT] if backend.machine.offers("host") else ["--tcp", "127.0.0.1", self.server.port]
         self.env = {**usbmuxd.env, "RSPD_TOKEN_FILE": token, "DEBUGINFOD_URLS": "", "HOME": backend.folder}
 
     def app(self, name):
         return self.backend.build(name).copy(self.host / "app")
 
     def start(self, *words):
-        return self.backend.spawn(LINK, PORT, "--", *words, env=self.env, cwd=self.host, stderr=subprocess.STDOUT)
+        command = [LINK, *self.route, "--", *words]
+        return self.backend.spawn(*command, env=self.env, cwd=self.host, stderr=subprocess.STDOUT)
 
     def debug(self, client, *commands, program="./app"):
         """All that the debugger prints for these commands."""
@@ -78,7 +80,7 @@ def test_run_reaches_a_source_line_and_the_output_comes_back(backend, client):
 def test_an_editor_launches_with_nothing_but_the_programs_name(backend, adapter):
     phone = Phone(backend)
     program = phone.app("calls")
-    dap = backend.own(Dap([LINK, PORT, "--", tool(adapter)], env=phone.env))
+    dap = backend.own(Dap([LINK, *phone.route, "--", tool(adapter)], env=phone.env))
 
     dap.request("initialize", adapterID="lldb-dap", linesStartAt1=True, pathFormat="path")
     launch = dap.send("launch", {"program": str(program)})
