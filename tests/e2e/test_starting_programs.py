@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import termios
 
 import pytest
@@ -34,7 +35,21 @@ def test_a_program_that_lldb_launches_has_a_terminal_with_a_size(backend):
 
     assert client.resume().kind == "W"
 
-    assert ("size 80x24, " if backend.is_mach else "size 80x24, /dev/tty opens.") in client.output
+    assert "size 80x24, /dev/tty opens." in client.output
+
+
+@pytest.mark.backends("native")
+def test_a_launch_after_one_that_failed_has_a_terminal_that_sends_signals(backend):
+    (text := backend.folder / "text").write_text("no program")
+    text.chmod(0o700)
+    client = backend.connect(backend.serve(), "lldb")
+    assert is_error(client.request("vRun;" + hexed(backend.machine.put(text))))
+    client.resume(f"vRun;{hexed(backend.machine.put(backend.build('terminal').path))};{hexed('/no/such/file')}")
+
+    client.ok("I" + hexed("\x03"))
+
+    stop = client.resume()
+    assert (stop.kind, stop.number) == ("T", signal.SIGINT)
 
 
 @pytest.mark.backends("native")

@@ -6,8 +6,11 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
+#include <sys/ioctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/errand.h"
 #include "base/log.h"
 #include "target/program.h"
 
@@ -55,7 +58,7 @@ static bool needs_reset(int number)
     return own.sa_handler == SIG_IGN;
 }
 
-static bool set_attributes(posix_spawnattr_t *attributes, const struct launch *launch, struct error *err)
+static int flags_for(const struct launch *launch)
 {
     int flags = POSIX_SPAWN_START_SUSPENDED | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK;
     if (!launch->inheritance)
@@ -64,8 +67,12 @@ static bool set_attributes(posix_spawnattr_t *attributes, const struct launch *l
         flags |= POSIX_SPAWN_SETPGROUP;
     if (!launch->keep_aslr)
         flags |= SPAWN_DISABLE_ASLR;
-    posix_spawnattr_setflags(attributes, (short)flags);
+    return flags;
+}
 
+static bool set_attributes(posix_spawnattr_t *attributes, const struct launch *launch, struct error *err)
+{
+    posix_spawnattr_setflags(attributes, (short)flags_for(launch));
     struct inheritance signals = launch->inheritance ? *launch->inheritance : (struct inheritance){0};
     sigset_t blocked, defaults;
     sigemptyset(&blocked);
@@ -104,6 +111,54 @@ static bool explain_failure(const char *path, int error, struct error *err)
     return fail_errno(err, "cannot run %s", path);
 }
 
+/* The descriptors close in the middle of an exec. The path changes only once the new task has replaced the old one. */
+static void await_new_task(pid_t pid)
+{
+    char ours[TARGET_PATH_MAX] = "", its[TARGET_PATH_MAX];
+    proc_pidpath(getpid(), ours, sizeof ours);
+    uint64_t deadline = now_ms() + ERRAND_PATIENCE_MS;
+    while (proc_pidpath(pid, its, sizeof its) > 0 && strcmp(its, ours) == 0 && now_ms() < deadline)
+        usleep(1000);
+}
+
+static _Noreturn void lead_session(const struct launch *launch, const char *path,
+                                   const posix_spawn_file_actions_t *actions, posix_spawnattr_t *attributes,
+                                   int failure_fd)
+{
+    setsid();
+    ioctl(launch->stdio[0], TIOCSCTTY, 0); /* unless it is somebody's already */
+    posix_spawnattr_setflags(attributes, (short)((flags_for(launch) & ~POSIX_SPAWN_SETPGROUP) | POSIX_SPAWN_SETEXEC));
+    int error = posix_spawn(NULL, path, actions, attributes, launch->argv, launch->envp);
+    UNUSED ssize_t written = write(failure_fd, &error, sizeof error);
+    _exit(EXIT_FAILURE);
+}
+
+/* Only the leader of a session can make a terminal its controlling one, and a spawn opens its files before it makes a
+ * session. So a fork does both, and then becomes the program. False if there can be no fork, as in a sandbox. */
+static bool spawn_on_terminal(const struct launch *launch, const char *path, const posix_spawn_file_actions_t *actions,
+                              posix_spawnattr_t *attributes, pid_t *pid, int *error)
+{
+    int failure[2];
+    if (!launch->own_group || !isatty(launch->stdio[0]) || pipe(failure) != 0)
+        return false;
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    *pid = fork();
+    if (*pid == 0)
+        lead_session(launch, path, actions, attributes, failure[1]);
+    close(failure[1]);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    while (read(failure[0], error, sizeof *error) < 0 && errno == EINTR)
+        continue;
+    close(failure[0]);
+    if (*error)
+        waitpid(*pid, NULL, 0);
+    else if (*pid > 0)
+        await_new_task(*pid);
+    return *pid > 0;
+}
+
 static bool spawn(const struct launch *launch, const char *path, pid_t *pid, struct error *err)
 {
     posix_spawnattr_t attributes;
@@ -122,7 +177,9 @@ static bool spawn(const struct launch *launch, const char *path, pid_t *pid, str
     int home = -1;
     bool ok = set_attributes(&attributes, launch, err) &&
               (!launch->directory || set_directory(&actions, launch->directory, &home, err));
-    int error = ok ? posix_spawn(pid, path, &actions, &attributes, launch->argv, launch->envp) : 0;
+    int error = 0;
+    if (ok && !spawn_on_terminal(launch, path, &actions, &attributes, pid, &error))
+        error = posix_spawn(pid, path, &actions, &attributes, launch->argv, launch->envp);
     if (error)
         ok = explain_failure(path, error, err);
 

@@ -1,4 +1,4 @@
-/* The host's header, with the user id that the model's settings choose. */
+/* The host's header, with the user id that the model's settings choose, and no fork. */
 #pragma GCC system_header
 #include_next <unistd.h>
 
@@ -7,5 +7,8 @@
 
 #define geteuid() xnu_geteuid()
 unsigned xnu_geteuid(void);
+
+#define fork() xnu_fork()
+int xnu_fork(void);
 
 #endif

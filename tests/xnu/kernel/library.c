@@ -34,6 +34,13 @@ unsigned xnu_geteuid(void)
     return settings.lacks & LACKS_ROOT ? USER_ID : 0;
 }
 
+/* As in a sandbox: a copy of the debugger would hold a copy of the kernel. */
+int xnu_fork(void)
+{
+    errno = EPERM;
+    return -1;
+}
+
 int launch_activate_socket(const char *name, int **fds, size_t *count)
 {
     static bool activated;
