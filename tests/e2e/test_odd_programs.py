@@ -72,7 +72,9 @@ def test_all_of_a_flood_of_output_reaches_lldb_in_order(backend, lldb):
     lldb.connect(backend.serve(), backend.build("oddities"), stopped=False)
 
     assert lldb.run("process launch -- flood").status == 6
-    assert lldb.output("line 19999 of many").splitlines() == [f"line {i} of many" for i in range(20000)]
+    # XNU's terminal repeats a carriage return if its queue fills between that and the newline (ttyoutput).
+    output = lldb.output("line 19999 of many").replace("\r\r\n", "\r\n")
+    assert output.splitlines() == [f"line {i} of many" for i in range(20000)]
 
 
 @pytest.mark.backends("native")
