@@ -11,20 +11,21 @@ static const char *const *const names_by_kind[] = {
     [REQUEST_UNCOUNTABLE] = NAMES("QEnableCompression", "QNonStop", "R", "k", "vRspd*"),
     [REQUEST_RESUME] = NAMES("vCont;", "c", "C", "s", "S"),
     [REQUEST_SETTING] = NAMES("!", "QListThreadsInStopReply", "QThreadSuffixSupported", "qSupported"),
-    [REQUEST_WRITE] = NAMES("G", "M", "P", "X"),
+    [REQUEST_WRITE] = NAMES("G", "M", "P", "X", "QTBuffer", "QTDP", "QTDPsrc", "QTDV", "QTDisable", "QTDisconnected",
+                            "QTEnable", "QTFrame", "QTNotes", "QTStart", "QTStop", "QTinit", "QTro"),
     [REQUEST_READ] = NAMES("m", "x"),
-    [REQUEST_QUERY] =
-        NAMES("T", "jThreadExtendedInfo", "qAttached", "qExecAndArgs", "qHostInfo", "qRegisterInfo*", "qsThreadInfo",
-              "qOffsets", "qProcessInfo", "qShlibInfoAddr", "qStructuredDataPlugins", "qSymbol::", "qTStatus",
-              "qThreadExtraInfo", "qVAttachOrWaitSupported", "qXfer:auxv:read", "qXfer:exec-file:read",
-              "qXfer:features:read", "qXfer:libraries-svr4:read", "vCont?", "jGetLoadedDynamicLibrariesInfos"),
+    [REQUEST_QUERY] = NAMES("T", "jThreadExtendedInfo", "qAttached", "qExecAndArgs", "qHostInfo", "qRegisterInfo*",
+                            "qsThreadInfo", "qOffsets", "qProcessInfo", "qShlibInfoAddr", "qStructuredDataPlugins",
+                            "qSymbol::", "qTStatus", "qTMinFTPILen", "qTP", "qTfP", "qTfV", "qTsV", "qThreadExtraInfo",
+                            "qVAttachOrWaitSupported", "qXfer:auxv:read", "qXfer:exec-file:read", "qXfer:features:read",
+                            "qXfer:libraries-svr4:read", "vCont?", "jGetLoadedDynamicLibrariesInfos"),
     [REQUEST_THREAD_QUERY] = NAMES("g", "p", "qC"),
     [REQUEST_LISTING] = NAMES("?", "jThreadsInfo", "qXfer:threads:read", "qfThreadInfo"),
-    [REQUEST_HARMLESS] =
-        NAMES("Hc", "QEnableErrorStrings", "QNonStop:0", "QThreadEvents", "QPassSignals", "QProgramSignals", "Z", "z",
-              "jGetDyldProcessState", "jGetSharedCacheInfo", "qCRC", "qGDBServerVersion", "qGetTLSAddr",
-              "qMemoryRegionInfo", "qModuleInfo", "qSearch:memory", "qThreadStopInfo*", "qWatchpointSupportInfo",
-              "qXfer:libraries:read", "qXfer:siginfo:read", "vFile:readlink", "vFile:setfs"),
+    [REQUEST_HARMLESS] = NAMES(
+        "Hc", "QEnableErrorStrings", "QNonStop:0", "QThreadEvents", "QPassSignals", "QProgramSignals", "Z", "z",
+        "jGetDyldProcessState", "jGetSharedCacheInfo", "qCRC", "qGDBServerVersion", "qGetTLSAddr", "qMemoryRegionInfo",
+        "qModuleInfo", "qSearch:memory", "qThreadStopInfo*", "qWatchpointSupportInfo", "qTBuffer", "qTV", "qTsP",
+        "qXfer:traceframe-info:read", "qXfer:libraries:read", "qXfer:siginfo:read", "vFile:readlink", "vFile:setfs"),
     [REQUEST_REGION] = NAMES("qMemoryRegionInfo:"),
     [REQUEST_SELECT] = NAMES("Hg"),
     [REQUEST_INSERT] = NAMES("Z0,"),
@@ -143,6 +144,7 @@ struct request request_parse(struct cursor packet)
         break;
     case REQUEST_QUERY:
     case REQUEST_LISTING:
+        request.goes_on_with_list = cursor_is(&packet, "qTsV");
         parse_piece(&request);
         break;
     case REQUEST_FILE_OPEN:

@@ -20,7 +20,7 @@ enum request_kind {
     REQUEST_RESUME,      /* like REQUEST_OTHER, but leaves breakpoints as they are */
     /* The rest are answered at once. */
     REQUEST_SETTING,      /* may change the wording of any reply */
-    REQUEST_WRITE,        /* changes memory or registers */
+    REQUEST_WRITE,        /* changes memory, registers or the trace, or selects a trace frame */
     REQUEST_READ,         /* m or x */
     REQUEST_QUERY,        /* has the same reply for as long as nothing changes */
     REQUEST_THREAD_QUERY, /* the same, for as long as the same thread is selected */
@@ -45,6 +45,7 @@ struct request {
     struct cursor object;   /* of a qXfer query: all of the packet but the offset and count. Otherwise empty */
     const char *sure_reply; /* what rspd answers whatever its state, or null */
     bool only_reads;        /* REQUEST_FILE_OPEN */
+    bool goes_on_with_list; /* REQUEST_QUERY: its reply stays the same only if a fetch has brought it unasked */
     bool is_step;           /* REQUEST_RESUME: some thread only steps */
     bool has_arguments;     /* REQUEST_INSERT: conditions or commands follow */
 };

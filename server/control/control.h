@@ -35,9 +35,11 @@ struct control {
     VEC(struct process *) processes;
 
     /* The rest is private. */
-    bool unattended;  /* there is no client: nothing stops the program */
-    bool awaiting;    /* all-stop: the client has resumed and waits for a report */
-    bool interrupted; /* a ^C is still to be honoured */
+    struct trace *trace;    /* null until it is first asked for */
+    struct process *traced; /* by the last run, while it has that program */
+    bool unattended;        /* there is no client: nothing stops the program */
+    bool awaiting;          /* all-stop: the client has resumed and waits for a report */
+    bool interrupted;       /* a ^C is still to be honoured */
     bool stop_shown;
     bool forbids_patching;
     bool awaits_thread; /* that may turn out to be stuck */
@@ -68,6 +70,10 @@ bool control_launch(struct control *control, const struct launch *launch, int *p
 bool control_attach(struct control *control, int pid, struct error *err);
 void control_kill(struct process *process);
 void control_detach(struct process *process);
+
+/* A client's detach. It is answered like control_detach, but a process whose trace is to go on is only hidden from that
+ * client, and runs freely until the next. */
+void control_leave(struct process *process);
 
 struct run_request {
     enum want want;

@@ -111,6 +111,8 @@ void finish_step(struct thread *thread)
 static void on_watch(struct thread *thread, const struct target_event *event)
 {
     const struct debug_slot *watch = watchpoint_hit(thread->process, event);
+    if (event->stepped)
+        tracing_on_step(thread);
     if (!watch) {
         if (event->stepped)
             finish_step(thread);
@@ -198,6 +200,7 @@ static void on_thread_event(struct thread *thread, struct target_event *event)
         on_trap(thread, event, trap_was_expected);
         break;
     case EVENT_STEPPED:
+        tracing_on_step(thread);
         finish_step(thread);
         break;
     case EVENT_WATCH:

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "control/internal.h"
+#include "control/tracing.h"
 
 static bool evaluate(struct thread *thread, const struct site *site, const struct bytecode *code, uint64_t *result,
                      struct error *err)
@@ -9,11 +10,13 @@ static bool evaluate(struct thread *thread, const struct site *site, const struc
     struct process *process = thread->process;
     const struct control_listener *listener = &process->control->listener;
     struct buf output = {0};
+    struct bytecode_tracer tracer = trace_variables_only(control_trace(process->control));
     struct bytecode_scope scope = {
         .program = &process->program,
         .hits = site_filter(site) ? site_filter(site)->last_hit : 0,
         .tid = thread->tid,
         .output = &output,
+        .tracer = &tracer,
     };
     bool ran = bytecode_run(code, &scope, result, err);
     if (output.len && listener->print)
@@ -92,7 +95,7 @@ static bool run_hooks(struct thread *thread, const struct site *site)
     VEC(struct hook) hooks = {0};
     uint64_t address = site->address;
     VEC_EACH (action, &site->actions) {
-        if (action->owner == thread->process)
+        if (action->kind == ACTION_HOOK && action->owner == thread->process)
             VEC_PUSH(&hooks, action->hook);
     }
     bool stops = false;
@@ -110,9 +113,12 @@ static bool run_hooks(struct thread *thread, const struct site *site)
 void judge_hit(struct thread *thread, uint64_t address, uint64_t number)
 {
     /* A hit that the client has had, and has let the thread come back to, is reported again but has no other effect. */
-    bool reported = !judged_here(thread) && run_hooks(thread, site_find(thread->process, address));
+    bool is_new = !judged_here(thread);
+    bool reported = is_new && run_hooks(thread, site_find(thread->process, address));
     if (!thread_is_at(thread, address))
         return;
+    if (is_new)
+        tracing_on_hit(thread, address);
     struct stop stop = {.address = address};
     if (process_is_attended(thread->process))
         stop.kind = judge_for_client(thread, site_find(thread->process, address), number, &stop);

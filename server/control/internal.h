@@ -14,16 +14,18 @@ enum action_kind {
     ACTION_REPORT = 1 << 2,          /* the client's breakpoint */
     ACTION_REPORT_HARDWARE = 1 << 3, /* the same, with a debug register in place of the trap */
     ACTION_END_STEP = 1 << 4,
+    ACTION_TRACE = 1 << 5,
 
     ACTIONS_REPORTING = ACTION_REPORT | ACTION_REPORT_HARDWARE,
 };
 
 struct action {
     enum action_kind kind;
-    const void *owner; /* a hook's process, or a step's thread. Null for the client's, of which a site has one a kind */
+    const void *owner; /* a process, or a step's thread. Null for the client's, of which a site has one a kind */
     struct hook hook;
     struct filter *filter;
     struct bytecodes conditions, commands;
+    struct tracepoint *tracepoint; /* the trace's */
 };
 
 /* An address, with what is to be done when a thread reaches it. It lasts as long as it has an action. */
@@ -197,6 +199,12 @@ struct recovery {
     struct client_step *client_step; /* of its last resume, or null */
 };
 
+/* What is left of a tracepoint's `while-stepping`. */
+struct traced_steps {
+    struct tracepoint *tracepoint;
+    uint64_t left;
+};
+
 struct thread_state {
     enum motion motion;
     struct run_request request; /* the client's last to continue or step */
@@ -221,6 +229,7 @@ struct thread_state {
     VEC(struct stop) pending;
     VEC(struct queued_signal) signals; /* to deliver, one at each resume */
     VEC(struct judged_hit) judged;
+    VEC(struct traced_steps) traced_steps;
     struct step_over step_over;
 
     struct register_cache cache;
@@ -231,6 +240,12 @@ struct thread_state {
 static inline bool thread_is_at_rest(const struct thread *thread)
 {
     return thread->state->motion < MOTION_RUNNING;
+}
+
+/* Whether it runs an instruction at a time, for the client or for a trace. */
+static inline bool thread_is_stepped(const struct thread *thread)
+{
+    return thread->want == WANT_STEP || thread->state->traced_steps.count;
 }
 
 static inline bool thread_step_goes_on_at(const struct thread *thread, uint64_t pc)
@@ -265,8 +280,9 @@ struct watch {
 
 enum visibility {
     VISIBLE,
-    UNANNOUNCED, /* a child whose fork is still to be reported */
-    LET_GO,      /* it runs freely, and is detached once it has memory of its own */
+    UNANNOUNCED,  /* a child whose fork is still to be reported */
+    LET_GO,       /* it runs freely, and is detached once it has memory of its own */
+    LEFT_TRACING, /* it runs freely for its trace, until the client that detached from it is gone */
 };
 
 /* Why the last report left a process stopped that had been running. */
@@ -281,7 +297,7 @@ struct process_state {
     struct map threads_by_tid;
     enum visibility visibility;
     enum pause pause;
-    bool detaches_when_started;
+    bool detaches_when_started, owes_detach_report;
     const char *note;            /* from the backend, for the next report */
     bool halt_sent;              /* and no thread has been resumed since */
     bool arriving;               /* is being stopped for a new client */
@@ -349,6 +365,18 @@ void judged_watch(struct thread *thread, struct resume *how);
 
 /* After each event, with pc put right. */
 void judged_follow(struct thread *thread, const struct target_event *event);
+
+/* ---- Tracepoints: tracing.c ---- */
+
+/* Each may end the run, and so remove sites. */
+void tracing_on_hit(struct thread *thread, uint64_t address);
+void tracing_on_step(struct thread *thread);
+
+/* The client is leaving the process. Ends its trace, unless that is to go on. */
+bool tracing_goes_on_alone(struct process *process);
+
+/* Its program is gone, and the sites with it. */
+void tracing_forget(struct process *process);
 
 /* ---- Restartable sequences: sequences.c ---- */
 

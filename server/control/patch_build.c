@@ -1,6 +1,7 @@
 /* Compiles a site's conditions, and finds the code a place in the program. */
 #include "arch/trampoline/assembler.h"
 #include "control/patching.h"
+#include "trace/trace.h"
 
 /* The lowest address that Linux lets a program map. */
 #define ADDRESS_MIN 0x10000
@@ -125,10 +126,23 @@ struct site_conditions patch_conditions_of(const struct site *site)
 {
     const struct filter *filter = site_filter(site);
     const struct action *report = site_action(site, ACTION_REPORT);
-    return (struct site_conditions){
+    struct site_conditions conditions = {
         .filter = filter ? &filter->code : NULL,
         .conditions = report ? report->conditions.list.items : NULL,
         .count = report ? report->conditions.list.count : 0,
         .counters = filter ? filter->counters : 0,
     };
+    if (!site_action(site, ACTION_TRACE))
+        return conditions;
+    /* Where every hit needs rspd, there is nothing to compile. */
+    if (report && !conditions.count)
+        return (struct site_conditions){0};
+    VEC_EACH (action, &site->actions) {
+        if (!action->tracepoint)
+            continue;
+        if (!action->tracepoint->condition.len || conditions.traced_count == COUNT(conditions.traced))
+            return (struct site_conditions){0};
+        conditions.traced[conditions.traced_count++] = &action->tracepoint->condition;
+    }
+    return conditions;
 }

@@ -66,6 +66,8 @@ static struct hot_spot *spot_of(struct process *process, const struct site *site
     put_code(&identity, conditions.filter ? conditions.filter : &(struct bytecode){0});
     for (size_t i = 0; i < conditions.count; i++)
         put_code(&identity, &conditions.conditions[i]);
+    for (size_t i = 0; i < conditions.traced_count; i++)
+        put_code(&identity, conditions.traced[i]);
 
     struct hot_spot *spot = map_get(&space->patching->current, site->address);
     if (spot && spot->identity.len == identity.len && memcmp(spot->identity.data, identity.data, identity.len) == 0) {
@@ -96,7 +98,9 @@ static const char *obstacle(const struct process *process, const struct site *si
         return "it is in a restartable sequence";
     if (space->users.count > 1)
         return "another process shares the memory";
-    if (site_action(site, ~(unsigned)(ACTION_FILTER | ACTION_REPORT)))
+    if (site_filter(site) && site_action(site, ACTION_TRACE))
+        return "a monitor condition shares the address with a tracepoint";
+    if (site_action(site, ~(unsigned)(ACTION_FILTER | ACTION_REPORT | ACTION_TRACE)))
         return "rspd has a breakpoint of its own there";
     if (spot->jump && next < space->sites.count &&
         space->sites.items[next]->address - site->address < spot->jump->trampoline.covered)
@@ -109,7 +113,7 @@ static const char *obstacle(const struct process *process, const struct site *si
 static bool is_plain_sailing(const struct process *process, uint64_t address)
 {
     VEC_EACH (thread, &process->threads) {
-        if ((*thread)->want == WANT_STEP || judged_comes_back(*thread, address))
+        if (thread_is_stepped(*thread) || judged_comes_back(*thread, address))
             return false;
     }
     return true;
@@ -141,7 +145,8 @@ bool patching_takes_hit(struct thread *thread, const struct site *site)
 {
     struct process *process = thread->process;
     struct site_conditions conditions = patch_conditions_of(site);
-    if ((!conditions.filter && !conditions.count) || !process_is_attended(process))
+    bool is_traced = conditions.traced_count && process == process->control->traced;
+    if (!is_traced && ((!conditions.filter && !conditions.count) || !process_is_attended(process)))
         return false;
     struct hot_spot *spot = spot_of(process, site);
     if (spot->refusal || obstacle(process, site, spot) || ++spot->hits < HOT_HITS ||
@@ -203,8 +208,9 @@ static void take_over_hit(struct thread *thread, struct hot_spot *spot, struct t
     uint64_t number = 0;
     if (exit.progress == HIT_COUNTED && filter && filter->counters == spot->counters)
         number = bytecode_uses_hits(&filter->code) ? exit.count + filter->own_hits : filter_hits(process, filter);
+    bool collects = site_action(site, ACTION_TRACE);
     judge_hit(thread, spot->address, number);
-    if (has_given_up && !thread->state->pending.count)
+    if (has_given_up && !thread->state->pending.count && !collects)
         note_waste(process, spot, "too many of its hits need rspd, though they do not stop");
 }
 

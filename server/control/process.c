@@ -133,6 +133,7 @@ bool process_describe(struct process *process, struct error *err)
 static void forget_program(struct process *process)
 {
     struct process_state *state = process->state;
+    tracing_forget(process);
     while (process->threads.count)
         thread_free(process->threads.items[process->threads.count - 1]);
     space_leave(process);
@@ -211,6 +212,7 @@ void thread_free(struct thread *thread)
     VEC_FREE(&state->pending);
     VEC_FREE(&state->signals);
     VEC_FREE(&state->judged);
+    VEC_FREE(&state->traced_steps);
     VEC_FREE(&state->recovery.saved);
     VEC_FREE(&state->recovery.checkpoints);
     free(state->cache.vector);

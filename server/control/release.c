@@ -1,5 +1,6 @@
 /* Letting go without harm: kill, detach, a lost client, and rspd's own crash. */
 #include "control/internal.h"
+#include "control/tracing.h"
 
 void control_kill(struct process *process)
 {
@@ -72,6 +73,8 @@ void release_child(struct process *child)
 
 void control_detach(struct process *process)
 {
+    if (process == process->control->traced)
+        tracing_stop(process->control, TRACE_DISCONNECTED);
     if (process->phase == PHASE_LIVE)
         process->phase = PHASE_DETACHING;
     process->state->detaches_when_started = true;
@@ -126,8 +129,16 @@ static void detach_now(struct process *process)
     VEC_FREE(&parting);
 }
 
+static void report_detach(const struct process *process)
+{
+    report_now(process->control, &(struct stop){.kind = STOP_DETACHED, .pid = process->pid, .answers_request = true});
+}
+
 void advance_release(struct process *process)
 {
+    if (process->state->owes_detach_report)
+        report_detach(process);
+    process->state->owes_detach_report = false;
     bool is_let_go = process->phase == PHASE_LIVE && process->state->visibility == LET_GO;
     if (process->phase != PHASE_DETACHING && !is_let_go)
         return;
@@ -138,8 +149,7 @@ void advance_release(struct process *process)
             return;
         process->phase = PHASE_LIVE;
         release_child(process);
-        report_now(process->control,
-                   &(struct stop){.kind = STOP_DETACHED, .pid = process->pid, .answers_request = true});
+        report_detach(process);
         return;
     }
     process->phase = PHASE_DETACHING;
@@ -192,11 +202,28 @@ static void lose_client(struct process *process)
         run_freely(process);
 }
 
+void control_leave(struct process *process)
+{
+    if (!tracing_goes_on_alone(process)) {
+        control_detach(process);
+        return;
+    }
+    lose_client(process);
+    run_freely(process);
+    process->launched = false;
+    process->state->visibility = LEFT_TRACING;
+    process->state->owes_detach_report = true;
+}
+
 void control_client_lost(struct control *control)
 {
     VEC_EACH (process, &control->processes) {
-        if (process_is_visible(*process))
-            lose_client(*process);
+        if ((*process)->state->visibility == LEFT_TRACING)
+            (*process)->state->visibility = VISIBLE;
+        if (!process_is_visible(*process))
+            continue;
+        tracing_goes_on_alone(*process);
+        lose_client(*process);
     }
     control->policy = (struct control_policy){0};
     control->unattended = true;

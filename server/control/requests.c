@@ -1,5 +1,6 @@
 /* What a client can ask of run control. Each request only records a wish; settle.c carries it out. */
 #include "control/internal.h"
+#include "trace/trace.h"
 
 /* Signals that wait for one thread. Only a client that never lets the thread run can reach this. */
 enum {
@@ -20,6 +21,8 @@ void control_close(struct control *control)
     }
     VEC_FREE(&control->processes);
     VEC_FREE(&control->unreported_ends);
+    trace_free(control->trace);
+    control->trace = NULL;
 }
 
 static bool make_room(struct control *control, struct error *err)

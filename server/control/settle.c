@@ -120,7 +120,7 @@ static void start(struct thread *thread, bool alone)
     /* From here a signal would reach its handler after the call, unseen. A halt follows, and it is given there. */
     bool defers_signal = state->syscall == SYSCALL_AT_ENTRY && state->judged.count;
     struct resume how = {
-        .step = thread->want == WANT_STEP || state->must_leave_breakpoint,
+        .step = thread_is_stepped(thread) || state->must_leave_breakpoint,
         .catch_syscalls = process->state->catches_syscalls,
         .job_control = process->control->policy.keeps_job_control || !state->request_is_fresh,
         .signal = state->signals.count && !defers_signal ? state->signals.items[0].number : 0,
@@ -152,6 +152,7 @@ static void start(struct thread *thread, bool alone)
     } else if (outcome == STEP_OVER_EMULATED && how.step) {
         state->must_leave_breakpoint = false;
         sequence_follow(thread);
+        tracing_on_step(thread);
         finish_step(thread);
         process->control->unsettled = true;
     } else {

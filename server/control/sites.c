@@ -29,7 +29,8 @@ struct action *site_action(const struct site *site, unsigned kinds)
 bool site_needs_trap(const struct site *site)
 {
     const struct action *filter = site_action(site, ACTION_FILTER);
-    return site_action(site, ACTION_HOOK | ACTION_REPORT | ACTION_END_STEP) || (filter && filter->filter->stands_alone);
+    return site_action(site, ACTION_HOOK | ACTION_REPORT | ACTION_END_STEP | ACTION_TRACE) ||
+           (filter && filter->filter->stands_alone);
 }
 
 static bool find_trap(const struct process *process, uint64_t address, unsigned kind, struct trap *trap,
@@ -176,7 +177,7 @@ void space_leave(struct process *process)
     journal_end(process->pid);
     VEC_REMOVE_ITEM(&space->users, process);
     if (space->users.count) {
-        sites_remove(space->users.items[0], ACTION_HOOK, process);
+        sites_remove(space->users.items[0], ACTION_HOOK | ACTION_TRACE, process);
         return;
     }
     while (space->sites.count) {

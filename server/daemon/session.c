@@ -1,6 +1,7 @@
 #include "daemon/session.h"
 
 #include "base/log.h"
+#include "control/tracing.h"
 #include "daemon/services.h"
 #include "daemon/spawned.h"
 #include "rsp/platform/stdio_files.h"
@@ -111,11 +112,14 @@ static void on_lost(void *context, const char *reason)
     const struct process *process = control_first_process(session->control);
     uint64_t seconds = session->control->processes.count ? session->options->linger_seconds : 0;
     log_debug("the client at %s is gone: %s", stream_name(session->stream), reason);
-    if (process && seconds)
+    bool keeps_tracing = seconds && tracing_awaits_client(session->control);
+    if (keeps_tracing)
+        log_notice("the client is gone; the trace goes on until one comes back");
+    else if (process && seconds)
         log_notice("the client is gone; holding process %d for %llu seconds", process->pid,
                    (unsigned long long)seconds);
     stream_close(forget_client(session));
-    if (!is_platform(session))
+    if (!is_platform(session) && !keeps_tracing)
         loop_release_after(session->loop, seconds * 1000);
     if (session->options->once && session->control->processes.count && !seconds)
         loop_quit(session->loop);

@@ -142,13 +142,12 @@ static bool run_unary(struct machine *machine, struct instruction instruction)
     }
 }
 
-static bool read_register(const struct machine *machine, uint64_t number, uint64_t *value)
+bool bytecode_read_register(const struct bytecode_scope *scope, uint64_t number, uint64_t *value, struct error *err)
 {
-    const struct bytecode_scope *scope = machine->scope;
     if (number >= scope->program->registers->count)
-        return fail(machine->err, ERROR_MALFORMED, "there is no register %u", (unsigned)number);
+        return fail(err, ERROR_MALFORMED, "there is no register %u", (unsigned)number);
     const struct register_info *info = &scope->program->registers->registers[number];
-    const uint8_t *bytes = program_register(scope->program, scope->tid, info, machine->err);
+    const uint8_t *bytes = program_register(scope->program, scope->tid, info, err);
     if (bytes)
         *value = load_le(bytes, min_u64(info->size, sizeof *value));
     return bytes != NULL;
@@ -157,22 +156,52 @@ static bool read_register(const struct machine *machine, uint64_t number, uint64
 static bool push_register(struct machine *machine, uint64_t number)
 {
     uint64_t value;
-    if (!read_register(machine, number, &value))
+    if (!bytecode_read_register(machine->scope, number, &value, machine->err))
         return false;
     const struct register_table *registers = machine->scope->program->registers;
     struct cursor after = machine->code;
     uint64_t sp;
     if (instruction_may_truncate_frame_base(&registers->registers[number], &after) &&
-        read_register(machine, (uint64_t)register_named(registers, "sp"), &sp) && value - sp < FRAME_SIZE_MAX)
+        bytecode_read_register(machine->scope, (uint64_t)register_named(registers, "sp"), &sp, machine->err) &&
+        value - sp < FRAME_SIZE_MAX)
         machine->code = after;
     return push(machine, value);
 }
 
-static bool push_variable(struct machine *machine, uint64_t number)
+static bool use_variable(struct machine *machine, uint8_t opcode, uint64_t number)
 {
-    if (number != VARIABLE_HITS && number != VARIABLE_TID)
-        return fail(machine->err, ERROR_UNSUPPORTED, "rspd has no trace state variables");
-    return push(machine, number == VARIABLE_HITS ? machine->scope->hits : machine->scope->tid);
+    const struct bytecode_tracer *tracer = machine->scope->tracer;
+    if (opcode == OP_GETV && (number == VARIABLE_HITS || number == VARIABLE_TID))
+        return push(machine, number == VARIABLE_HITS ? machine->scope->hits : machine->scope->tid);
+    uint64_t *value = tracer ? tracer->variable(tracer->variables, number) : NULL;
+    if (!value)
+        return fail(machine->err, ERROR_NOT_FOUND, "there is no trace state variable %u", (unsigned)number);
+    if (opcode == OP_GETV)
+        return push(machine, *value);
+    if (opcode == OP_TRACEV) {
+        if (tracer->frame)
+            tracer->keep_variable(tracer->frame, number, *value);
+        return true;
+    }
+    if (!need(machine, 1))
+        return false;
+    *value = machine->stack[machine->depth - 1];
+    return true;
+}
+
+/* The forms that carry their size leave the address on the stack. */
+static bool keep_memory(struct machine *machine, struct instruction instruction)
+{
+    const struct bytecode_tracer *tracer = machine->scope->tracer;
+    bool has_size = instruction.opcode == OP_TRACE_QUICK || instruction.opcode == OP_TRACE16;
+    if (!tracer || !tracer->frame)
+        return fail(machine->err, ERROR_UNSUPPORTED, "only a tracepoint's action can collect memory");
+    if (!need(machine, has_size ? 1 : 2))
+        return false;
+    uint64_t len = has_size ? instruction.operand : pop(machine);
+    uint64_t address = pop(machine);
+    tracer->keep_memory(tracer->frame, address, len, instruction.opcode == OP_TRACENZ);
+    return !has_size || push(machine, address);
 }
 
 static bool rotate(struct machine *machine)
@@ -227,8 +256,13 @@ static bool execute(struct machine *machine, struct instruction instruction)
         return rotate(machine);
     case OP_REG:
         return push_register(machine, instruction.operand);
-    case OP_GETV:
-        return push_variable(machine, instruction.operand);
+    case OP_GETV ... OP_TRACEV:
+        return use_variable(machine, instruction.opcode, instruction.operand);
+    case OP_TRACE:
+    case OP_TRACE_QUICK:
+    case OP_TRACENZ:
+    case OP_TRACE16:
+        return keep_memory(machine, instruction);
     case OP_PRINTF:
         return print(machine, instruction);
     default:

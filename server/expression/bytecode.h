@@ -19,6 +19,8 @@ enum opcode {
     OP_LSH = 0x09,
     OP_RSH_SIGNED = 0x0a,
     OP_RSH_UNSIGNED = 0x0b,
+    OP_TRACE = 0x0c,
+    OP_TRACE_QUICK = 0x0d,
     OP_LOG_NOT = 0x0e,
     OP_BIT_AND = 0x0f,
     OP_BIT_OR = 0x10,
@@ -45,12 +47,16 @@ enum opcode {
     OP_ZERO_EXT = 0x2a,
     OP_SWAP = 0x2b,
     OP_GETV = 0x2c,
+    OP_SETV = 0x2d,
+    OP_TRACEV = 0x2e,
+    OP_TRACENZ = 0x2f,
+    OP_TRACE16 = 0x30,
     OP_PICK = 0x32,
     OP_ROT = 0x33,
     OP_PRINTF = 0x34,
 };
 
-/* For OP_GETV. gdb numbers its trace state variables from 1, and we have none of those. */
+/* For OP_GETV. gdb numbers its trace state variables from 1. */
 enum {
     VARIABLE_HITS = 0xffff,
     VARIABLE_TID = 0xfffe
@@ -67,12 +73,25 @@ struct bytecodes {
 
 void bytecodes_free(struct bytecodes *codes);
 
+/* A trace's state variables, and the frame that is being collected, if one is. */
+struct bytecode_tracer {
+    uint64_t *(*variable)(void *variables, uint64_t number); /* null if there is no such */
+    void *variables;
+    void (*keep_memory)(void *frame, uint64_t address, uint64_t len, bool is_string);
+    void (*keep_variable)(void *frame, uint64_t number, uint64_t value);
+    void *frame;
+};
+
 /* What bytecode can see. */
 struct bytecode_scope {
     const struct program *program;
     uint64_t hits, tid;
     struct buf *output; /* OP_PRINTF appends here */
+    const struct bytecode_tracer *tracer;
 };
+
+/* The low 64 bits of the register with that number. */
+bool bytecode_read_register(const struct bytecode_scope *scope, uint64_t number, uint64_t *value, struct error *err);
 
 /* Refuses code that is too long, ends inside an instruction or jumps outside itself. An opcode that we do not run,
  * such as a floating-point one, is left to fail when it is reached. */

@@ -1,19 +1,19 @@
 #include "expression/instruction.h"
 
-/* The bytes that follow an opcode, not counting OP_PRINTF's format. The numbers without a name are tracing's. */
+/* The bytes that follow an opcode, not counting OP_PRINTF's format. */
 static size_t operand_size(uint8_t opcode)
 {
     switch (opcode) {
-    case 0x0d:
+    case OP_TRACE_QUICK:
     case OP_EXT:
     case OP_ZERO_EXT:
     case OP_CONST8:
     case OP_PICK:
     case OP_PRINTF:
         return 1;
-    case 0x2d:
-    case 0x2e:
-    case 0x30:
+    case OP_SETV:
+    case OP_TRACEV:
+    case OP_TRACE16:
     case OP_IF_GOTO:
     case OP_GOTO:
     case OP_CONST16:
@@ -50,5 +50,6 @@ bool instruction_may_truncate_frame_base(const struct register_info *info, struc
         next = following.opcode == OP_EXT ? instruction_decode(&ahead).opcode : following.opcode;
     }
     return (extension == OP_EXT || extension == OP_ZERO_EXT) &&
-           ((next >= OP_REF8 && next <= OP_REF64) || next == OP_ADD || next == OP_SUB);
+           ((next >= OP_REF8 && next <= OP_REF64) || next == OP_ADD || next == OP_SUB || next == OP_TRACE ||
+            next == OP_TRACE_QUICK);
 }

@@ -239,10 +239,11 @@ bool machine_code_compile(const struct program *program, const struct site_condi
         is_compiled = compile_bytecode(first, filter);
         assembler_bind(&assembler, first.if_true);
     }
-    for (size_t i = 0; is_compiled && i < conditions->count; i++) {
+    for (size_t i = 0; is_compiled && i < conditions->count + conditions->traced_count; i++) {
         compiler.if_true = LABEL_TRAP;
         compiler.if_false = assembler_new_labels(&assembler, 1);
-        is_compiled = compile_bytecode(compiler, &conditions->conditions[i]);
+        is_compiled = compile_bytecode(compiler, i < conditions->count ? &conditions->conditions[i]
+                                                                       : conditions->traced[i - conditions->count]);
         assembler_bind(&assembler, compiler.if_false);
     }
     return assembler_finish(&assembler, &program->memory, is_compiled ? err : NULL) && is_compiled;

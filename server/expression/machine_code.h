@@ -11,6 +11,10 @@ struct site_conditions {
     const struct bytecode *conditions;
     size_t count;
     uint64_t counters; /* where the filter's hits are counted: see assembler.h */
+
+    /* It also matters if any of these is true. They do not go with a filter. */
+    const struct bytecode *traced[8];
+    size_t traced_count;
 };
 
 /* Whether it needs the number of the hit. */

@@ -472,7 +472,7 @@ static void learn_from_reply(struct cache *cache, struct cursor encoded, bool is
     if (!frame_expand_runs(&cache->reply, encoded.at, cursor_left(&encoded), LINK_UNPACKED_MAX))
         return;
     struct cursor reply = cursor_of(&cache->reply);
-    if (request_is_query(request) && is_current)
+    if (request_is_query(request) && is_current && !request->goes_on_with_list)
         store_put_reply(&cache->store, cache->thread, request->packet, reply);
     if (request->kind == REQUEST_RESUME || request->kind == REQUEST_START || cursor_is(&request->packet, "?"))
         learn_from_stop(cache, reply);

@@ -82,6 +82,7 @@ struct client {
 
     struct thread_id selected; /* for registers and memory: Hg, and each all-stop report */
     struct thread_id resumed;  /* for c and s: Hc */
+    bool is_in_trace_frame;    /* QTFrame has selected one, and reads are of that */
 
     /* For the packet in hand, as its table row asks. */
     struct process *process;

@@ -25,7 +25,7 @@ static const struct packet *find_row(const struct client *client, struct cursor 
     struct name_match match = {.packet = *packet};
     for (const struct packet *const *topic = client->topics; *topic; topic++) {
         for (const struct packet *row = *topic; row->name; row++) {
-            if (name_matches_better(&match, row->name))
+            if ((client->is_in_trace_frame || !(row->needs & IN_TRACE_FRAME)) && name_matches_better(&match, row->name))
                 found = row;
         }
     }
@@ -101,7 +101,13 @@ bool dispatch_packet(struct client *client, struct cursor packet, struct error *
     struct thread_id id = {0};
     if ((row->needs & NEEDS_THREAD) && !take_thread_suffix(&packet, &id, err))
         return false;
-    return client_select(client, row->needs, id, err) && row->handle(client, &packet, err);
+    if (client_select(client, row->needs, id, err) && row->handle(client, &packet, err))
+        return true;
+    if (!(row->needs & FAILS_IN_WORDS))
+        return false;
+    client->reply.len = 0;
+    dialect_put_error(&(struct dialect){.errors = ERRORS_WITH_TEXT}, err, &client->reply);
+    return true;
 }
 
 bool dispatch_request(struct client *client, struct cursor packet, struct error *err)

@@ -2,6 +2,7 @@
 #include <limits.h>
 
 #include "base/json.h"
+#include "expression/bytecode.h"
 #include "rsp/client/packets.h"
 
 bool reply_ok(struct client *client)
@@ -59,6 +60,22 @@ struct range parse_range(struct cursor *args, char separator)
     cursor_expect(args, separator);
     range.len = parse_hex(args);
     return range;
+}
+
+bool parse_bytecode(struct cursor *args, struct bytecode *code, struct error *err)
+{
+    uint64_t len = cursor_hex(args);
+    cursor_expect(args, ',');
+    if (len > BYTECODE_SIZE_MAX)
+        return fail(err, ERROR_LIMIT, "the bytecode is longer than the limit of %d bytes", BYTECODE_SIZE_MAX);
+    struct bytecode parsed = {xcalloc(len, 1), len};
+    cursor_hex_bytes(args, parsed.bytes, len);
+    if (!cursor_check(args, err) || !bytecode_check(&parsed, err)) {
+        free(parsed.bytes);
+        return false;
+    }
+    *code = parsed;
+    return true;
 }
 
 static int64_t parse_id(struct cursor *args, uint64_t max)

@@ -14,6 +14,9 @@ enum packet_needs {
     WITH_ELF_VIEWS = 1 << 4,
     ON_SOUND_LINK = 1 << 7,
 
+    IN_TRACE_FRAME = 1 << 12, /* the row counts only while one is selected */
+    FAILS_IN_WORDS = 1 << 13, /* every gdb prints the reply to a failure, so that can be E.<text> */
+
     ANNOUNCED = 1 << 5, /* the reply to qSupported has its name and a plus */
     /* qXfer:OBJECT:read. The handler is given the annex and appends the whole object, which is cut up and escaped. */
     IN_PIECES = 1 << 6,
@@ -66,6 +69,10 @@ struct range {
 
 /* Two hex numbers. */
 struct range parse_range(struct cursor *args, char separator);
+
+/* LENGTH,HEX. On success the caller frees code->bytes. */
+struct bytecode;
+bool parse_bytecode(struct cursor *args, struct bytecode *code, struct error *err);
 
 int parse_pid(struct cursor *args);
 struct thread_id parse_thread_id(struct cursor *args);

@@ -2,6 +2,7 @@
  */
 #include <inttypes.h>
 
+#include "control/tracing.h"
 #include "rsp/fetch/fetch.h"
 #include "rsp/run/stacks.h"
 
@@ -184,6 +185,15 @@ static void add_opening(struct fetch *fetch)
     fetch_add_query(fetch, 0, "qXfer:exec-file:read:%x:" FETCH_WHOLE_OBJECT, (unsigned)fetch->program->pid);
 }
 
+/* The link gives one reply to every request for the next variable, so that must be the end of the list. */
+static void add_trace_definitions(struct fetch *fetch)
+{
+    static const char *const queries[] = {"qTfP", "qTfV", "qTsV", NULL};
+    const struct trace *trace = control_trace(fetch->client->control);
+    if (!trace->tracepoints.count && trace->variables.count == 1)
+        add_queries(fetch, queries);
+}
+
 void fetch_add_briefing(struct fetch *fetch, enum briefing briefing)
 {
     static const char *const about_rspd[] = {"qHostInfo",
@@ -197,8 +207,10 @@ void fetch_add_briefing(struct fetch *fetch, enum briefing briefing)
                                              NULL};
     static const char *const about_loader[] = {"qSymbol::", "qShlibInfoAddr", NULL};
     struct thread_id selected = fetch->client->selected;
-    if (briefing == BRIEF_OPENING)
+    if (briefing == BRIEF_OPENING) {
         add_queries(fetch, about_rspd);
+        add_trace_definitions(fetch);
+    }
     if (!fetch->program)
         return;
     if (briefing == BRIEF_OPENING)

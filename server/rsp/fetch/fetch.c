@@ -103,10 +103,11 @@ static bool run_deferred(struct client *client, struct cursor packet, struct err
 }
 
 /* Whether what is read now stays true until the client's next write or resume. A second process may share memory with
- * the first, whatever their mappings say. */
-static bool is_frozen(const struct control *control)
+ * the first, whatever their mappings say, and what a fetch reads is not what a trace frame holds. */
+static bool is_frozen(const struct client *client)
 {
-    if (control->policy.non_stop || control->processes.count > 1)
+    const struct control *control = client->control;
+    if (client->is_in_trace_frame || control->policy.non_stop || control->processes.count > 1)
         return false;
     const struct process *process = control->processes.count ? control->processes.items[0] : NULL;
     return !process || (process_is_visible(process) && process_is_stopped(process));
@@ -165,11 +166,11 @@ static void add_items(struct client *client, struct cursor *args)
     struct fetch fetch = {.client = client, .budget = FETCH_BYTES_MAX};
     struct buf reply = client->reply;
     client->reply = (struct buf){0};
-    if (!is_frozen(client->control))
+    if (!is_frozen(client))
         buf_put_byte(&fetch.records, RECORD_VOLATILE);
     client->is_guessing = true;
     clock_t start = clock();
-    while (cursor_left(args) && fetch.budget && is_frozen(client->control) && clock() - start < FETCH_TICKS_MAX) {
+    while (cursor_left(args) && fetch.budget && is_frozen(client) && clock() - start < FETCH_TICKS_MAX) {
         struct item item = parse_item(args);
         add_item(&fetch, &item, cursor_over(reply.data, reply.len));
     }

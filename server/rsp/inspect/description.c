@@ -71,7 +71,7 @@ static void put_arm64_vector_type(struct buf *out)
             if (lanes->group[0] == *group)
                 put_member(out, lanes);
         }
-        buf_put_text(out, "</union>");
+        buf_put_text(out, "</union>\n"); /* gdb cannot read a trace file with a line of 1,000 bytes */
     }
     buf_put_text(out, "<union id=\"aarch64v\">");
     for (const char *group = groups; *group; group++)

@@ -78,7 +78,7 @@ static bool end_process(struct client *client, struct cursor *args, void (*end)(
 
 static bool detach(struct client *client, struct cursor *args, struct error *err)
 {
-    return end_process(client, args, control_detach, err);
+    return end_process(client, args, control_leave, err);
 }
 
 static bool kill_one(struct client *client, struct cursor *args, struct error *err)

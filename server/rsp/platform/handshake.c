@@ -10,6 +10,8 @@ static bool negotiate(struct client *client, struct cursor *args, struct error *
     struct buf *reply = &client->reply;
     cursor_accept(args, ':');
     buf_printf(reply, "PacketSize=%x;vContSupported+;ConditionalBreakpoints+;BreakpointCommands+", PACKET_MAX);
+    buf_put_text(reply, ";ConditionalTracepoints+;TraceStateVariables+;TracepointSource+;DisconnectedTracing+"
+                        ";FastTracepoints+;InstallInTrace+;EnableDisableTracepoints+;tracenz+");
     dialect_negotiate(&client->dialect, &client->control->policy, *args, reply);
     dispatch_put_features(client, reply);
     /* Once told of it, lldb never makes a core itself, though it can fetch ours only from its own machine or a

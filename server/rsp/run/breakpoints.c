@@ -12,17 +12,12 @@ enum {
 static bool parse_bytecodes(struct cursor *args, struct bytecodes *codes, struct error *err)
 {
     while (cursor_accept(args, 'X')) {
-        struct bytecode code = {.len = min_u64(cursor_hex(args), BYTECODE_SIZE_MAX + 1)};
-        cursor_expect(args, ',');
+        struct bytecode code;
         if (codes->list.count == BYTECODES_MAX)
             return fail(err, ERROR_LIMIT, "a breakpoint takes at most %d conditions or commands", BYTECODES_MAX);
-        if (code.len > BYTECODE_SIZE_MAX)
-            return fail(err, ERROR_LIMIT, "the bytecode is longer than the limit of %d bytes", BYTECODE_SIZE_MAX);
-        code.bytes = xcalloc(code.len, 1);
-        cursor_hex_bytes(args, code.bytes, code.len);
-        VEC_PUSH(&codes->list, code);
-        if (!cursor_check(args, err) || !bytecode_check(&code, err))
+        if (!parse_bytecode(args, &code, err))
             return false;
+        VEC_PUSH(&codes->list, code);
     }
     return true;
 }

@@ -1,0 +1,172 @@
+"""gdb's tracepoints. GDB's own gdb.trace, in `make conformance`, has many more cases, but runs on Linux alone."""
+
+import re
+
+import pytest
+from harness import CommandError
+from harness.linking import start_server, tcp_link
+
+
+def trace(gdb, location, *actions, kind="trace"):
+    gdb.command(f"{kind} {location}")
+    if actions:
+        quoted = " ".join(f'"{action}"' for action in actions)
+        gdb.mi(f"-break-commands {gdb.value('$tpnum')} {quoted}")
+
+
+def run_trace(gdb, until="done"):
+    gdb.command("tstart")
+    gdb.run_to(until)
+    status = gdb.mi("-trace-status")
+    if status["running"] == "1":
+        gdb.command("tstop")
+    return status
+
+
+def frames(gdb, *expressions):
+    """The values in each frame."""
+    found = []
+    while gdb.mi(f"-trace-find frame-number {len(found)}")["found"] == "1":
+        found.append(tuple(gdb.value(expression) for expression in expressions))
+    gdb.command("tfind none")
+    return found
+
+
+@pytest.mark.travels
+def test_frames_hold_what_was_collected_also_in_a_file(backend, gdb):
+    gdb.launch("counter", 12)
+    gdb.command("tvariable $sum = 100")
+    trace(gdb, "tick if i % 4 == 1", "collect $regs, i, ticks", "teval $sum += i", "collect $sum")
+
+    with gdb.wire() as wire:
+        run_trace(gdb)
+
+    expected = [(1, 1, 101), (5, 5, 106), (9, 9, 115)]
+    assert len(wire.stop_replies) == 1
+    assert frames(gdb, "i", "ticks", "$sum") == expected
+    assert gdb.value("ticks") == 12
+    gdb.command(f"tsave {backend.folder}/saved.tf")
+    pcs = frames(gdb, "(long)$pc")
+    gdb.command("disconnect")
+    gdb.command(f"target tfile {backend.folder}/saved.tf")
+    assert frames(gdb, "(long)$pc", "$sum") == [(pc, total) for (pc,), (*_, total) in zip(pcs, expected, strict=True)]
+
+
+@pytest.mark.travels
+def test_while_stepping_sees_the_steps_that_stepi_does(gdb):
+    gdb.launch("counter", 3, until="tick")
+    stepped = [gdb.value("(long)$pc"), *(gdb.stepi() and gdb.value("(long)$pc") for _ in range(8))]
+    trace(gdb, "tick if i == 2", "while-stepping 8", "collect ticks", "end")
+
+    run_trace(gdb)
+
+    seen = frames(gdb, "(long)$pc")
+    assert seen == [(pc,) for pc in stepped]
+    assert gdb.resume().status == 0
+
+
+@pytest.mark.heavy
+def test_a_full_buffer_ends_the_run_or_drops_the_oldest(gdb):
+    gdb.launch("counter", 60)
+    trace(gdb, "tick", "collect ticks")
+    frame_size = 2 + 4 + (1 + 8 + 2 + 4)  # gdb's manual, "Trace File Format"
+    gdb.command(f"set trace-buffer-size {5 * frame_size + 3}")
+    gdb.break_at("tick", "i == 20")
+    gdb.command("tstart")
+    gdb.resume()
+    assert gdb.mi("-trace-status")["stop-reason"] == "overflow"
+    assert frames(gdb, "ticks") == [(number,) for number in range(5)]
+
+    gdb.command("set circular-trace-buffer on")
+    status = run_trace(gdb)
+
+    assert (status["frames"], status["frames-created"]) == ("5", "39")
+    assert frames(gdb, "ticks") == [(number,) for number in range(55, 60)]
+
+
+@pytest.mark.heavy
+def test_a_run_says_why_it_ended_and_a_bad_pointer_is_unavailable(gdb):
+    gdb.launch("hot", 1000)
+    trace(gdb, "work if round >= 699", "collect *item->weight")
+    gdb.command("passcount 3")
+    passing = gdb.value("$tpnum")
+    gdb.break_at("work", "round == 750")
+    gdb.command("tstart")
+    gdb.resume()
+    assert gdb.mi("-trace-status")["stop-reason"] == "passcount"
+
+    weights = [gdb.command(f"tfind {number}") and gdb.evaluate("*item->weight") for number in range(3)]
+    assert weights == ["1", "<unavailable>", "1"]
+
+    gdb.command("tfind none")
+    trace(gdb, "work if 1 / (round - 900) > 1")
+    gdb.delete(passing)
+    assert "division by zero" in run_trace(gdb)["error-description"]
+    assert gdb.resume().status == 0
+
+
+@pytest.mark.heavy
+def test_what_cannot_be_traced_is_refused_in_words(gdb):
+    gdb.launch("counter")
+    trace(gdb, "*8")
+    with pytest.raises(CommandError, match=r"tracepoint \d: .*0x8"):
+        gdb.command("tstart")
+    with pytest.raises(CommandError, match="at most 268435456 bytes"):
+        gdb.command("set trace-buffer-size 1000000000")
+    assert gdb.resume().status == 0
+
+
+@pytest.mark.seeds
+@pytest.mark.travels
+@pytest.mark.backends("native", "model-arm64", "model-x86_64")
+def test_false_conditions_are_judged_in_the_program_and_no_hit_is_lost(gdb):
+    gdb.launch("hot", 6000, 3, 1, opt="-O2", flags=["-fomit-frame-pointer"])
+    gdb.pass_signal("SIGALRM")
+    trace(gdb, "work if round % 1000 == 999", "collect round", kind="ftrace")
+    gdb.command("tstart")
+
+    gdb.run_to("done")
+
+    assert "the program judges hits itself" in gdb.monitor("condition")
+    gdb.command("tstop")
+    assert sorted(frames(gdb, "round")) == [(round,) for round in range(999, 6000, 1000) for _ in range(3)]
+    assert gdb.resume().status == 0
+
+
+@pytest.mark.parametrize("leaving", ["detach", "crash"])
+def test_a_trace_goes_on_without_a_client(gdb, new_debugger, leaving):
+    service = gdb.attach("service", 1, options=["--linger", "1"])
+    gdb.command("set disconnected-tracing on")
+    trace(gdb, "handle", "collect last_request")
+    gdb.command("tstart")
+    if leaving == "crash":
+        gdb.go()
+        gdb.relay.await_request(rb"vCont;c")
+    getattr(gdb, leaving)()
+    gdb.server.stderr.expect("the trace goes on")
+    for request in (2, 3, 4):
+        service.send(str(request))
+        service.stdout.expect(f"answer {request * request}\n")
+
+    successor = new_debugger("gdb")
+    successor.connect(gdb.server, gdb.program)
+
+    assert "Trace is running" in successor.command("tstatus")
+    assert re.search(r"in handle .*already hit 3 times.*collect last_request", successor.command("info trace"), re.S)
+    successor.command("tstop")
+    assert frames(successor, "last_request")[1:] == [(2,), (3,)]
+    successor.detach()
+    assert service.finish() == 0
+
+
+@pytest.mark.heavy
+def test_the_links_cache_keeps_frames_and_the_program_apart(backend, gdb):
+    server = start_server(backend, "counter", 4)
+    gdb.connect(tcp_link(backend, server), server.program)
+    gdb.run_to("main")
+    trace(gdb, "tick", "collect $regs, i, ticks")
+    run_trace(gdb)
+
+    for _ in range(2):
+        assert (gdb.value("ticks"), gdb.backtrace()) == (4, ["done", "main"])
+        assert frames(gdb, "i", "ticks") == [(number, number) for number in range(4)]
