@@ -240,6 +240,7 @@ def test_a_client_that_never_reads_cannot_grow_the_server(backend):
     session.assert_bounded()
 
     session.client.close()
+    session.client.server.stderr.find("the client is gone")  # A tunnel that is full passes the close on late.
     session.client = backend.connect(session.client.server)
     session.client.status()
     session.assert_untouched()
