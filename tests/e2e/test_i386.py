@@ -1,8 +1,19 @@
-"""What is particular to i386 programs under the x86-64 rspd. The tests marked `travels` run on them too."""
+"""What is particular to i386 programs under the x86-64 rspd. RSPD_MACHINE=i386 runs any other test on them."""
 
+import inspect
 import re
 
 import pytest
+import test_cores
+import test_fork_and_exec
+import test_hits_and_signals
+import test_linux
+import test_linux_guards
+import test_registers_and_memory
+import test_report_frames
+import test_source_level
+import test_stepping
+import test_watchpoints
 from harness.machines import machine_named
 from harness.reports import crash_report, symbols
 from harness.toolchain import NATIVE
@@ -21,6 +32,36 @@ def programs_are_for_i386(backend):
 def build_for(toolchain, backend, name):
     backend.toolchain = toolchain
     return backend.build(name)
+
+
+# Other files' tests, which between them reach all that the backend does differently.
+SHARED = [
+    test_source_level.test_calls_in_expressions_leave_the_program_as_it_was,
+    test_stepping.test_a_swallowed_hit_on_every_instruction_changes_nothing,
+    test_stepping.test_steps_over_saving_the_flags_leave_no_trap_behind,
+    test_linux.test_blocking_calls_survive_a_call_in_each_thread,
+    test_linux.test_a_clone_that_shares_memory_is_debugged_as_a_thread,
+    test_linux.test_allocating_memory_leaves_a_signal_in_hand,
+    test_linux_guards.test_the_child_of_an_undumpable_program_is_rid_of_breakpoints,
+    test_hits_and_signals.test_signals_arrive_while_stepping,
+    test_watchpoints.test_an_unaligned_range_is_watched_to_the_byte,
+    test_registers_and_memory.test_each_thread_has_its_own_thread_local_variable,
+    test_fork_and_exec.test_a_system_call_is_caught_on_entry_and_return,
+    test_report_frames.test_a_fibres_stack_ends_cleanly,
+    test_cores.test_debuggers_show_the_locals_of_a_stripped_program_from_its_core,
+]
+
+
+def cases_of(test):
+    for client in ["gdb", "lldb"] if "debugger" in inspect.signature(test).parameters else ["gdb"]:
+        yield pytest.param(test, client, id=f"{test.__name__.removeprefix('test_')}-{client}")
+
+
+@pytest.mark.parametrize("test, client", [case for test in SHARED for case in cases_of(test)])
+def test_as_for_other_programs(request, backend, test, client):
+    fixed = {"opt": "-O2", "breakpoints": True}
+    names = [client if name == "debugger" else name for name in inspect.signature(test).parameters]
+    test(*(fixed[name] if name in fixed else request.getfixturevalue(name) for name in names))
 
 
 @pytest.mark.parametrize("first, second", [(NATIVE, I386), (I386, NATIVE)], ids=["narrowing", "widening"])
@@ -86,17 +127,6 @@ def test_waits_in_every_form_of_system_call_go_on_through_ignored_signals(backen
     client.ok(f"QPassSignals:{GDB_SIGWINCH:x}")
 
     assert client.resume().text.startswith("W00"), client.server.stdout.text
-
-
-def test_blocking_calls_survive_a_call_in_each_thread(debugger):
-    service = debugger.attach("linux_blocked")
-
-    for thread in debugger.threads():
-        debugger.select(thread.number)
-        assert debugger.value("twice(21)") == 42
-    debugger.detach()
-
-    assert service.finish() == 0, service.stdout.text
 
 
 def test_a_monitor_condition_reads_an_argument_from_the_stack(debugger):

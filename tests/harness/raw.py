@@ -265,7 +265,7 @@ class Raw:
     @property
     def trap_size(self):
         """The `kind` of a breakpoint packet."""
-        return 1 if "rip" in self.registers else 4 if "x0" in self.registers or not self.is_thumb else 2
+        return 1 if {"rip", "eip"} & set(self.registers) else 4 if "x0" in self.registers or not self.is_thumb else 2
 
     def breakpoint(self, place, insert=True, options=""):
         """Inserts or removes a software breakpoint at a function or an address."""

@@ -19,6 +19,9 @@ KEEP static long read_byte(int fd, char *byte)
     long result = X86_READ;
     long count = 1;
     __asm__ volatile(LABEL "syscall" : "+a"(result), "+d"(count) : "D"((long)fd), "S"(byte) : "rcx", "r11", "memory");
+#elif defined(__i386__)
+    long result = 3;
+    __asm__ volatile(LABEL "int $0x80" : "+a"(result) : "b"(fd), "c"(byte), "d"(1) : "memory");
 #elif defined(__aarch64__)
     register long result __asm__("x0") = fd;
     register char *buffer __asm__("x1") = byte;

@@ -45,6 +45,9 @@ KEEP void take(long descriptor, char *byte)
 #if defined(__x86_64__)
     long number = X86_READ, one = 1;
     __asm__ volatile("syscall" : "+a"(number), "+d"(one) : "D"(descriptor), "S"(byte) : "rcx", "r11", "memory");
+#elif defined(__i386__)
+    long number = 3;
+    __asm__ volatile("int $0x80" : "+a"(number) : "b"(descriptor), "c"(byte), "d"(1) : "memory");
 #elif defined(__aarch64__)
     register long x0 __asm__("x0") = descriptor, x1 __asm__("x1") = (long)byte, x2 __asm__("x2") = 1;
     register long x8 __asm__("x8") = 63, x16 __asm__("x16") = 3;

@@ -29,6 +29,8 @@ KEEP void save_flags(void)
 {
 #ifdef __x86_64__
     __asm__ volatile("lea -128(%%rsp), %%rsp\npushfq\nnop\npopfq\nlea 128(%%rsp), %%rsp" : : : "cc", "memory");
+#elif defined(__i386__)
+    __asm__ volatile("pushfl\nnop\npopfl" : : : "cc", "memory");
 #endif
 }
 

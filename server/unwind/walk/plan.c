@@ -263,6 +263,11 @@ static bool starts_fibre(struct walk *walk, struct module *module)
     struct unwind_entry entry;
     struct error ignored;
     uint64_t pc = frame->values[UNWIND_PC];
+    /* glibc for i386 has that code at the end of makecontext itself. */
+    const struct image_symbol *symbol =
+        module && frame->pc_is_return && walk->abi->cpu == CPU_I386 ? module_symbol_at(module, pc) : NULL;
+    if (symbol && !strcmp(symbol->name, "makecontext"))
+        return !unwinder_is_return_address(walk->unwinder, pc, false);
     if (!module || !frame->pc_is_return ||
         table_entry_at(module->table, pc - module->slide, &entry, &ignored) != TABLE_FOUND ||
         pc - module->slide - entry.start > (cpu_is_x86(walk->abi->cpu) ? 1 : 4) || entry.is_signal_frame ||
