@@ -157,6 +157,20 @@ def test_a_program_runs_without_a_debugger_until_it_is_killed(backend):
     backend.machine.await_state(pid, "X")
 
 
+@pytest.mark.backends("native")
+def test_lldb_learns_the_pid_of_each_program_that_it_starts_without_debugging(backend, lldb):
+    connect(backend, lldb, served(backend)[1])
+    program = backend.machine.put(backend.build("service").path)
+    launch = f"i = lldb.SBLaunchInfo(['{program}']); i.SetExecutableFile(lldb.SBFileSpec('{program}'), False)"
+    launch += "; lldb.debugger.GetSelectedPlatform().Launch(i); print('pid', i.GetProcessID())"
+
+    pids = {int(re.search(r"pid (\d+)", lldb.command("script " + launch))[1]) for _ in range(2)}
+
+    assert len(pids) == 2
+    for pid in pids:
+        assert "True" in lldb.command(f"script print(lldb.debugger.GetSelectedPlatform().Kill({pid}).Success())")
+
+
 @pytest.mark.parametrize("size", [0, 55, 56, 64, 65536, 200_001])
 @pytest.mark.backends("native")
 def test_the_digest_of_a_file_is_its_md5(backend, size):

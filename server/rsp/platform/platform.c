@@ -165,7 +165,18 @@ static bool name_spawned(struct client *client, struct cursor *args UNUSED, stru
     return true;
 }
 
+/* lldb believes `qC` for its first launch alone, and would give every later one that pid. */
+static bool describe_spawned(struct client *client, struct cursor *args UNUSED, struct error *err)
+{
+    int pid = launch_last_spawned(client);
+    if (!pid)
+        return fail(err, ERROR_NOT_FOUND, "the platform has started no process");
+    buf_printf(&client->reply, "pid:%x;", (unsigned)pid);
+    return true;
+}
+
 const struct packet platform_only_packets[] = {
+    {"qProcessInfo", NEEDS_NOTHING, describe_spawned},
     {"qC", NEEDS_NOTHING, name_spawned},
     {"qModuleInfo", NEEDS_NOTHING, modules_describe_one},
     {0},
