@@ -68,6 +68,25 @@ def test_run_uploads_the_program_and_starts_it_in_the_working_directory(backend,
     assert debugger.backtrace()[:2] == ["read_line", "main"]
 
 
+def test_a_variable_that_lldb_sets_is_added_to_rspds_environment(backend, lldb):
+    server = backend.start("127.0.0.1:0", env={"GREETING": "rspd's own"}).listening()
+    connect(backend, lldb, tcp_link(backend, server))
+    lldb.command(f"file {backend.build('identity')}")
+    lldb.command("env OTHER=1")
+
+    lldb.command(f"process launch -i /dev/null -o {backend.folder}/out")
+
+    until(lambda: b"greeting [rspd's own]" in backend.machine.read(backend.folder / "out"), "the variable is lost")
+
+
+@pytest.mark.backends("native")
+def test_lldbs_speed_test_gets_replies_of_the_size_that_it_asks_for(backend):
+    platform = raw_platform(backend, backend.serve())
+
+    platform.ok("qSpeedTest:response_size:0;data:;")
+    assert len(platform.request("qSpeedTest:response_size:1000;data:abc;").removeprefix("data:")) == 1000
+
+
 def test_two_debuggers_run_at_once(backend, new_debugger):
     _, link = served(backend)
     debuggers = [new_debugger("lldb"), new_debugger("lldb")]

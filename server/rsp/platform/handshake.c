@@ -55,6 +55,20 @@ static bool echo(struct client *client, struct cursor *args, struct error *err U
     return true;
 }
 
+/* For lldb's `process plugin packet speed-test`. Runs of one letter would be sent short. */
+static bool send_filler(struct client *client, struct cursor *args, struct error *err)
+{
+    if (!cursor_accept_text(args, ":response_size:"))
+        cursor_fail(args, "response_size");
+    uint64_t size = min_u64(cursor_decimal(args), PACKET_MAX / 2);
+    if (!cursor_check(args, err))
+        return false;
+    buf_put_text(&client->reply, size ? "data:" : "OK");
+    for (uint64_t i = 0; i < size; i++)
+        buf_put_byte(&client->reply, (uint8_t)('A' + i % 26));
+    return true;
+}
+
 static bool describe_server(struct client *client, struct cursor *args UNUSED, struct error *err UNUSED)
 {
     buf_put_text(&client->reply, "name:rspd;version:" RSPD_VERSION ";");
@@ -129,6 +143,7 @@ const struct packet handshake_packets[] = {
     {"QEnableCompression", NEEDS_NOTHING, enable_compression},
     {"!", NEEDS_NOTHING, enable_extended_mode},
     {"qEcho", ANNOUNCED, echo},
+    {"qSpeedTest", NEEDS_NOTHING, send_filler},
     {"qGDBServerVersion", NEEDS_NOTHING, describe_server},
     {"qHostInfo", NEEDS_NOTHING, describe_host},
     {"qProcessInfo", NEEDS_PROCESS, describe_process},

@@ -237,10 +237,12 @@ static bool reset_environment(struct client *client, struct cursor *args UNUSED,
     return reply_ok(client);
 }
 
-/* The strings are borrowed, and the list ends with null. */
+/* The strings are borrowed, and the list ends with null. lldb takes the environment of a remote platform for empty, and
+ * so sends only what its user has set. */
 static void build_environment(const struct client *client, const struct settings *settings, struct strings *envp)
 {
-    bool replaces = client->dialect.sends_whole_environment && settings->changes.list.count;
+    bool replaces =
+        client->dialect.sends_whole_environment && !client->host.has_platform && settings->changes.list.count;
     for (char **ours = environ; !replaces && *ours; ours++)
         VEC_PUSH(&envp->list, *ours);
     VEC_EACH (change, &settings->changes.list) {
