@@ -126,8 +126,10 @@ def test_random_traffic_gets_the_same_replies_with_and_without_the_cache(backend
             client.ok(f"Hg{thread}")
             client.ok(f"P1={value}")
         packets = Traffic(client, seed, server.program.path).packets(scaled(400, 2000))
-        # Linux counts an untouched page as dirty once anyone has read it, and the link reads ahead.
-        exchanges = [(packet, re.sub("dirty-pages:[^;]*;", "", client.request(packet))) for packet in packets]
+        # The link reads ahead. Linux counts an untouched page as dirty once anyone has read it, and XNU cuts a mapping
+        # where a large read or write begins and ends.
+        unsteady = "(dirty-pages|start|size):[^;]*;" if backend.name == "darwin" else "dirty-pages:[^;]*;"
+        exchanges = [(packet, re.sub(unsteady, "", client.request(packet))) for packet in packets]
         first_time = len(wire.requests)
         # A read that ends at a hole is left to rspd.
         reads = [packet for packet, _ in exchanges if packet[0] == "m"][:60]
