@@ -10,6 +10,7 @@ import signal
 import socket
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import BUILD, FULL, Backend, Raw, is_error, tool, until
@@ -19,6 +20,7 @@ pytestmark = [pytest.mark.backends("linux", "model"), pytest.mark.needs("host"),
 FALSE = ";X3,220027"
 GDB_SIGCHLD = 20
 STALL_MS = 2500  # longer than rspd waits for anything
+STALLS_AT_ONCE = 6
 SECONDS_TO_END = 5
 SAMPLE = {"fail": 30, "stall": 1, "stall and SIGTERM": 1}  # calls, unless RSPD_FULL asks for them all
 
@@ -155,8 +157,8 @@ def afresh(backend, label):
     with contextlib.closing(Backend(backend.name, backend.folder / label)) as own:
         try:
             yield own
-        except (AssertionError, TimeoutError) as error:
-            error.add_note(own.transcript())
+        except Exception as error:
+            error.add_note(f"{label}:\n{own.transcript()}")
             raise
 
 
@@ -177,13 +179,12 @@ def test_each_call_in_turn(backend, how, fault):
     calls = [call for call in session.calls() if call[0] not in INFALLIBLE.split()]
     assert len(calls) > 100
 
-    failures = []
-    for name, number in calls if FULL else random.Random(1).sample(calls, SAMPLE[fault]):
-        try:
-            with afresh(backend, f"{name}-{number}") as own:
-                Session(own, program, how, fault, name, number).run(places)
-        except (AssertionError, TimeoutError) as error:
-            error.add_note(f"at call {number} of {name}")
-            failures.append(error)
-    if failures:
-        raise ExceptionGroup(f"{len(failures)} of {len(calls)} calls", failures)
+    def inject(name, number):
+        with afresh(backend, f"{name}-{number}") as own:
+            Session(own, program, how, fault, name, number).run(places)
+
+    with ThreadPoolExecutor(1 if fault == "fail" else STALLS_AT_ONCE) as pool:
+        chosen = calls if FULL else random.Random(1).sample(calls, SAMPLE[fault])
+        outcomes = [pool.submit(inject, *call) for call in chosen]
+    if failures := [outcome.exception() for outcome in outcomes if outcome.exception()]:
+        raise ExceptionGroup(f"{len(failures)} of {len(chosen)} calls", failures)
