@@ -148,6 +148,21 @@ def test_attach(backend, client):
     service.ask("3", "answer 9\n")
 
 
+@pytest.mark.backends("native")
+@pytest.mark.needs("host")
+@pytest.mark.parametrize("client", ["lldb", "lldb21"])
+def test_lldb_waits_for_a_program_that_is_started_through_a_symbolic_link(backend, client):
+    server = backend.serve(options=["--log-packets"])
+    (alias := backend.folder / f"alias{backend.unique}").symlink_to(backend.build("service").path)
+    words = ["-b", "-o", f"process attach --name {alias.name} --waitfor", "-o", "detach"]
+    link = backend.spawn(LINK, "--tcp", "127.0.0.1", server.port, "--", tool(client), *words)
+    server.stderr.expect("vAttachWait")
+
+    program = backend.spawn(alias)
+
+    assert link.wait() == 0 and f"Process {program.pid} detached" in link.stdout.all()
+
+
 @pytest.mark.parametrize("client", ["lldb", "gdb"])
 def test_an_rspd_that_has_a_process_is_connected_to_that(backend, client):
     program = backend.build("calls")
