@@ -20,6 +20,9 @@
 /* Memory travels in aligned blocks. A block lies within one page, so all of it is readable or none. */
 #define FETCH_BLOCK 1024
 
+/* gdb opens a program three times. */
+#define FETCH_VIEW_HANDLES 2
+
 /* Items are carried out in order. Those after FETCH_CLIENT only read, and are hints that the server may cut short. */
 enum fetch_item {
     FETCH_DEFERRED = 'd', /* PACKET: one that the link has already answered */
@@ -62,4 +65,6 @@ enum fetch_record {
     /* Later. */
     RECORD_CODE = 'X', /* ADDRESS, ADDRESS, a byte: Z0 of that kind succeeds at each aligned address in this range */
     RECORD_FILE = 'F', /* TEXT, TEXT, a byte: the reply to vFile:fstat, the first bytes, and 1 if they are all */
+    RECORD_VIEW = 'W', /* FETCH_VIEW_HANDLES numbers of 8 bytes: that file never changes, and opening it again succeeds,
+                          with these handles unless another is opened or closed */
 };

@@ -14,18 +14,19 @@ static const char *const *const names_by_kind[] = {
     [REQUEST_WRITE] = NAMES("G", "M", "P", "X", "QTBuffer", "QTDP", "QTDPsrc", "QTDV", "QTDisable", "QTDisconnected",
                             "QTEnable", "QTFrame", "QTNotes", "QTStart", "QTStop", "QTinit", "QTro"),
     [REQUEST_READ] = NAMES("m", "x"),
-    [REQUEST_QUERY] = NAMES("T", "jThreadExtendedInfo", "qAttached", "qExecAndArgs", "qHostInfo", "qRegisterInfo*",
-                            "qsThreadInfo", "qOffsets", "qProcessInfo", "qShlibInfoAddr", "qStructuredDataPlugins",
-                            "qSymbol::", "qTStatus", "qTMinFTPILen", "qTP", "qTfP", "qTfV", "qTsV", "qThreadExtraInfo",
-                            "qVAttachOrWaitSupported", "qXfer:auxv:read", "qXfer:exec-file:read", "qXfer:features:read",
-                            "qXfer:libraries-svr4:read", "vCont?", "jGetLoadedDynamicLibrariesInfos"),
+    [REQUEST_QUERY] =
+        NAMES("T", "jThreadExtendedInfo", "qAttached", "qExecAndArgs", "qHostInfo", "qRegisterInfo*", "qsThreadInfo",
+              "qOffsets", "qProcessInfo", "qShlibInfoAddr", "qStructuredDataPlugins", "qSymbol::", "qTStatus",
+              "qTMinFTPILen", "qTP", "qTfP", "qTfV", "qTsV", "qThreadExtraInfo", "qVAttachOrWaitSupported",
+              "qXfer:auxv:read", "qXfer:exec-file:read", "qXfer:features:read", "qXfer:libraries-svr4:read",
+              "qXfer:libraries:read", "vCont?", "jGetLoadedDynamicLibrariesInfos"),
     [REQUEST_THREAD_QUERY] = NAMES("g", "p", "qC"),
     [REQUEST_LISTING] = NAMES("?", "jThreadsInfo", "qXfer:threads:read", "qfThreadInfo"),
-    [REQUEST_HARMLESS] = NAMES(
-        "Hc", "QEnableErrorStrings", "QNonStop:0", "QThreadEvents", "QPassSignals", "QProgramSignals", "Z", "z",
-        "jGetDyldProcessState", "jGetSharedCacheInfo", "qCRC", "qGDBServerVersion", "qGetTLSAddr", "qMemoryRegionInfo",
-        "qModuleInfo", "qSearch:memory", "qThreadStopInfo*", "qWatchpointSupportInfo", "qTBuffer", "qTV", "qTsP",
-        "qXfer:traceframe-info:read", "qXfer:libraries:read", "qXfer:siginfo:read", "vFile:readlink", "vFile:setfs"),
+    [REQUEST_HARMLESS] = NAMES("Hc", "QEnableErrorStrings", "QNonStop:0", "QThreadEvents", "QPassSignals",
+                               "QProgramSignals", "Z", "z", "jGetDyldProcessState", "jGetSharedCacheInfo", "qCRC",
+                               "qGDBServerVersion", "qGetTLSAddr", "qMemoryRegionInfo", "qModuleInfo", "qSearch:memory",
+                               "qThreadStopInfo*", "qWatchpointSupportInfo", "qTBuffer", "qTV", "qTsP",
+                               "qXfer:traceframe-info:read", "qXfer:siginfo:read", "vFile:readlink", "vFile:setfs"),
     [REQUEST_REGION] = NAMES("qMemoryRegionInfo:"),
     [REQUEST_SELECT] = NAMES("Hg"),
     [REQUEST_INSERT] = NAMES("Z0,"),
@@ -146,8 +147,12 @@ struct request request_parse(struct cursor packet)
     case REQUEST_LISTING:
         request.goes_on_with_list = cursor_is(&packet, "qTsV");
         parse_piece(&request);
+        request.is_noted = request.kind == REQUEST_LISTING || cursor_is(&request.object, "qXfer:libraries:read::");
         break;
     case REQUEST_FILE_OPEN:
+        /* gdb's way to learn whether there are file packets at all: it opens "just probing". */
+        if (cursor_is(&fields, "6a7573742070726f62696e67,0,1c0"))
+            request.sure_reply = "F-1,2";
         cursor_field(&fields, ',');
         request.only_reads = cursor_hex(&fields) % 0x10000 == 0 && cursor_ok(&fields);
         break;

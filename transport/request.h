@@ -44,6 +44,7 @@ struct request {
     uint64_t fd;
     struct cursor object;   /* of a qXfer query: all of the packet but the offset and count. Otherwise empty */
     const char *sure_reply; /* what rspd answers whatever its state, or null */
+    bool is_noted;          /* a query that the server must be given even if its reply is known */
     bool only_reads;        /* REQUEST_FILE_OPEN */
     bool goes_on_with_list; /* REQUEST_QUERY: its reply stays the same only if a fetch has brought it unasked */
     bool is_step;           /* REQUEST_RESUME: some thread only steps */

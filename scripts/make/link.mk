@@ -6,7 +6,7 @@ USBMUXD_LIBS ?= $(if $(USBMUXD_PACKAGE),$(shell $(PKG_CONFIG) --libs $(USBMUXD_P
 
 LINK_SOURCES := $(wildcard transport/link/*.c)
 # The part that does no I/O.
-RELAY_SOURCES := $(addprefix transport/link/,cache.c forecast.c relay.c sites.c store.c)
+RELAY_SOURCES := $(addprefix transport/link/,cache.c forecast.c relay.c sites.c store.c views.c)
 
 all: $(BUILD)/rspd-link
 

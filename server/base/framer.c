@@ -90,9 +90,8 @@ void framer_free(struct framer *framer)
     buf_free(&framer->payload);
 }
 
-static void put_checksum(struct buf *out, size_t payload_start)
+void frame_put_end(struct buf *out, uint8_t sum)
 {
-    uint8_t sum = checksum_of(out->data + payload_start, out->len - payload_start);
     buf_put_byte(out, '#');
     buf_put_hex(out, &sum, 1);
 }
@@ -101,13 +100,12 @@ void frame_put(struct buf *out, char lead, const void *payload, size_t len)
 {
     buf_put_byte(out, (uint8_t)lead);
     buf_put(out, payload, len);
-    put_checksum(out, out->len - len);
+    frame_put_end(out, checksum_of(payload, len));
 }
 
-void frame_put_encoded(struct buf *out, char lead, const void *payload, size_t len)
+void frame_put_part(struct buf *out, const void *payload, size_t len, uint8_t *sum)
 {
     const uint8_t *in = payload;
-    buf_put_byte(out, (uint8_t)lead);
     size_t payload_start = out->len;
     uint8_t *next = buf_extend(out, len);
     for (size_t i = 0; i < len;) {
@@ -131,7 +129,15 @@ void frame_put_encoded(struct buf *out, char lead, const void *payload, size_t l
         }
     }
     out->len = (size_t)(next - out->data);
-    put_checksum(out, payload_start);
+    *sum += checksum_of(out->data + payload_start, out->len - payload_start);
+}
+
+void frame_put_encoded(struct buf *out, char lead, const void *payload, size_t len)
+{
+    uint8_t sum = 0;
+    buf_put_byte(out, (uint8_t)lead);
+    frame_put_part(out, payload, len, &sum);
+    frame_put_end(out, sum);
 }
 
 bool frame_expand_runs(struct buf *out, const void *payload, size_t len, size_t limit)

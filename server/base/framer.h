@@ -45,5 +45,9 @@ void frame_put(struct buf *out, char lead, const void *payload, size_t len);
 /* The same, run-length encoded. Only replies may be. */
 void frame_put_encoded(struct buf *out, char lead, const void *payload, size_t len);
 
+/* For a frame that is sent in parts: one of them, encoded, which adds to the *sum that frame_put_end takes. */
+void frame_put_part(struct buf *out, const void *payload, size_t len, uint8_t *sum);
+void frame_put_end(struct buf *out, uint8_t sum);
+
 /* Appends `payload` with its runs expanded. False if a run is malformed or the result exceeds `limit` bytes. */
 bool frame_expand_runs(struct buf *out, const void *payload, size_t len, size_t limit);

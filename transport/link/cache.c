@@ -7,6 +7,7 @@
 #include "transport/fetch.h"
 #include "transport/link/forecast.h"
 #include "transport/link/sites.h"
+#include "transport/link/views.h"
 #include "transport/link_protocol.h"
 
 enum {
@@ -34,6 +35,7 @@ struct cache {
     char thread[THREAD_TEXT_MAX]; /* the selected one: its id, or a name that no other selection has had */
     uint64_t selections, pid;
     struct map read_files; /* the handles that are open for reading, which close without fail */
+    struct views views;
 
     struct buf deferred;  /* items */
     bool deferred_insert; /* only the debugger's own packet may carry them, so that it would hear of a failure */
@@ -76,6 +78,7 @@ void cache_free(struct cache *cache)
     store_clear(&cache->store);
     sites_clear(&cache->sites);
     map_free(&cache->read_files);
+    views_free(&cache->views);
     VEC_FREE(&cache->flights);
     buf_free(&cache->deferred);
     buf_free(&cache->packet);
@@ -93,6 +96,7 @@ void cache_set_features(struct cache *cache, struct server_features features)
 static void forget(struct cache *cache, bool ran)
 {
     store_clear(&cache->store);
+    views_forget_opening(&cache->views);
     forecast_restart(&cache->forecast, ran);
     cache->generation++;
 }
@@ -278,7 +282,7 @@ static bool answer_query(struct cache *cache)
     if (!stored)
         return false;
     struct cursor reply = cursor_left(&request->object) ? cut_piece(cache, stored) : cursor_of(stored);
-    if (request->kind != REQUEST_LISTING || request->address)
+    if (!request->is_noted || request->address)
         return answer(cache, reply);
     if (!defer(cache, reply))
         return false;
@@ -287,24 +291,40 @@ static bool answer_query(struct cache *cache)
     return true;
 }
 
-static bool answer_file_read(struct cache *cache)
+/* Null if nothing is known of it. */
+static const struct store_file *file_in_hand(const struct cache *cache)
+{
+    const struct store_file *last = &cache->store.file, *view = views_find(&cache->views, cache->request.fd);
+    return view ? view : last->fd && last->fd == cache->request.fd ? last : NULL;
+}
+
+static bool put_known_bytes(struct cache *cache)
 {
     const struct request *request = &cache->request;
-    struct store_file *file = &cache->store.file;
-    const struct buf *stored = store_reply(&cache->store, "", request->packet);
+    const struct store_file *file = file_in_hand(cache);
+    if (!file || request->address < file->read_to)
+        return false;
     uint64_t offset = min_u64(request->address, file->bytes.len),
              len = min_u64(request->length, file->bytes.len - offset);
     /* The server too gives less than a whole packet when gdb asks for that. */
-    bool is_enough = file->is_whole || len == request->length || (request->length >= PACKET_MAX && len);
+    if (!file->is_whole && len != request->length && (request->length < PACKET_MAX || !len))
+        return false;
+    buf_printf(&cache->reply, "F%" PRIx64 ";", len);
+    buf_put_escaped(&cache->reply, cursor_of(&file->bytes).at + offset, len);
+    if (file == &cache->store.file)
+        cache->store.file.read_to = request->address + max_u64(len, 1);
+    return true;
+}
+
+static bool answer_file_read(struct cache *cache)
+{
+    const struct request *request = &cache->request;
+    const struct buf *stored = store_reply(&cache->store, "", request->packet);
     cache->reply.len = 0;
     if (stored) {
         buf_put(&cache->reply, stored->data, stored->len);
         store_drop_reply(&cache->store, "", request->packet);
-    } else if (file->fd && file->fd == request->fd && request->address >= file->read_to && is_enough) {
-        buf_printf(&cache->reply, "F%" PRIx64 ";", len);
-        buf_put_escaped(&cache->reply, cursor_of(&file->bytes).at + offset, len);
-        file->read_to = request->address + max_u64(len, 1);
-    } else {
+    } else if (!put_known_bytes(cache)) {
         return false;
     }
     forecast_note_file_reply(&cache->forecast, request, cursor_of(&cache->reply));
@@ -313,8 +333,21 @@ static bool answer_file_read(struct cache *cache)
 
 static bool answer_file_status(struct cache *cache)
 {
-    const struct store_file *file = &cache->store.file;
-    return file->fd && file->fd == cache->request.fd && file->status.len && answer(cache, cursor_of(&file->status));
+    const struct store_file *file = file_in_hand(cache);
+    return file && file->status.len && answer(cache, cursor_of(&file->status));
+}
+
+static bool answer_file_open(struct cache *cache)
+{
+    if (cache->request.sure_reply)
+        return defer(cache, cursor_over_text(cache->request.sure_reply));
+    uint64_t handle = views_reopen(&cache->views, cache->request.packet);
+    cache->reply.len = 0;
+    buf_printf(&cache->reply, "F%" PRIx64, handle);
+    if (!handle || !defer(cache, cursor_of(&cache->reply)))
+        return false;
+    map_put(&cache->read_files, handle, cache);
+    return true;
 }
 
 static bool answer_select(struct cache *cache)
@@ -359,6 +392,8 @@ static bool answer_locally(struct cache *cache)
         return answer_file_read(cache);
     case REQUEST_FILE_STATUS:
         return answer_file_status(cache);
+    case REQUEST_FILE_OPEN:
+        return answer_file_open(cache);
     case REQUEST_FILE_CLOSE:
         return map_remove(&cache->read_files, cache->request.fd) && defer(cache, cursor_over_text("F0"));
     case REQUEST_SELECT:
@@ -382,6 +417,7 @@ static void forget_region(struct cache *cache, uint64_t address)
 /* Drops what the request may change. */
 static void invalidate(struct cache *cache)
 {
+    views_observe(&cache->views, &cache->request);
     switch (cache->request.kind) {
     case REQUEST_OTHER:
     case REQUEST_START:
@@ -463,6 +499,12 @@ void cache_request(struct cache *cache, struct cursor packet)
     read_ahead(cache);
 }
 
+static void learn_from_opening(struct cache *cache)
+{
+    map_put(&cache->read_files, cache->store.file.fd, cache);
+    views_note_opened(&cache->views, cache->request.packet, &cache->store.file);
+}
+
 static void learn_from_reply(struct cache *cache, struct cursor encoded, bool is_current)
 {
     const struct request *request = &cache->request;
@@ -477,7 +519,7 @@ static void learn_from_reply(struct cache *cache, struct cursor encoded, bool is
     if (request->kind == REQUEST_RESUME || request->kind == REQUEST_START || cursor_is(&request->packet, "?"))
         learn_from_stop(cache, reply);
     else if (request->only_reads && cursor_accept(&reply, 'F') && (cache->store.file.fd = cursor_hex(&reply)))
-        map_put(&cache->read_files, cache->store.file.fd, cache);
+        learn_from_opening(cache);
     else if (request->kind == REQUEST_FILE_READ)
         forecast_note_file_reply(&cache->forecast, request, reply);
     else if (request->kind == REQUEST_INSERT || request->kind == REQUEST_REMOVE)

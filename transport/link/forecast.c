@@ -205,7 +205,8 @@ void forecast_put_items(struct forecast *forecast, const struct request *request
         buf_printf(items, ";%c", FETCH_CODE);
     if (request->only_reads && forecast->server_briefs)
         buf_printf(items, ";%c", FETCH_FILE);
-    if (cursor_left(&request->object) && !request->address && request->length < PACKET_MAX / 2)
+    if (cursor_left(&request->object) && !request->address && request->length < PACKET_MAX / 2 &&
+        (forecast->server_briefs || request->kind == REQUEST_LISTING || !request->is_noted))
         put_whole_object(request, items);
     if ((request->kind == REQUEST_READ || request_is_query(request)) && !forecast->asked_habits)
         put_habits(forecast, request, items);

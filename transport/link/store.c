@@ -1,7 +1,6 @@
 #include "transport/link/store.h"
 
 #include "base/search.h"
-#include "transport/fetch.h"
 #include "transport/request.h"
 
 enum {
@@ -56,7 +55,7 @@ void store_clear_ranges(struct store_ranges *ranges)
     VEC_FREE(&ranges->list);
 }
 
-static void clear_file(struct store_file *file)
+void store_clear_file(struct store_file *file)
 {
     buf_free(&file->status);
     buf_free(&file->bytes);
@@ -70,7 +69,7 @@ void store_clear(struct store *store)
     store_clear_ranges(&store->unreadable);
     store_clear_ranges(&store->regions);
     store_clear_ranges(&store->code);
-    clear_file(&store->file);
+    store_clear_file(&store->file);
     *store = (struct store){0};
 }
 
@@ -174,7 +173,7 @@ void store_drop_reply(struct store *store, const char *thread, struct cursor req
 
 void store_drop_files(struct store *store)
 {
-    clear_file(&store->file);
+    store_clear_file(&store->file);
     VEC(uint64_t) hashes = {0};
     size_t position = 0;
     for (const struct stored_reply *stored; (stored = map_next(&store->replies, &position));) {
@@ -228,7 +227,7 @@ static void add_range(struct store_ranges *ranges, struct cursor *records, enum 
 static void add_file(struct store_file *file, struct cursor *records)
 {
     struct cursor status = take_text(records), bytes = take_text(records);
-    clear_file(file);
+    store_clear_file(file);
     buf_put(&file->status, status.at, cursor_left(&status));
     buf_put(&file->bytes, bytes.at, cursor_left(&bytes));
     file->is_whole = cursor_u8(records);
@@ -266,6 +265,10 @@ bool store_add_records(struct store *store, struct cursor records, const char *t
             break;
         case RECORD_FILE:
             add_file(&store->file, &records);
+            break;
+        case RECORD_VIEW:
+            for (size_t i = 0; i < FETCH_VIEW_HANDLES; i++)
+                store->file.next_handles[i] = cursor_u64(&records);
             break;
         case RECORD_REPLY:
             add_reply(store, &records, thread);

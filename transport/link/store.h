@@ -4,6 +4,7 @@
 #include "base/cursor.h"
 #include "base/map.h"
 #include "base/vec.h"
+#include "transport/fetch.h"
 
 /* Addresses that have one reply. Of memory that cannot be read here, that which is shared has none. */
 struct store_range {
@@ -20,6 +21,7 @@ struct store_file {
     struct buf status, bytes;
     uint64_t fd, read_to;
     bool is_whole;
+    uint64_t next_handles[FETCH_VIEW_HANDLES]; /* of RECORD_VIEW, or zeros */
 };
 
 struct store {
@@ -49,3 +51,4 @@ void store_put_reply(struct store *store, const char *thread, struct cursor requ
 const struct buf *store_reply(const struct store *store, const char *thread, struct cursor request);
 void store_drop_reply(struct store *store, const char *thread, struct cursor request);
 void store_drop_files(struct store *store);
+void store_clear_file(struct store_file *file);

@@ -16,6 +16,8 @@ struct wire {
     bool no_acks, no_acks_next;
     bool owes_ack;
     bool withholds_reply;
+    bool may_send_parts, has_sent_part; /* of the reply in hand */
+    uint8_t sum_of_parts;
     bool compresses, compresses_next;
     unsigned compress_pause; /* replies to send as they are, after one that did not shrink */
     z_stream zlib;
@@ -110,12 +112,41 @@ static void send_ack(struct client *client)
     client->wire->owes_ack = false;
 }
 
+static void send_part(struct client *client, const void *payload, size_t len, bool is_last)
+{
+    struct wire *wire = client->wire;
+    log_packet(is_last ? "sent" : "sent in part", payload, len);
+    wire->frame.len = 0;
+    if (!wire->has_sent_part) {
+        buf_put_byte(&wire->frame, '$');
+        wire->sum_of_parts = 0;
+    }
+    frame_put_part(&wire->frame, payload, len, &wire->sum_of_parts);
+    if (is_last)
+        frame_put_end(&wire->frame, wire->sum_of_parts);
+    wire->has_sent_part = !is_last;
+    client->host.send(client->host.context, wire->frame.data, wire->frame.len);
+}
+
+void client_send_part(struct client *client)
+{
+    struct wire *wire = client->wire;
+    if (!wire->may_send_parts || client->reply.len < REPLY_PART)
+        return;
+    send_part(client, client->reply.data, client->reply.len, false);
+    client->reply.len = 0;
+}
+
 void client_send(struct client *client, const void *payload, size_t len)
 {
     struct wire *wire = client->wire;
     if (wire->withholds_reply) {
         wire->withholds_reply = false;
         send_ack(client);
+        return;
+    }
+    if (wire->has_sent_part) {
+        send_part(client, payload, len, true);
         return;
     }
     log_packet("sent", payload, len);
@@ -229,7 +260,12 @@ static void on_packet(struct client *client, struct cursor packet)
     struct error err = {0};
     client->owed = OWED_NOTHING;
     client->reply.len = 0;
+    struct cursor name = packet;
+    /* A reply that may be asked for again, or is compressed, or is a record of a fetch, is needed whole. */
+    client->wire->may_send_parts = client->host.takes_parts && client->wire->no_acks && !client->wire->compresses &&
+                                   !cursor_accept_text(&name, FETCH_PACKET);
     bool handled = dispatch_request(client, packet, &err);
+    client->wire->may_send_parts = false;
     if (handled && client->owed != OWED_NOTHING) {
         send_ack(client);
         return;

@@ -7,6 +7,7 @@
 #include "control/control.h"
 #include "control/search.h"
 #include "rsp/client/dialect.h"
+#include "transport/fetch.h"
 
 /* What a client needs of the server around it. */
 struct client_host {
@@ -42,6 +43,7 @@ struct client_host {
     bool keep_aslr;              /* unless the client says otherwise */
     bool started_by_client;      /* so the two share a machine */
     bool link_is_noisy;          /* so acknowledgements must go on */
+    bool takes_parts;            /* `send` may be given a frame in several calls */
     bool link_is_slow;           /* so compression is worth offering */
 };
 
@@ -90,13 +92,14 @@ struct client {
     struct program *program; /* the same two, for a packet that only reads */
     uint64_t tid;
 
-    const struct packet *const *topics;         /* the tables of handlers, and then null */
-    struct attachments attachments;             /* what handlers keep for the length of the conversation */
-    uint64_t memory_reads;                      /* how many the client has made */
-    bool is_guessing;                           /* the packet in hand is one that the client may never send */
-    void (*before_stop)(struct client *client); /* if not null, called ahead of an all-stop reply */
-    bool has_patched;                           /* one of its breakpoints has been planted */
-    struct wire *wire;                          /* private to client.c */
+    const struct packet *const *topics;             /* the tables of handlers, and then null */
+    struct attachments attachments;                 /* what handlers keep for the length of the conversation */
+    uint64_t memory_reads;                          /* how many the client has made */
+    bool is_guessing;                               /* the packet in hand is one that the client may never send */
+    void (*before_stop)(struct client *client);     /* if not null, called ahead of an all-stop reply */
+    bool has_patched;                               /* one of its breakpoints has been planted */
+    uint64_t next_view_handles[FETCH_VIEW_HANDLES]; /* the next free ones if it has just opened an ELF view, or zeros */
+    struct wire *wire;                              /* private to client.c */
 };
 
 struct client *client_open(struct control *control, struct client_host host, const struct packet *const *topics);
@@ -124,3 +127,8 @@ void client_stop_acks(struct client *client);                               /* a
 void client_withhold_reply(struct client *client);                          /* for a packet that has none */
 void client_compress(struct client *client);                                /* after this reply */
 void client_send_error(struct client *client, const struct error *err);
+
+/* For a handler that builds a long reply REPLY_PART bytes at a time, and will neither fail nor look back at it. Sends
+ * what there is if the conversation allows, so that memory is needed for one part only. */
+#define REPLY_PART 0x4000
+void client_send_part(struct client *client);

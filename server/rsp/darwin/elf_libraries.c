@@ -168,11 +168,14 @@ static bool read_list(struct client *client, struct cursor *annex UNUSED, struct
     struct loaded_images images = {0};
     if (!program_ask_loader(&process->program, &images, err))
         return false;
-    watch_loader(process, &images);
     choose_withheld(process, &images);
     want_those_on_stacks(process);
-    libraries->checksum = put_list(libraries, &images, &client->reply);
-    libraries->is_stale = false;
+    uint32_t checksum = put_list(libraries, &images, &client->reply);
+    if (!client->is_guessing) {
+        watch_loader(process, &images);
+        libraries->checksum = checksum;
+        libraries->is_stale = false;
+    }
     loaded_images_free(&images);
     return true;
 }

@@ -121,6 +121,8 @@ static void add_dyld(struct fetch *fetch, enum briefing briefing, const union ge
     bool are_few = images.list.count <= FEW_IMAGES, lists_by_json = !fetch->client->dialect.needs_elf;
     if (lists_by_json && (briefing == BRIEF_OPENING || are_few))
         fetch_add_query(fetch, 0, "jGetLoadedDynamicLibrariesInfos:{\"fetch_all_solibs\":true}]");
+    if (!lists_by_json)
+        fetch_add_query(fetch, 0, "qXfer:libraries:read::" FETCH_WHOLE_OBJECT);
     if (lists_by_json && regs && arch_pc(program->arch, regs) == (images.notifier & ~UINT64_C(1)))
         add_new_images(fetch, regs);
     fetch_add_memory(fetch, program_dyld(program).infos_address, FETCH_BLOCK / 2);

@@ -33,7 +33,7 @@ static bool may_carry(int kind, struct cursor packet)
     if (kind == FETCH_CLIENT)
         return !cursor_accept_text(&packet, FETCH_PACKET);
     if (kind == FETCH_DEFERRED)
-        return request.sure_reply || request.kind == REQUEST_LISTING || request.kind == REQUEST_FILE_CLOSE ||
+        return request.sure_reply || request.is_noted || request.only_reads || request.kind == REQUEST_FILE_CLOSE ||
                request.kind == REQUEST_SELECT || request.kind == REQUEST_INSERT || request.kind == REQUEST_REMOVE;
     return request_is_query(&request) || request.kind == REQUEST_FILE_READ;
 }

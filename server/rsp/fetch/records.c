@@ -6,7 +6,7 @@
 
 enum {
     /* Records go out in pieces, so that the cable carries one while the next is compressed. */
-    PIECE_SIZE = 0x20000,
+    PIECE_SIZE = 0x8000,
     SMALLEST_PAGE = 4096,
     REGIONS_AHEAD = 8,
     FEW_REGIONS = 256,
@@ -126,6 +126,11 @@ void fetch_add_file(struct fetch *fetch, struct cursor opened)
     put_text(fetch, status.data, status.len);
     put_text(fetch, bytes.data, bytes.len);
     buf_put_byte(&fetch->records, is_whole);
+    if (is_regular && fetch->client->next_view_handles[0]) {
+        buf_put_byte(&fetch->records, RECORD_VIEW);
+        for (size_t i = 0; i < FETCH_VIEW_HANDLES; i++)
+            buf_put_le(&fetch->records, 8, fetch->client->next_view_handles[i]);
+    }
     spend(fetch, LOOKUP_COST + bytes.len);
     buf_free(&record);
     buf_free(&status);

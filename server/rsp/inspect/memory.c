@@ -4,26 +4,6 @@
 #define DIRTY_PAGES_MAX 8192                  /* in one reply */
 #define DIRTY_SEARCH_MAX (UINT64_C(16) << 30) /* a larger region says nothing of them */
 
-/* A short reply is legal, so an oversized length is clamped. */
-static bool read_range(struct client *client, struct range range, size_t max, struct buf *bytes, struct error *err)
-{
-    size_t len = min_u64(min_u64(range.len, max), range.address ? -range.address : max);
-    client->memory_reads++;
-    uint8_t *room = buf_extend(bytes, len);
-    bytes->len = len ? program_read(client->program, range.address, room, len) : 0;
-    return bytes->len || !len || fail(err, ERROR_MEMORY, "the memory is not mapped, or not readable");
-}
-
-static bool read_hex(struct client *client, struct cursor *args, struct error *err)
-{
-    struct buf bytes = {0};
-    struct range range = parse_range(args, ',');
-    bool ok = cursor_finish(args, err) && read_range(client, range, PACKET_MAX / 2, &bytes, err);
-    buf_put_hex(&client->reply, bytes.data, bytes.len);
-    buf_free(&bytes);
-    return ok && (range.len || reply_ok(client));
-}
-
 /* Whether lldb would take these bytes for OK, or for an error with or without its text. */
 static bool looks_like_status(struct cursor bytes)
 {
@@ -50,9 +30,41 @@ static void avoid_status(struct buf *bytes, uint64_t asked)
         buf_put_byte(bytes, 0);
 }
 
+enum spelling {
+    IN_HEX,
+    IN_BINARY,
+    IN_BARE_BINARY
+};
+
+/* A short reply is legal, so an oversized length is clamped. */
+static bool put_range(struct client *client, struct range range, enum spelling spelling, struct error *err)
+{
+    size_t len = min_u64(min_u64(range.len, PACKET_MAX / 2), range.address ? -range.address : UINT64_MAX), done = 0;
+    struct buf bytes = {0};
+    client->memory_reads++;
+    do {
+        client_send_part(client);
+        size_t wanted = min_u64(len - done, REPLY_PART);
+        bytes.len = 0;
+        uint8_t *room = buf_extend(&bytes, wanted);
+        bytes.len = program_read(client->program, range.address + done, room, wanted);
+        if (spelling == IN_BARE_BINARY && !done)
+            avoid_status(&bytes, range.len);
+        (spelling == IN_HEX ? buf_put_hex : buf_put_escaped)(&client->reply, bytes.data, bytes.len);
+        done += bytes.len;
+    } while (bytes.len == REPLY_PART && done < len);
+    buf_free(&bytes);
+    return done || fail(err, ERROR_MEMORY, "the memory is not mapped, or not readable");
+}
+
+static bool read_hex(struct client *client, struct cursor *args, struct error *err)
+{
+    struct range range = parse_range(args, ',');
+    return cursor_finish(args, err) && (range.len ? put_range(client, range, IN_HEX, err) : reply_ok(client));
+}
+
 static bool read_binary(struct client *client, struct cursor *args, struct error *err)
 {
-    struct buf bytes = {0};
     struct range range = parse_range(args, ',');
     if (!cursor_finish(args, err))
         return false;
@@ -61,13 +73,8 @@ static bool read_binary(struct client *client, struct cursor *args, struct error
     /* lldb probes with an empty read, also before there is a process. */
     if (!range.len)
         return client->reply.len || reply_ok(client);
-    bool ok = client_select(client, NEEDS_PROCESS, (struct thread_id){0}, err) &&
-              read_range(client, range, PACKET_MAX / 2, &bytes, err);
-    if (ok && !client->dialect.marks_binary_reads)
-        avoid_status(&bytes, range.len);
-    buf_put_escaped(&client->reply, bytes.data, bytes.len);
-    buf_free(&bytes);
-    return ok;
+    return client_select(client, NEEDS_PROCESS, (struct thread_id){0}, err) &&
+           put_range(client, range, client->dialect.marks_binary_reads ? IN_BINARY : IN_BARE_BINARY, err);
 }
 
 static void put_mapping(const struct region *region, struct buf *reply)

@@ -83,9 +83,11 @@ static bool reply_result(struct client *client, int64_t result)
 static bool reply_bytes(struct client *client, const void *bytes, int64_t len)
 {
     reply_result(client, len);
-    if (len >= 0) {
+    if (len >= 0)
         buf_put_byte(&client->reply, ';');
-        buf_put_escaped(&client->reply, bytes, (size_t)len);
+    for (int64_t done = 0; done < len; done += REPLY_PART) {
+        client_send_part(client);
+        buf_put_escaped(&client->reply, (const uint8_t *)bytes + done, min_u64((uint64_t)(len - done), REPLY_PART));
     }
     return true;
 }
@@ -170,6 +172,13 @@ static int host_open_flags(uint64_t flags)
     return host;
 }
 
+static size_t next_free(const struct files *files, size_t index)
+{
+    while (index < files->handles.count && files->handles.items[index].is_open)
+        index++;
+    return index;
+}
+
 static bool open_file(struct client *client, struct cursor *args, struct error *err)
 {
     struct files *files = files_of(client);
@@ -179,9 +188,7 @@ static bool open_file(struct client *client, struct cursor *args, struct error *
     call.mode = parse_next_number(args) & 0777;
     if (!cursor_finish(args, err))
         return false;
-    size_t index = 0;
-    while (index < files->handles.count && files->handles.items[index].is_open)
-        index++;
+    size_t index = next_free(files, 0);
     if (index == OPEN_FILES_MAX)
         return reply_errno(client, EMFILE);
     struct open_file file = {.is_open = true, .fd = -1};
@@ -198,6 +205,10 @@ static bool open_file(struct client *client, struct cursor *args, struct error *
     if (index == files->handles.count)
         VEC_PUSH(&files->handles, file);
     files->handles.items[index] = file;
+    for (size_t i = 0, next = index; i < FETCH_VIEW_HANDLES; i++) {
+        next = next_free(files, next + 1);
+        client->next_view_handles[i] = file.view && next < OPEN_FILES_MAX ? next + 1 : 0;
+    }
     return reply_result(client, (int64_t)index + 1);
 }
 

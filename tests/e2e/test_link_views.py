@@ -1,0 +1,40 @@
+"""gdb's ELF views through rspd-link."""
+
+import pytest
+from harness.linking import start_server, tcp_link
+from test_link_sessions import watched_link
+
+pytestmark = pytest.mark.backends("mach")
+
+
+def file_session(backend, through_link):
+    """Opens the program over and over, among other files and resumes, and returns every reply."""
+    server = start_server(backend, "calls")
+    client = backend.connect(tcp_link(backend, server) if through_link else server)
+    thread = client.status().thread
+    plain = backend.folder / "plain"
+    plain.write_text("no view")
+    view, other = (f"vFile:open:{str(path).encode().hex()},0,0" for path in (server.program, plain))
+    setfs = f"vFile:setfs:{thread[1:].partition('.')[0]}"
+    reads = [f"vFile:pread:{handle},40,{offset}" for offset in (10, 0) for handle in range(1, 9)]
+    packets = ["vFile:open:" + b"just probing".hex() + ",0,1c0", setfs, other, other, view, "vFile:close:1", view, view]
+    packets += [view, view, *reads, "vFile:close:3", other, "vFile:close:5", "vFile:setfs:0", view, setfs, view, *reads]
+    replies = [client.request(packet) for packet in packets]
+    client.step(thread)
+    return replies + [client.request(packet) for packet in [view, view, *reads]]
+
+
+@pytest.mark.heavy
+def test_handles_and_bytes_are_those_of_a_direct_session(backend):
+    assert file_session(backend, True) == file_session(backend, False)
+
+
+@pytest.mark.backends("model-arm64")
+def test_gdb_reaches_a_breakpoint_in_ten_round_trips(backend, gdb):
+    link, wire = watched_link(backend, start_server(backend, "calls"))
+
+    gdb.connect(link)
+    gdb.run_to("main")
+
+    crossings = [request for request in wire.requests if not request.startswith(b"qRspdLink")]
+    assert len(crossings) <= 10, crossings
