@@ -25,3 +25,13 @@ $(eval $(call arm_build,armv7,armhf))
 ifeq ($(HOST_OS),Linux)
 test-programs-with-tools: arm-arm64 $(if $(RSPD_FULL),arm-armv7)
 endif
+
+# The relocations of capstone's tables take 200 KB of memory unless they are packed, which needs binutils 2.38 and
+# glibc 2.36.
+PACKED_RELOCATIONS := -Wl,-z,pack-relative-relocs
+ifeq ($(HOST_OS),Linux)
+$(BUILD)/rspd: SERVER_LIBS += $(shell probe=$$(mktemp) && \
+	printf '\043include <elf.h>\nint main(void) { return !DT_RELR; }\n' | \
+	$(CC) -x c - $(PACKED_RELOCATIONS) -Wl,--fatal-warnings -o $$probe 2>/dev/null && echo $(PACKED_RELOCATIONS); \
+	rm -f $$probe)
+endif

@@ -80,7 +80,9 @@ def session(client, server, delay, threads, megabytes):
         whole = (backend.folder / "output").read_text()
         demand(re.search(rf"(\$1|progress) = {NEXTS}\b", whole), "next ended in the wrong place")
         demand(dump.read_bytes() == noise(megabytes), "the dump differs")
-        samples = [Sample("peak resident memory", client, server, delay, "MB", resident[-1] / 1000)]
+        samples = [Sample("peak resident memory", client, server, delay, "MB", resident[3] / 1000)]
+        if server not in PEERS.values():
+            samples.append(Sample("the same after monitor bt all", client, server, delay, "MB", resident[4] / 1000))
         for name, result in results.items():
             if "threads" in name:
                 demand(result.output.count("descend") == threads * DEPTH, f"{name}: frames are missing")
