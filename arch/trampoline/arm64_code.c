@@ -208,6 +208,22 @@ static void load(struct assembler *assembler, unsigned size)
     put_immediate(assembler, 0x39400000 | (uint32_t)__builtin_ctz(size) << 30, X9, X9, 0);
 }
 
+static void load_thread_word(struct assembler *assembler, int32_t offset)
+{
+    bool is_darwin = assembler->trampoline->os == OS_DARWIN;
+    put(assembler, (is_darwin ? 0xd53bd060 : 0xd53bd040) | X9); /* mrs tpidrro_el0 or tpidr_el0 */
+    if (is_darwin)
+        put_registers(assembler, 0x927df000, X9, X9, 0); /* and with ~7: older kernels have the CPU's number there */
+    put_immediate(assembler, offset < 0 ? SUBTRACT_IMMEDIATE : ADD_IMMEDIATE, X9, X9, (unsigned)abs(offset));
+    load(assembler, 4);
+}
+
+static void write_word(struct assembler *assembler, unsigned address_word, unsigned offset)
+{
+    put_immediate(assembler, LOAD, X10, SP, address_word);
+    put_immediate(assembler, STORE, X9, X10, offset / 8);
+}
+
 static void repay(const struct trampoline *trampoline, enum trampoline_debt debt, const uint64_t frame[FRAME_SLOTS],
                   union general_regs *regs)
 {
@@ -233,6 +249,8 @@ const struct assembler_cpu assembler_arm64 = {
     .operate = operate,
     .extend = extend,
     .load = load,
+    .load_thread_word = load_thread_word,
+    .write = write_word,
     .branch = branch,
     .aim = aim,
     .restore = restore,

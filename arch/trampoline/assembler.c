@@ -115,6 +115,21 @@ void assemble_hit_number(struct assembler *assembler)
     assembler->cpu->operate(assembler, FRAME_COUNT, OPERATION_ADD);
 }
 
+void assemble_ticket(struct assembler *assembler)
+{
+    overwriting(assembler)->fetch(assembler, FRAME_COUNT);
+}
+
+void assemble_thread_word(struct assembler *assembler, int32_t offset)
+{
+    overwriting(assembler)->load_thread_word(assembler, offset);
+}
+
+void assemble_write(struct assembler *assembler, unsigned address_slot, unsigned offset)
+{
+    assembler->cpu->write(assembler, FRAME_SLOTS + address_slot, offset);
+}
+
 void assemble_fetch(struct assembler *assembler, unsigned slot)
 {
     if (assembler->accumulator_slot != slot + 1)

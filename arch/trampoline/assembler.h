@@ -39,7 +39,7 @@ enum branch_when {
     BRANCH_IF_NOT_ZERO,
 };
 
-/* Labels are numbered, from these two that are always there. Branches go forward only. */
+/* Labels are numbered, from these two that are always there. Whoever branches back bounds the loop. */
 enum {
     LABEL_TRAP,  /* also reached by a division by zero, and by a load from the first page */
     LABEL_GO_ON, /* where the code that is written here ends */
@@ -69,6 +69,9 @@ bool assembler_finish(struct assembler *assembler, const struct memory *memory, 
 void assemble_constant(struct assembler *assembler, uint64_t value);
 bool assemble_register(struct assembler *assembler, const struct register_info *info); /* false if out of reach */
 void assemble_hit_number(struct assembler *assembler);
+void assemble_ticket(struct assembler *assembler); /* the first line's counter, as this hit left it */
+void assemble_thread_word(struct assembler *assembler,
+                          int32_t offset); /* 32 bits, within 4 KiB of the thread pointer */
 void assemble_fetch(struct assembler *assembler, unsigned slot);
 
 /* These change it. */
@@ -77,6 +80,8 @@ void assemble_extension(struct assembler *assembler, unsigned bits, bool is_sign
 void assemble_load(struct assembler *assembler, unsigned size);
 
 void assemble_store(struct assembler *assembler, unsigned slot);
+void assemble_write(struct assembler *assembler, unsigned address_slot,
+                    unsigned offset); /* 8 bytes; offset 0 to 120 by 8 */
 void assemble_branch(struct assembler *assembler, enum branch_when when, unsigned label);
 
 /* Reserves `count` labels, and returns the first. */

@@ -207,6 +207,19 @@ static void load(struct assembler *assembler, unsigned size)
         assembler_put(assembler, 3, size == 4 ? 0x008b40 : 0x008b48); /* mov eax or rax, [rax] */
 }
 
+static void load_thread_word(struct assembler *assembler, int32_t offset)
+{
+    assembler_put(assembler, 1, assembler->trampoline->os == OS_DARWIN ? 0x65 : 0x64); /* gs or fs */
+    PUT(assembler, "\x8b\x04\x25");                                                    /* mov eax, [offset] */
+    assembler_put(assembler, 4, (uint64_t)offset);
+}
+
+static void write_word(struct assembler *assembler, unsigned address_word, unsigned offset)
+{
+    put_on_stack(assembler, MOVE_IN, RCX, (int32_t)(8 * address_word));
+    assembler_put(assembler, 4, 0x418948 | offset << 24); /* mov [rcx + offset], rax */
+}
+
 static void repay(const struct trampoline *trampoline, enum trampoline_debt debt, const uint64_t frame[FRAME_SLOTS],
                   union general_regs *regs)
 {
@@ -236,6 +249,8 @@ const struct assembler_cpu assembler_x86_64 = {
     .operate = operate,
     .extend = extend,
     .load = load,
+    .load_thread_word = load_thread_word,
+    .write = write_word,
     .branch = branch,
     .aim = aim,
     .restore = restore,

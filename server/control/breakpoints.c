@@ -127,15 +127,8 @@ bool filter_clear(struct process *process, uint64_t address)
 
 const struct filter *filter_next(const struct process *process, uint64_t *position)
 {
-    const struct space *space = process->state->space;
-    for (size_t i = space_position(space, *position); i < space->sites.count && *position != UINT64_MAX; i++) {
-        const struct filter *filter = site_filter(space->sites.items[i]);
-        if (filter) {
-            *position = min_u64(filter->address, UINT64_MAX - 1) + 1;
-            return filter;
-        }
-    }
-    return NULL;
+    const struct action *action = space_next_action(process->state->space, ACTION_FILTER, position);
+    return action ? action->filter : NULL;
 }
 
 struct action *site_own_action(const struct site *site, const void *owner, struct hook hook)

@@ -3,6 +3,7 @@
 
 #include "control/internal.h"
 #include "control/tracing.h"
+#include "trace/recording.h"
 
 static bool evaluate(struct thread *thread, const struct site *site, const struct bytecode *code, uint64_t *result,
                      struct error *err)
@@ -117,6 +118,9 @@ void judge_hit(struct thread *thread, uint64_t address, uint64_t number)
     bool reported = is_new && run_hooks(thread, site_find(thread->process, address));
     if (!thread_is_at(thread, address))
         return;
+    const struct action *record = site_action(site_find(thread->process, address), ACTION_RECORD);
+    if (is_new && record && record->owner == thread->process)
+        recording_add_hit(record->recording, &thread->process->program, thread->tid);
     if (is_new)
         tracing_on_hit(thread, address);
     struct stop stop = {.address = address};

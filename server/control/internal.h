@@ -15,8 +15,10 @@ enum action_kind {
     ACTION_REPORT_HARDWARE = 1 << 3, /* the same, with a debug register in place of the trap */
     ACTION_END_STEP = 1 << 4,
     ACTION_TRACE = 1 << 5,
+    ACTION_RECORD = 1 << 6,
 
     ACTIONS_REPORTING = ACTION_REPORT | ACTION_REPORT_HARDWARE,
+    ACTIONS_OF_CLIENT = ACTIONS_REPORTING | ACTION_FILTER | ACTION_HOOK | ACTION_RECORD, /* they go when it does */
 };
 
 struct action {
@@ -24,6 +26,7 @@ struct action {
     const void *owner; /* a process, or a step's thread. Null for the client's, of which a site has one a kind */
     struct hook hook;
     struct filter *filter;
+    struct recording *recording;
     struct bytecodes conditions, commands;
     struct tracepoint *tracepoint; /* the trace's */
 };
@@ -74,6 +77,9 @@ bool space_is_seen_elsewhere(const struct process *process);
 
 /* The position of the first site at or above `address`. */
 size_t space_position(const struct space *space, uint64_t address);
+
+/* The next action of a kind at or above *position, which is moved past it. Null if there is none. */
+struct action *space_next_action(const struct space *space, enum action_kind kind, uint64_t *position);
 struct site *site_find(const struct process *process, uint64_t address);
 
 /* These take a null site for one with no action. */
@@ -85,6 +91,12 @@ static inline struct filter *site_filter(const struct site *site)
 {
     const struct action *action = site_action(site, ACTION_FILTER);
     return action ? action->filter : NULL;
+}
+
+static inline struct recording *site_recording(const struct site *site)
+{
+    const struct action *action = site_action(site, ACTION_RECORD);
+    return action ? action->recording : NULL;
 }
 
 /* Whether a thread that reaches it stops. */

@@ -9,6 +9,9 @@
 /* A gap can be closed to us without showing as a mapping, as Darwin's first 4 GiB are. */
 #define PLACES_TRIED_MAX 6
 
+/* Each takes most of a megabyte, until the detach. */
+#define TAPES_MAX 64
+
 static bool check_code(struct thread *thread, uint64_t address, struct error *err)
 {
     struct process *process = thread->process;
@@ -82,7 +85,7 @@ static bool can_compile(const struct program *program, struct site_conditions co
                         struct error *err)
 {
     plan.entry = plan.site;
-    conditions.counters = conditions.filter != NULL;
+    conditions.counters = conditions.filter || conditions.recorded;
     bool is_compiled = machine_code_compile(program, &conditions, &plan, err);
     trampoline_free(&plan);
     return is_compiled;
@@ -104,17 +107,38 @@ static bool place(struct thread *thread, uint64_t site, const struct site_condit
     return is_placed;
 }
 
+static bool give_tape(struct thread *thread, struct recording *recording, struct error *err)
+{
+    struct process *process = thread->process;
+    struct patching *patching = process->state->space->patching;
+    uint64_t address = 0;
+    if (recording->tape)
+        return true;
+    if (patching->tape_count == TAPES_MAX)
+        return fail(err, ERROR_LIMIT, "%d recordings have been compiled into this process already", TAPES_MAX);
+    if (!allocate(thread, align_up(TAPE_SIZE, process->info.page_size), PROTECT_READ | PROTECT_WRITE, &address, err))
+        return false;
+    patching->tape_count++;
+    recording->tape = tape_new(address, journal_raw_memory(process->pid), thread->tid);
+    return true;
+}
+
 struct jump *patch_build(struct thread *thread, const struct site *site, struct error *err)
 {
     struct process *process = thread->process;
     struct filter *filter = site_filter(site);
     struct site_conditions conditions = patch_conditions_of(site);
     struct trampoline trampoline;
-    if (!place(thread, site->address, &conditions, &trampoline, err) ||
+    struct recording *recording = site_recording(site);
+    int32_t tid_offset = 0;
+    if ((recording && !tape_find_tid(&process->program, thread->tid, &tid_offset, err)) ||
+        !place(thread, site->address, &conditions, &trampoline, err) ||
+        (recording && !give_tape(thread, recording, err)) ||
         (filter && !filter->counters &&
          !allocate(thread, COUNTERS_SIZE, PROTECT_READ | PROTECT_WRITE, &filter->counters, err)))
         return NULL;
     conditions = patch_conditions_of(site);
+    conditions.tid_offset = tid_offset;
     if (machine_code_compile(&process->program, &conditions, &trampoline, err) &&
         target_write(process->pid, trampoline.entry, trampoline.code.data, trampoline.code.len, err))
         return journal_add_jump(process->pid, &trampoline);
@@ -132,8 +156,13 @@ struct site_conditions patch_conditions_of(const struct site *site)
         .count = report ? report->conditions.list.count : 0,
         .counters = filter ? filter->counters : 0,
     };
-    if (!site_action(site, ACTION_TRACE))
+    const struct recording *recording = site_recording(site);
+    if (!site_action(site, ACTION_TRACE | ACTION_RECORD))
         return conditions;
+    if (recording) {
+        conditions.recorded = &recording->code;
+        conditions.counters = recording->tape ? recording->tape->address : 0;
+    }
     /* Where every hit needs rspd, there is nothing to compile. */
     if (report && !conditions.count)
         return (struct site_conditions){0};

@@ -68,6 +68,7 @@ static struct hot_spot *spot_of(struct process *process, const struct site *site
         put_code(&identity, &conditions.conditions[i]);
     for (size_t i = 0; i < conditions.traced_count; i++)
         put_code(&identity, conditions.traced[i]);
+    buf_put_le(&identity, 8, conditions.recorded ? site_recording(site)->serial : 0);
 
     struct hot_spot *spot = map_get(&space->patching->current, site->address);
     if (spot && spot->identity.len == identity.len && memcmp(spot->identity.data, identity.data, identity.len) == 0) {
@@ -98,9 +99,11 @@ static const char *obstacle(const struct process *process, const struct site *si
         return "it is in a restartable sequence";
     if (space->users.count > 1)
         return "another process shares the memory";
-    if (site_filter(site) && site_action(site, ACTION_TRACE))
-        return "a monitor condition shares the address with a tracepoint";
-    if (site_action(site, ~(unsigned)(ACTION_FILTER | ACTION_REPORT | ACTION_TRACE)))
+    if (site_filter(site) && site_action(site, ACTION_TRACE | ACTION_RECORD))
+        return "a monitor condition shares the address with a tracepoint or a recording";
+    if (site_recording(site) && site_recording(site)->tape && tape_is_jammed(site_recording(site)->tape))
+        return "a thread has never finished recording a hit";
+    if (site_action(site, ~(unsigned)(ACTION_FILTER | ACTION_REPORT | ACTION_TRACE | ACTION_RECORD)))
         return "rspd has a breakpoint of its own there";
     if (spot->jump && next < space->sites.count &&
         space->sites.items[next]->address - site->address < spot->jump->trampoline.covered)
@@ -146,7 +149,8 @@ bool patching_takes_hit(struct thread *thread, const struct site *site)
     struct process *process = thread->process;
     struct site_conditions conditions = patch_conditions_of(site);
     bool is_traced = conditions.traced_count && process == process->control->traced;
-    if (!is_traced && ((!conditions.filter && !conditions.count) || !process_is_attended(process)))
+    if (!is_traced &&
+        ((!conditions.filter && !conditions.count && !conditions.recorded) || !process_is_attended(process)))
         return false;
     struct hot_spot *spot = spot_of(process, site);
     if (spot->refusal || obstacle(process, site, spot) || ++spot->hits < HOT_HITS ||
@@ -208,7 +212,13 @@ static void take_over_hit(struct thread *thread, struct hot_spot *spot, struct t
     uint64_t number = 0;
     if (exit.progress == HIT_COUNTED && filter && filter->counters == spot->counters)
         number = bytecode_uses_hits(&filter->code) ? exit.count + filter->own_hits : filter_hits(process, filter);
-    bool collects = site_action(site, ACTION_TRACE);
+    struct tape *tape = site_recording(site) ? site_recording(site)->tape : NULL;
+    if (exit.progress == HIT_COUNTED && tape && tape->address == spot->counters) {
+        tape_void_ticket(tape, exit.count);
+        if (tape_is_jammed(tape))
+            withdraw(process, spot);
+    }
+    bool collects = site_action(site, ACTION_TRACE | ACTION_RECORD);
     judge_hit(thread, spot->address, number);
     if (has_given_up && !thread->state->pending.count && !collects)
         note_waste(process, spot, "too many of its hits need rspd, though they do not stop");

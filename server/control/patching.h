@@ -4,6 +4,7 @@
 #include "control/internal.h"
 #include "expression/machine_code.h"
 #include "target/jumps.h"
+#include "trace/recording.h"
 
 /* What has come of one set of conditions at one address. It outlives the site, which gdb takes out at every stop. */
 struct hot_spot {
@@ -11,8 +12,8 @@ struct hot_spot {
     struct buf identity; /* the conditions, and the code that a jump would cover */
     unsigned hits;
     struct jump *jump;
-    uint64_t counters;
-    char *refusal; /* why it stays a trap for good */
+    uint64_t counters; /* a filter's, or a recording's tape */
+    char *refusal;     /* why it stays a trap for good */
 
     /* Traps that came to nothing, since `waste_start_ms`. */
     int waste;
@@ -23,6 +24,7 @@ struct patching {
     struct map current;              /* by address: the spot of the conditions that were there last */
     VEC(struct hot_spot *) compiled; /* also those that are no longer current, since threads may be in them */
     VEC(struct allocation) allocations;
+    unsigned tape_count;
 };
 
 struct site_conditions patch_conditions_of(const struct site *site);

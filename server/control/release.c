@@ -113,7 +113,7 @@ static void detach_now(struct process *process)
         sequence_give_up(*thread);
         is_any_in_copy = is_any_in_copy || (*thread)->state->step_over.way == OVER_BY_COPY;
     }
-    sites_remove(process, ACTIONS_REPORTING | ACTION_FILTER | ACTION_HOOK, process);
+    sites_remove(process, ACTIONS_OF_CLIENT, process);
     if (is_last_in_space(process)) {
         undo_patches(process, is_any_in_copy ? UNDO_TRAPS : UNDO_ALL);
         patching_release(process);
@@ -183,7 +183,7 @@ static void lose_client(struct process *process)
     process->state->pause = PAUSE_FOR_USER;
     VEC_EACH (thread, &process->threads)
         runs = runs || (*thread)->want != WANT_STOP || (!process->launched && is_held_at_breakpoint(*thread));
-    sites_remove(process, ACTIONS_REPORTING | ACTION_FILTER | ACTION_HOOK, process);
+    sites_remove(process, ACTIONS_OF_CLIENT, process);
     watchpoints_clear_all(process);
     process_catch_syscalls(process, false, NULL, 0);
     program_forget(&process->program);

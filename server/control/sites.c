@@ -1,6 +1,7 @@
 /* The sites of an address space. The journal has their traps. */
 #include "base/search.h"
 #include "control/internal.h"
+#include "trace/recording.h"
 
 /* What the conditions and commands of all sites take. */
 static size_t conditions_size;
@@ -26,10 +27,22 @@ struct action *site_action(const struct site *site, unsigned kinds)
     return NULL;
 }
 
+struct action *space_next_action(const struct space *space, enum action_kind kind, uint64_t *position)
+{
+    for (size_t i = space_position(space, *position); i < space->sites.count && *position != UINT64_MAX; i++) {
+        struct action *action = site_action(space->sites.items[i], kind);
+        if (action) {
+            *position = min_u64(space->sites.items[i]->address, UINT64_MAX - 1) + 1;
+            return action;
+        }
+    }
+    return NULL;
+}
+
 bool site_needs_trap(const struct site *site)
 {
     const struct action *filter = site_action(site, ACTION_FILTER);
-    return site_action(site, ACTION_HOOK | ACTION_REPORT | ACTION_END_STEP | ACTION_TRACE) ||
+    return site_action(site, ACTION_HOOK | ACTION_REPORT | ACTION_END_STEP | ACTION_TRACE | ACTION_RECORD) ||
            (filter && filter->filter->stands_alone);
 }
 
@@ -59,6 +72,7 @@ void action_free(struct action *action)
 {
     bytecodes_free(&action->conditions);
     bytecodes_free(&action->commands);
+    recording_free(action->recording);
     if (!action->filter)
         return;
     free(action->filter->text);
@@ -177,7 +191,7 @@ void space_leave(struct process *process)
     journal_end(process->pid);
     VEC_REMOVE_ITEM(&space->users, process);
     if (space->users.count) {
-        sites_remove(space->users.items[0], ACTION_HOOK | ACTION_TRACE, process);
+        sites_remove(space->users.items[0], ACTION_HOOK | ACTION_TRACE | ACTION_RECORD, process);
         return;
     }
     while (space->sites.count) {

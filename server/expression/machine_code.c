@@ -2,6 +2,7 @@
 
 #include "arch/trampoline/assembler.h"
 #include "expression/instruction.h"
+#include "expression/tape_code.h"
 
 /* The value at each depth of the bytecode's stack lives in the slot of that number. Two more are needed as spares. */
 #define DEPTH_MAX (ASSEMBLER_SLOTS_MAX - 2)
@@ -16,6 +17,7 @@ struct compiler {
     unsigned first_label; /* there is one for each offset */
     unsigned if_true, if_false;
     bool counts;
+    bool keeps_value; /* in slot 0, and goes to `if_false` whatever it is */
     struct error *err;
 };
 
@@ -120,7 +122,13 @@ static bool push_register(struct compiler *compiler, uint64_t number)
 
 static void end(struct compiler *compiler)
 {
-    if (compiler->depth > 0) {
+    if (compiler->keeps_value) {
+        if (compiler->depth > 0)
+            pop(compiler);
+        else
+            assemble_constant(compiler->assembler, 0);
+        assemble_store(compiler->assembler, 0);
+    } else if (compiler->depth > 0) {
         pop(compiler);
         assemble_branch(compiler->assembler, BRANCH_IF_NOT_ZERO, compiler->if_true);
     }
@@ -228,7 +236,8 @@ bool machine_code_compile(const struct program *program, const struct site_condi
 {
     struct assembler assembler;
     const struct bytecode *filter = conditions->filter;
-    assembler_begin(&assembler, trampoline, conditions->counters, filter && bytecode_uses_hits(filter));
+    assembler_begin(&assembler, trampoline, conditions->counters,
+                    conditions->recorded || (filter && bytecode_uses_hits(filter)));
     struct compiler compiler = {.assembler = &assembler, .registers = program->registers, .err = err};
     bool is_compiled = true;
     if (filter) {
@@ -245,6 +254,13 @@ bool machine_code_compile(const struct program *program, const struct site_condi
         is_compiled = compile_bytecode(compiler, i < conditions->count ? &conditions->conditions[i]
                                                                        : conditions->traced[i - conditions->count]);
         assembler_bind(&assembler, compiler.if_false);
+    }
+    if (is_compiled && conditions->recorded) {
+        compiler.keeps_value = true;
+        compiler.if_false = assembler_new_labels(&assembler, 1);
+        is_compiled = compile_bytecode(compiler, conditions->recorded);
+        assembler_bind(&assembler, compiler.if_false);
+        tape_code_assemble(&assembler, program, conditions->tid_offset);
     }
     return assembler_finish(&assembler, &program->memory, is_compiled ? err : NULL) && is_compiled;
 }

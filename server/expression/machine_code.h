@@ -15,6 +15,10 @@ struct site_conditions {
     /* It also matters if any of these is true. They do not go with a filter. */
     const struct bytecode *traced[8];
     size_t traced_count;
+
+    /* A hit that does not matter has this value written to the tape at `counters`. It does not go with a filter. */
+    const struct bytecode *recorded;
+    int32_t tid_offset; /* see tape_code.h */
 };
 
 /* Whether it needs the number of the hit. */

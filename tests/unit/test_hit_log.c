@@ -1,22 +1,13 @@
 /* The ring behind `monitor record`. */
 #include "check.h"
-#include "report/hit_log.h"
-
-static const void *no_registers(void *context UNUSED, uint64_t tid UNUSED, enum register_set set UNUSED,
-                                struct error *err)
-{
-    error_set(err, ERROR_BUSY, "it is running");
-    return NULL;
-}
+#include "trace/hit_log.h"
 
 TEST(the_oldest_hits_make_way)
 {
-    struct program_source source = {.registers = no_registers};
-    struct program program = {.source = &source, .arch = arch_of(CPU_ARM64)};
     struct hit_log log = {0};
     const uint64_t total = HIT_LOG_MAX + 1000;
     for (uint64_t number = 1; number <= total; number++)
-        hit_log_add(&log, &program, 7, number, 3 * number);
+        hit_log_add(&log, (struct logged_hit){number, 7, .value = 3 * number}, &(struct past_stack){0});
 
     CHECK_EQUAL("kept", log.count, HIT_LOG_MAX);
     CHECK_EQUAL("dropped", log.dropped, 1000);

@@ -86,6 +86,9 @@ static void become_caller(struct walk *walk, const struct plan *plan, const stru
     frame->is_thumb = caller->is_thumb;
     frame->sp_is_guess = caller->sp_is_guess;
     frame->method = plan->method;
+    walk->cfa_base =
+        plan->cfa.kind == RULE_VALUE && !(caller->saved & COLUMN_BIT(abi->sp)) ? plan->cfa.base : UNWIND_NONE;
+    walk->newly_saved = caller->saved;
 }
 
 /* User addresses leave the top bits free, and a pc that uses them is never cached. */

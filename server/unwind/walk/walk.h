@@ -63,6 +63,10 @@ struct walk {
     /* Scratch registers as an interrupted callee left them. A caller's row names one only if its compiler knew that
      * the callee keeps it, as stack probes and outlined code do. */
     uint64_t untouched;
+    /* Of the last step: the column that the caller's sp lay at a fixed distance from, or UNWIND_NONE; and the columns
+     * that it read from memory. */
+    uint8_t cfa_base;
+    uint64_t newly_saved;
     unsigned guesses_left; /* they are slow */
     size_t drop_count;
     struct walk_drop {

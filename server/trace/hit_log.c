@@ -1,6 +1,4 @@
-#include "report/hit_log.h"
-
-#include "report/capture.h"
+#include "trace/hit_log.h"
 
 struct logged_stack {
     uint64_t digest;
@@ -34,22 +32,6 @@ void hit_log_free(struct hit_log *log)
     map_free(&log->stacks);
 }
 
-/* Returns the depth. *is_known says whether every frame lies in a module. */
-static size_t walk_stack(struct program *program, uint64_t tid, struct past_frame *frames, bool *is_known)
-{
-    struct walk walk;
-    struct error end;
-    size_t depth = 0;
-    *is_known = true;
-    for (bool goes_on = program_begin_another_walk(program, tid, &walk, &end); goes_on && depth < HIT_LOG_DEPTH_MAX;) {
-        const struct frame *frame = &walk.frame;
-        frames[depth++] = (struct past_frame){frame->values[UNWIND_PC], frame->pc_is_return, frame->method};
-        *is_known = *is_known && modules_find(&program->modules, frame_lookup_pc(frame));
-        goes_on = walk_step(&walk, &end) == WALK_CALLER;
-    }
-    return depth;
-}
-
 static struct logged_stack *intern(struct hit_log *log, const struct past_frame *frames, size_t depth)
 {
     uint64_t digest = depth;
@@ -70,22 +52,14 @@ static struct logged_stack *intern(struct hit_log *log, const struct past_frame 
     return stack;
 }
 
-void hit_log_add(struct hit_log *log, struct program *program, uint64_t tid, uint64_t number, uint64_t value)
+void hit_log_add(struct hit_log *log, struct logged_hit hit, const struct past_stack *stack)
 {
-    /* Listing the modules costs more than the walk, so it waits until one seems to be missing. */
-    struct past_frame frames[HIT_LOG_DEPTH_MAX];
-    bool is_known;
-    size_t depth = walk_stack(program, tid, frames, &is_known);
-    if (!is_known) {
-        program_modules(program);
-        depth = walk_stack(program, tid, frames, &is_known);
-    }
-
     while (log->count == HIT_LOG_MAX || log->frame_count > HIT_LOG_FRAMES_MAX)
         drop_oldest(log);
     size_t index = (log->dropped + log->count++) % HIT_LOG_MAX;
     VEC_RESERVE(&log->ring, index + 1);
-    log->ring.items[index] = (struct logged_hit){number, tid, value, intern(log, frames, depth)};
+    hit.stack = intern(log, stack->frames, stack->depth);
+    log->ring.items[index] = hit;
 }
 
 void hit_log_put_stack(const struct logged_hit *hit, struct program *program, struct buf *out)

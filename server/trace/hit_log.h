@@ -1,12 +1,17 @@
 /* A ring of hits, each with a value and a stack. Hits that came the same way share their stack. */
 #pragma once
 
-#include "program/program.h"
+#include "report/capture.h"
 
 enum {
     HIT_LOG_MAX = 1 << 18,
     HIT_LOG_DEPTH_MAX = 32,
     HIT_LOG_FRAMES_MAX = 1 << 19, /* in all the different stacks */
+};
+
+struct past_stack {
+    size_t depth;
+    struct past_frame frames[HIT_LOG_DEPTH_MAX];
 };
 
 struct logged_hit {
@@ -27,8 +32,8 @@ struct hit_log {
 
 void hit_log_free(struct hit_log *log);
 
-/* Walks the stack of a stopped thread. The oldest hits make way. */
-void hit_log_add(struct hit_log *log, struct program *program, uint64_t tid, uint64_t number, uint64_t value);
+/* The oldest hits make way. */
+void hit_log_add(struct hit_log *log, struct logged_hit hit, const struct past_stack *stack);
 
 /* Age 0 is the latest. */
 const struct logged_hit *hit_log_at(const struct hit_log *log, size_t age);
