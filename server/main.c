@@ -10,9 +10,15 @@ static const struct {
     const char *name;
     int (*run)(char **argv);
 } commands[] = {
-    {"backtrace", command_backtrace}, {"check-unwind", command_check_unwind}, {"crash", command_crash},
-    {"doctor", command_doctor},       {"elf-view", command_elf_view},         {"symbolicate", command_symbolicate},
-    {"session", worker_run},          {"shell-words", command_shell_words},
+    {"apps", command_apps},
+    {"backtrace", command_backtrace},
+    {"check-unwind", command_check_unwind},
+    {"crash", command_crash},
+    {"doctor", command_doctor},
+    {"elf-view", command_elf_view},
+    {"symbolicate", command_symbolicate},
+    {"session", worker_run},
+    {"shell-words", command_shell_words},
 };
 
 /* Otherwise a socket could become descriptor 1, and a launched program would write to it. */

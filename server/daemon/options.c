@@ -2,8 +2,10 @@
 
 #include <limits.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/arguments.h"
+#include "target/apps.h"
 
 enum {
     DEFAULT_LINGER_SECONDS = 300,
@@ -14,6 +16,7 @@ static const char usage[] =
     "Usage: rspd [OPTIONS] ADDRESS [--] PROGRAM [ARGS...]   launch a program\n"
     "       rspd [OPTIONS] ADDRESS --attach PID|NAME        attach (also: --attach ADDRESS PID)\n"
     "       rspd [OPTIONS] ADDRESS --waitfor NAME           attach to the next program of that name\n"
+    "       rspd [OPTIONS] ADDRESS --app ID [ARGS...]       launch the iOS app with that bundle id\n"
     "       rspd [OPTIONS] [--multi] ADDRESS                let the client launch or attach; be lldb's platform\n"
     "\n"
     "       rspd backtrace [--json] [--source] PID|NAME     print the stack of every thread\n"
@@ -22,6 +25,7 @@ static const char usage[] =
     "       rspd symbolicate [--symbols PATH] REPORT.json   add source lines to a stored report\n"
     "       rspd check-unwind [--json] [--arch ARCH] FILE   find wrong unwind tables\n"
     "       rspd elf-view [--dsym PATH] MACHO --output FILE write a Mach-O as ELF, for gdb\n"
+    "       rspd apps [--json]                              list the installed iOS apps\n"
     "       rspd doctor                                     check that debugging works here\n"
     "\n"
     "A debug server for lldb and gdb. ADDRESS is HOST:PORT, [IPV6]:PORT, unix:PATH, /dev/LINE, or - for stdio.\n"
@@ -102,12 +106,38 @@ static void disable_aslr(struct arguments *arguments, const char *value UNUSED)
     ((struct options *)arguments->context)->keep_aslr = false;
 }
 
-static void check_launch_style(struct arguments *arguments, const char *style)
+static void require_apps(struct arguments *arguments)
 {
-    if (!starts_with(style, "auto") && !starts_with(style, "posix") && !starts_with(style, "fork"))
-        arguments_refuse(arguments,
-                         "rspd cannot launch through %s: start it with --waitfor NAME, then open the app on the device",
-                         style);
+    struct error err;
+    if (!target_has_apps(&err))
+        arguments_refuse(arguments, "%s", err.text);
+}
+
+/* As debugserver, by how the word starts. Its three launchers are generations of one. */
+static void take_launch_style(struct arguments *arguments, const char *word)
+{
+    static const struct {
+        const char *start;
+        enum launch_style style;
+    } styles[] = {{"auto", LAUNCH_BY_NAME}, {"posix", LAUNCH_PROGRAMS}, {"fork", LAUNCH_PROGRAMS},
+                  {"spring", LAUNCH_APPS},  {"backboard", LAUNCH_APPS}, {"frontboard", LAUNCH_APPS}};
+    size_t i = 0;
+    while (strncasecmp(word, styles[i].start, strlen(styles[i].start)) != 0) {
+        if (++i == COUNT(styles))
+            arguments_refuse(arguments, "-x takes auto, posix, fork, frontboard, backboard or spring, not '%s'", word);
+    }
+    ((struct options *)arguments->context)->launch_style = styles[i].style;
+    if (styles[i].style == LAUNCH_APPS)
+        require_apps(arguments);
+}
+
+/* After the address, all that follows the id is the app's. */
+static void take_app(struct arguments *arguments, const char *id UNUSED)
+{
+    require_apps(arguments);
+    arguments->options_ended = ((struct options *)arguments->context)->address.kind != ADDRESS_NONE;
+    if (arguments->options_ended && *arguments_left(arguments) && strcmp(*arguments_left(arguments), "--") == 0)
+        arguments_take(arguments);
 }
 
 /* gdbserver has `--attach ADDRESS PID`. A bare port and a pid look alike, so that order is recognised by the pid that
@@ -143,6 +173,7 @@ void options_parse(char **argv, struct options *options)
     *options = (struct options){.words = argv + 1};
     const struct flag flags[] = {
         {"allow", 0, "a range of addresses", .take = take_allow},
+        {"app", 0, "a bundle id", .value = &options->app, .take = take_app},
         {"attach", 'a', "a pid or a name", .value = &options->attach, .take = take_attach},
         {"compress", .is_given = &options->compress},
         {"fd", 0, "a number", .take = take_fd},
@@ -169,7 +200,7 @@ void options_parse(char **argv, struct options *options)
         {"stdout-path", 'O', "a file", .value = &options->stdio[1]},
         {"stderr-path", 'E', "a file", .value = &options->stdio[2]},
         {"stdio-path", 's', "a file", .value = &stdio},
-        {"launch", 'x', "a value", .take = check_launch_style},
+        {"launch", 'x', "a value", .take = take_launch_style},
         {"log-channels", 0, "a value", .is_given = &chose_channels},
         {"log-file", 'l', "a file", .value = &options->log_file},
         {"log-flags", 'f', "a value", .is_given = &chose_channels},
@@ -201,13 +232,15 @@ void options_parse(char **argv, struct options *options)
         take_address(&arguments, *word);
         word = arguments_next(&arguments);
     }
+    if (options->app)
+        *--word = (char *)options->app; /* over a word that has been read */
     options->program = *word ? word : NULL;
 
     enum address_kind kind = options->address.kind;
     if (kind == ADDRESS_NONE)
         arguments_refuse(&arguments, "no address to serve on: try `rspd :1234 PROGRAM`");
     if (!!options->program + !!options->attach + !!options->wait_for > 1)
-        arguments_refuse(&arguments, "give only one of PROGRAM, --attach and --waitfor");
+        arguments_refuse(&arguments, "give only one of PROGRAM, --app, --attach and --waitfor");
     if (reverses && kind != ADDRESS_TCP && kind != ADDRESS_UNIX)
         arguments_refuse(&arguments, "--reverse-connect needs HOST:PORT or unix:PATH to connect to");
     options->address.reverse |= reverses;

@@ -5,6 +5,12 @@
 
 #define SESSIONS_MAX 256
 
+enum launch_style {
+    LAUNCH_BY_NAME, /* the name shows whether it is an app */
+    LAUNCH_PROGRAMS,
+    LAUNCH_APPS,
+};
+
 struct options {
     char *const *words; /* the command line, after rspd's name */
     struct address address;
@@ -15,6 +21,9 @@ struct options {
     char *const *program;
     const char *attach; /* a pid or a name */
     const char *wait_for;
+
+    const char *app; /* of --app, which is program[0] too */
+    enum launch_style launch_style;
 
     char *const *wrapper; /* words that go before each program that is launched */
     size_t wrapper_count;

@@ -111,6 +111,13 @@ static void add_variables(const struct options *options, char *const *given, str
     VEC_PUSH(&envp->list, NULL);
 }
 
+static bool is_app(const struct options *options, const struct launch *launch)
+{
+    if (options->launch_style == LAUNCH_APPS || (options->app && strcmp(launch->argv[0], options->app) == 0))
+        return true;
+    return options->launch_style == LAUNCH_BY_NAME && target_names_app(launch);
+}
+
 bool services_launch(void *context, const struct launch *launch, int *pid, struct error *err)
 {
     struct session *session = context;
@@ -127,7 +134,9 @@ bool services_launch(void *context, const struct launch *launch, int *pid, struc
     whole.argv = argv.items;
     whole.envp = envp.list.items;
     whole.is_wrapped = options->wrapper_count > 0;
-    bool ok = control_launch(session->control, &whole, pid, err);
+    *pid = 0;
+    bool ok = !whole.is_wrapped && is_app(options, launch) ? waiter_open_app(&session->waiter, &whole, err)
+                                                           : control_launch(session->control, &whole, pid, err);
     VEC_FREE(&argv);
     VEC_FREE(&envp.list);
     return ok;

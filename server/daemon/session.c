@@ -27,16 +27,18 @@ static bool is_platform(const struct session *session)
     return session->control == &session->no_control;
 }
 
-static void on_process_found(void *context, int pid)
+static void on_process_found(void *context, int pid, bool is_app, struct error *err)
 {
     struct session *session = context;
-    struct error err;
-    if (control_attach(session->control, pid, &err))
+    if (pid && (is_app ? control_launch(session->control, &(struct launch){.started_pid = pid}, &pid, err)
+                       : control_attach(session->control, pid, err))) {
         log_debug("attaching to process %d", pid);
-    else if (session->client)
-        client_fail_request(session->client, &err);
-    else
-        session_fail(session, &err);
+    } else if (session->client) {
+        log_notice("%s", err->text); /* gdb 13 has no way to show it */
+        client_fail_request(session->client, err);
+    } else {
+        session_fail(session, err);
+    }
     loop_advance(session->loop);
 }
 

@@ -99,6 +99,7 @@ struct launch {
      * an exec keeps, and PATH comes before `directory`. */
     const struct inheritance *inheritance;
     const char *arch_name; /* which slice of a fat file; null for the system's choice */
+    int started_pid;       /* if not 0, an app from target_app_is_open, and the rest is unused */
 };
 
 /* The program starts with an empty signal mask and default handlers, and stops before its first instruction. */

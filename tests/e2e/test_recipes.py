@@ -18,7 +18,7 @@ pytestmark = [pytest.mark.needs("host")]
 
 CONNECTS = re.compile(r"rspd-link|gdb-remote|remote :|platform connect|LLDB_DEBUGSERVER_PATH")
 STARTS_DEBUGGER = re.compile(r"(?:^|\) |-- )(lldb|gdb)(?:-multiarch)?(?: |$)")
-APPLE_PAGES = ("cable.md", "elf-view.md", "install.md", "ios.md", "macos.md")
+APPLE_PAGES = ("cable.md", "elf-view.md", "install.md", "macos.md")
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Recipe:
 
 def blocks():
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
-        if page.name != "ides.md":  # test_ides.py has those
+        if page.name not in ("ides.md", "ios.md"):  # test_ides.py and test_apps.py have those
             yield from ((page.name, block) for block in re.findall(r"(?s)```\w*\n(.*?)```", page.read_text()))
     for page in sorted(ROOT.glob("docs/man/*")):
         yield from ((page.name, block) for block in re.findall(r"(?s)\.Bd -literal.*?\n(.*?)\.Ed", page.read_text()))

@@ -1,6 +1,7 @@
 /* Measures rspd's own heap, which Unicorn's would otherwise drown. The linker sends here the calls of rspd's objects
  * only; the model allocates by reallocarray, which is left alone, and blocks from elsewhere are ignored. */
 #include <malloc.h>
+#include <pthread.h>
 #include <search.h>
 #include <stdint.h>
 #include <string.h>
@@ -16,6 +17,7 @@ void __real_free(void *block);
 
 static void *blocks;
 static uint64_t live;
+static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 
 static int compare(const void *first, const void *second)
 {
@@ -24,17 +26,21 @@ static int compare(const void *first, const void *second)
 
 static void *remember(void *block)
 {
+    pthread_mutex_lock(&lock);
     if (block && tsearch(block, &blocks, compare))
         live += malloc_usable_size(block);
     if (live > xnu_peak_heap)
         xnu_peak_heap = live;
+    pthread_mutex_unlock(&lock);
     return block;
 }
 
 static void *forget(void *block)
 {
+    pthread_mutex_lock(&lock);
     if (block && tdelete(block, &blocks, compare))
         live -= malloc_usable_size(block);
+    pthread_mutex_unlock(&lock);
     return block;
 }
 

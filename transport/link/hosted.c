@@ -1,5 +1,6 @@
 #include "transport/link/hosted.h"
 
+#include <string.h>
 #include <unistd.h>
 
 #include "transport/link/debugger.h"
@@ -68,6 +69,7 @@ bool hosted_start(uv_loop_t *loop, char **words, struct session_options *session
         return false;
     }
     process.data = session;
+    session->has_apps = strcmp(platform, "remote-ios") == 0;
     if (platform[0])
         session->copies = debugger.kind == DEBUGGER_GDB ? COPIES_MARKED : COPIES_ANY;
     return true;

@@ -44,13 +44,21 @@ static void finish(uv_work_t *handle, int status UNUSED)
     free(run);
 }
 
+static bool is_in_app(const char *path)
+{
+    static const char suffix[] = ".app/";
+    const char *name = path_basename(path);
+    return (size_t)(name - path) > strlen(suffix) && starts_with(name - strlen(suffix), suffix);
+}
+
 struct run *run_start(uv_loop_t *loop, const struct run_request *request, struct cursor packet)
 {
     char *named = cursor_hex_string(&packet);
     struct stat status;
     struct run *run = NULL;
-    if (request->needs_mark ? starts_with(named, RUN_HOST_MARK)
-                            : stat(named, &status) == 0 && S_ISREG(status.st_mode)) {
+    bool is_hosts =
+        request->needs_mark ? starts_with(named, RUN_HOST_MARK) : stat(named, &status) == 0 && S_ISREG(status.st_mode);
+    if (is_hosts && !(request->has_apps && is_in_app(named))) {
         run = xcalloc(1, sizeof *run);
         run->request = *request;
         run->upload.route = *request->route;

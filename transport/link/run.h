@@ -17,6 +17,7 @@ struct run_request {
     const struct route *route;
     const struct link_hello *hello;
     bool needs_mark; /* otherwise any path at which the host has a file is the host's */
+    bool has_apps;   /* the device runs its own copy of a program in a .app folder */
 
     /* Called once, with the packet for rspd or, after a failure, the reply for the debugger. */
     void (*on_done)(void *context, struct cursor packet, bool failed);

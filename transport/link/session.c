@@ -193,8 +193,8 @@ static bool hold_run(void *context, struct cursor packet)
 {
     struct session *session = context;
     const struct session_options *options = session->options;
-    struct run_request request = {&options->route, &options->hello, options->copies == COPIES_MARKED, on_run_ready,
-                                  session};
+    struct run_request request = {&options->route,   &options->hello, options->copies == COPIES_MARKED,
+                                  options->has_apps, on_run_ready,    session};
     if (session->run || !cursor_accept_text(&packet, RUN_PACKET))
         return false;
     session->run = run_start(session->timer.loop, &request, packet);

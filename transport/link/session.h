@@ -13,6 +13,7 @@ struct session_options {
         COPIES_MARKED,
         COPIES_ANY,
     } copies;      /* which programs `run` brings from the host: see run.h */
+    bool has_apps; /* likewise */
     unsigned live; /* how many sessions there are */
     void (*on_end)(bool failed);
 };

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/errand.h"
+#include "target/mach/apps.h"
 #include "target/permissions.h"
 
 #define DEBUGGER_ENTITLEMENT "com.apple.security.cs.debugger"
@@ -49,6 +50,13 @@ static bool process_has_entitlement(int pid, const char *name)
 static bool has_entitlement(const char *name)
 {
     return process_has_entitlement(getpid(), name);
+}
+
+const char *access_missing_entitlement(const char *const *names)
+{
+    while (*names && has_entitlement(*names))
+        names++;
+    return *names;
 }
 
 static uint32_t signing_status(int pid)
@@ -210,6 +218,18 @@ bool access_trace(int pid, struct error *err)
     return fail_errno(err, "cannot attach to process %d%s", pid, error == EPERM ? " (try as root)" : "");
 }
 
+static void report_use(const char *name, enum framework_use use, const char *otherwise,
+                       void (*report)(const struct permission *permission, void *context), void *context)
+{
+    struct error err = {.text = "rspd has the entitlements, and the system has the calls"};
+    struct permission permission = {name, .is_optional = true};
+    permission.granted = apps_are_permitted(use, &err) && frameworks_offer(use, &err);
+    if (err.kind == ERROR_UNSUPPORTED)
+        error_set(&err, err.kind, "%s; %s", err.text, otherwise);
+    copy_text(permission.detail, sizeof permission.detail, err.text);
+    report(&permission, context);
+}
+
 void target_check_permissions(void (*report)(const struct permission *permission, void *context), void *context)
 {
     bool is_mac = strcmp(target_host()->os_type, "macosx") == 0;
@@ -224,17 +244,21 @@ void target_check_permissions(void (*report)(const struct permission *permission
                  is_mac ? "codesign -f -s - --entitlements macos.entitlements rspd" : "ldid -Sios.entitlements rspd");
     report(&debugging, context);
 
-    static const char *const private_keys[] = {EXCEPTION_PORT_ENTITLEMENT, THREAD_STATE_ENTITLEMENT};
-    struct permission hardened = {.name = "hardened programs", .granted = true, .is_optional = true};
+    static const char *const private_keys[] = {EXCEPTION_PORT_ENTITLEMENT, THREAD_STATE_ENTITLEMENT, NULL};
+    const char *missing = access_missing_entitlement(private_keys);
+    struct permission hardened = {.name = "hardened programs", .granted = !missing, .is_optional = true};
     copy_text(hardened.detail, sizeof hardened.detail, "rspd has the entitlements for the system's own programs");
-    for (size_t i = 0; i < COUNT(private_keys) && hardened.granted; i++) {
-        hardened.granted = has_entitlement(private_keys[i]);
-        if (!hardened.granted)
-            snprintf(hardened.detail, sizeof hardened.detail,
-                     "rspd lacks %s, which only the system's own programs need; %s", private_keys[i],
-                     is_mac ? "macOS grants it to Apple alone" : "sign it with `ldid -Sios.entitlements rspd`");
-    }
+    if (missing)
+        snprintf(hardened.detail, sizeof hardened.detail,
+                 "rspd lacks %s, which only the system's own programs need; %s", missing,
+                 is_mac ? "macOS grants it to Apple alone" : "sign it with `ldid -Sios.entitlements rspd`");
     report(&hardened, context);
+
+    if (is_mac)
+        return;
+    report_use("launching apps", USE_LAUNCH, WAITFOR_REMEDY, report, context);
+    report_use("listing apps", USE_LIST, "name an app by its bundle id", report, context);
+    report_use("app watchdog", USE_WATCHDOG, "iOS may end an app that stays stopped", report, context);
 }
 
 bool target_own_executable(char path[TARGET_PATH_MAX])

@@ -51,6 +51,7 @@ bool process_seize(int pid, bool launched, struct error *err)
         process_unseize(process);
         return false;
     }
+    watchdog_hold_off(process);
     return true;
 }
 

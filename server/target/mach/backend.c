@@ -111,6 +111,7 @@ void process_forget(struct mach_process *process)
         if (backend.processes.items[i] == process)
             VEC_REMOVE(&backend.processes, i);
     }
+    watchdog_release(process);
     threads_forget(process);
     journal_release(process->journal);
     handlers_release(process);

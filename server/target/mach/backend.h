@@ -164,6 +164,7 @@ struct mach_process {
     struct journal *journal;  /* held from the first write on, since control lets it go when it hears of the end */
     char short_name[17];      /* p_comm, which a forked child keeps */
     int64_t seized_at;        /* in seconds of the calendar */
+    int watchdog_pipe;        /* or 0 */
 
     VEC(struct parting_signal) parting;
     unsigned start_attempts;
@@ -349,6 +350,15 @@ void process_unseize(struct mach_process *process);
 void start_on_exception(struct mach_process *process, struct mach_thread *thread);
 void start_advance(struct mach_process *process);
 
+/* ---- apps.c and watchdog.c ---- */
+
+/* Whether a thread is still launching an app or holding an assertion. */
+bool apps_are_unsettled(void);
+
+/* Both do nothing unless the process is an app. */
+void watchdog_hold_off(struct mach_process *process);
+void watchdog_release(struct mach_process *process);
+
 /* ---- exec.c ---- */
 
 /* Both may free the process. */
@@ -491,6 +501,10 @@ void processes_close(void);
 
 /* The task port of a process that can be debugged without endangering rspd. The error gives the cause and remedy. */
 bool access_open_task(int pid, task_t *task, struct error *err);
+
+/* The first of these, which end with null, that rspd is not signed with; or null. */
+const char *access_missing_entitlement(const char *const *names);
+
 bool access_guards_state(int pid);
 bool access_guards_ports(int pid);
 bool access_trace(int pid, struct error *err);

@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <spawn.h>
 #include <sys/ioctl.h>
+#include <sys/sysctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -200,12 +201,16 @@ static bool spawn(const struct launch *launch, const char *path, pid_t *pid, str
 bool target_launch(const struct launch *launch, int *pid, struct error *err)
 {
     char path[TARGET_PATH_MAX];
-    pid_t child = 0;
+    pid_t child = launch->started_pid;
     if (launch->is_wrapped)
         return fail(err, ERROR_UNSUPPORTED, "a wrapper works on Linux only; set the environment from the debugger");
-    if (!program_find(launch, path, err) || !spawn(launch, path, &child, err))
+    if (!child && (!program_find(launch, path, err) || !spawn(launch, path, &child, err)))
         return false;
-    if (!process_seize(child, true, err)) {
+    struct kinfo_proc record;
+    bool has_run = launch->started_pid && process_record(child, &record) && record.kp_proc.p_stat != SSTOP;
+    if (has_run)
+        log_notice("the launcher did not hold process %d, so it has already run", child);
+    if (!process_seize(child, !has_run, err)) {
         if (!watch_process(child, NULL))
             process_on_exit(child);
         else

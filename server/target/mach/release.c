@@ -211,7 +211,8 @@ void target_abandon_all(void)
         count++;
     while (count > 0) /* from the end, since each may leave the table at once */
         abandon(process_at(--count));
-    for (int i = 0; i < ABANDON_ATTEMPTS_MAX && (process_at(0) || children_are_unsettled()); i++)
+    for (int i = 0; i < ABANDON_ATTEMPTS_MAX && (process_at(0) || children_are_unsettled() || apps_are_unsettled());
+         i++)
         backend_poll(ABANDON_POLL_MILLISECONDS);
 }
 

@@ -12,8 +12,8 @@ static int report_fd = -1;
 
 static const char *const trait_names[] = {"hardened",   "restricted",   "other-user",   "deny-attach",       "arm64e",
                                           "translated", "resets-ports", "needs-dialog", "enhanced-security", NULL};
-static const char *const lack_names[] = {"debugger", "set-exception-port", "thread-set-state", "developer-mode", "root",
-                                         NULL};
+static const char *const lack_names[] = {
+    "debugger", "set-exception-port", "thread-set-state", "developer-mode", "root", "apps", NULL};
 
 static unsigned bit_named(const char *const *names, const char *word)
 {

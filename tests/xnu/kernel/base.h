@@ -50,6 +50,7 @@ enum lack {
     LACKS_THREAD_SET_STATE = 4,
     LACKS_DEVELOPER_MODE = 8,
     LACKS_ROOT = 16,
+    LACKS_APPS = 32,
 };
 
 /* The releases at which something that the model knows of changed. */

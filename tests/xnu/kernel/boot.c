@@ -89,6 +89,7 @@ static void start(const struct planned *plan)
 
 void start_due_processes(void)
 {
+    launcher_advance();
     for (struct planned **link = &plans; *link;) {
         struct planned *plan = *link;
         bool due = plan->time <= now();
@@ -108,7 +109,7 @@ void start_due_processes(void)
 
 uint64_t next_start(void)
 {
-    uint64_t next = NEVER;
+    uint64_t next = launcher_next_round();
     for (const struct planned *plan = plans; plan; plan = plan->next)
         next = MIN(next, plan->time);
     return next;
@@ -178,7 +179,9 @@ static void shut_down(void)
 {
     if (getpid() != debugger_pid)
         return;
+    MODEL_LOCK();
     fflush(NULL);
+    launcher_shut_down();
     uint64_t live_rights = statistics.rights;
     rights_report_leaks();
     debugger_maps_report_leaks();
@@ -210,6 +213,7 @@ __attribute__((constructor)) static void boot(void)
     debugger_pid = getpid();
     settings_read();
     ipc_boot();
+    launcher_boot();
     atexit(shut_down);
     read_plans(setting ? setting : "");
     unsetenv("XNU_RUN"); /* a process that rspd starts for another session boots a kernel of its own */

@@ -82,7 +82,8 @@ void *dlsym(void *handle, const char *name)
     for (size_t i = 0; i < COUNT(symbols); i++)
         if (!strcmp(symbols[i].name, name))
             return (void *)symbols[i].address;
-    return (dlsym)(handle, name);
+    void *address = framework_symbol(name);
+    return address ? address : (dlsym)(handle, name);
 }
 
 char *strerror(int error)

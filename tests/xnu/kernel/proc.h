@@ -250,6 +250,10 @@ _Noreturn void kill_debugger(const char *why);
  * of the call brings the kqueue descriptors up to date. */
 #define BSD_CALL() __attribute__((cleanup(call_end), unused)) int call_scope = call_begin(__func__, false)
 #define MACH_CALL() __attribute__((cleanup(call_end), unused)) int call_scope = call_begin(__func__, true)
+/* The debugger's threads take turns in the model. This is for a call during which no guest is to run. */
+#define MODEL_LOCK() __attribute__((cleanup(model_unlock), unused)) int lock_scope = model_lock()
+int model_lock(void);
+void model_unlock(const int *scope);
 int call_begin(const char *name, bool mach);
 void call_end(const int *scope);
 _Noreturn void call_hang(void);
@@ -359,6 +363,14 @@ bool sigreturn_to(struct thread *thread, uint64_t context);
 void syscall_enter(struct thread *thread);
 void syscall_continue(struct thread *thread);
 void workqueue_advance(struct task *task);
+
+/* launcher.c and objects.c: the stand-in for iOS's frameworks. */
+void launcher_boot(void);
+void launcher_advance(void);
+uint64_t launcher_next_round(void);
+void launcher_shut_down(void);
+/* NULL unless a framework that has been loaded exports it. */
+void *framework_symbol(const char *name);
 
 /* library.c */
 const char *own_path(void);

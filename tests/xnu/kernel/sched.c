@@ -1,12 +1,15 @@
 /* The scheduler. The model has no host threads: guests run, a turn each, inside the debugger's calls. */
 #include "proc.h"
 
+#include <pthread.h>
+
 enum {
     SYSCALL_COST = 50,
     AWHILE = 200000
 };
 
 static uint64_t last_call;
+static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 
 bool thread_is_held(const struct thread *thread)
 {
@@ -233,8 +236,20 @@ bool run_until(bool (*done)(void *), void *context, uint64_t timeout, const char
     return true;
 }
 
+int model_lock(void)
+{
+    return pthread_mutex_lock(&lock);
+}
+
+void model_unlock(const int *scope)
+{
+    (void)scope;
+    pthread_mutex_unlock(&lock);
+}
+
 void call_hang(void)
 {
+    model_unlock(NULL);
     for (;;)
         pause();
 }
@@ -242,9 +257,10 @@ void call_hang(void)
 int call_begin(const char *name, bool mach)
 {
     int saved = errno;
+    model_lock();
     TRACE("%s", name);
     statistics.calls += mach;
-    if (gettid() != debugger_pid) /* The model has no locks: another thread may call only while the first one waits. */
+    if (gettid() != debugger_pid) /* The guests run on the first thread, which has the stack for it. */
         return 0;
     /* On a real machine the guests would have run while the debugger slept. */
     if (now() - last_call > 5 * MILLISECOND)
@@ -258,9 +274,9 @@ int call_begin(const char *name, bool mach)
 void call_end(const int *scope)
 {
     int saved = errno;
-    (void)scope;
     host_wait_update();
     kqueues_update(anything_runnable());
     last_call = now();
+    model_unlock(scope);
     errno = saved;
 }

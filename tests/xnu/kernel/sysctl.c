@@ -3,6 +3,7 @@
 #include "proc.h"
 
 #include <libproc.h>
+#include <stdarg.h>
 #include <sys/codesign.h>
 #include <sys/sysctl.h>
 
@@ -283,11 +284,16 @@ static int give_entitlements(const struct proc *proc, void *buffer, size_t size)
     bool ios = settings.ios || settings.machine == &machine_armv7;
     const char *const keys[] = {ios ? "task_for_pid-allow" : "com.apple.security.cs.debugger",
                                 "com.apple.private.set-exception-port", "com.apple.private.thread-set-state"};
-    char blob[512];
+    static const char *const app_keys[] = {"frontboard.launch", "frontboard.debug", "backboardd.launch",
+                                           "backboardd.debug", "springboard.debug"};
+    char blob[1024];
     size_t length = 8 + (size_t)snprintf(blob + 8, sizeof blob - 8, "<plist version=\"1.0\"><dict>");
     for (size_t i = 0; !proc && i < COUNT(keys); i++)
         if (!(settings.lacks >> i & 1))
             length += (size_t)snprintf(blob + length, sizeof blob - length, "<key>%s</key><true/>", keys[i]);
+    for (size_t i = 0; !proc && ios && !(settings.lacks & LACKS_APPS) && i < COUNT(app_keys); i++)
+        length += (size_t)snprintf(blob + length, sizeof blob - length, "<key>com.apple.%sapplications</key><true/>",
+                                   app_keys[i]);
     bool opts_in = proc && proc->traits & TRAIT_ENHANCED_SECURITY;
     length += (size_t)snprintf(blob + length, sizeof blob - length, "%s</dict></plist>",
                                opts_in ? "<key>com.apple.security.hardened-process</key>\n\t<true/>" : "");
@@ -307,4 +313,21 @@ int csops(pid_t pid, unsigned int operation, void *buffer, size_t size)
     if (operation == CS_OPS_STATUS)
         return give(&(uint32_t){signing_flags(proc)}, sizeof(uint32_t), buffer, &size);
     return operation == CS_OPS_ENTITLEMENTS_BLOB ? give_entitlements(proc, buffer, size) : fail_with(EINVAL);
+}
+
+/* The debugger's descriptors are the host's. */
+int fcntl(int fd, int command, ...)
+{
+    va_list values;
+    va_start(values, command);
+    void *argument = va_arg(values, void *);
+    va_end(values);
+    if (command != F_GETPATH)
+        return (fcntl)(fd, command, argument);
+    char link[32], path[PATH_MAX];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    if (!realpath(link, path) || strlen(path) >= 1024)
+        return fail_with(EBADF);
+    memcpy(argument, path, strlen(path) + 1);
+    return 0;
 }
