@@ -36,11 +36,12 @@ static uint64_t repair_call(struct process *process, const union general_regs *r
 {
     uint64_t sp = arch_sp(process->arch, regs);
     uint64_t pushed;
-    if (!memory_read_le(&process->program.memory, sp, sizeof pushed, &pushed) || pushed - to > INSTRUCTION_MAX)
+    size_t size = process->arch->pointer_size;
+    if (!memory_read_le(&process->program.memory, sp, size, &pushed) || pushed - to > INSTRUCTION_MAX)
         return 0;
     uint8_t bytes[sizeof pushed];
-    store_le(bytes, sizeof bytes, pushed - to + from);
-    process_write(process, sp, bytes, sizeof bytes, NULL);
+    store_le(bytes, size, pushed - to + from);
+    process_write(process, sp, bytes, size, NULL);
     return arch_pushes_relative_call(process->arch, &process->program.memory, from) ? from - to : 0;
 }
 
