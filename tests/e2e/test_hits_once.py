@@ -79,7 +79,7 @@ def test_a_read_watchpoint_sees_each_load_and_no_store(backend):
 @pytest.mark.backends("linux", "model-arm64", "model-x86_64")
 def test_a_false_condition_on_a_trap_of_the_programs_own_skips_it(backend):
     program = backend.build("oddities", compiler="clang")
-    first, _ = backend.client(program, "debugtrap")
+    first, _ = backend.client(program, "debugtrap", dialect="lldb")
     past_the_trap = first.pc(first.resume().thread) - first.address("main")
     client, _ = backend.client(program, "debugtrap")
 

@@ -1,5 +1,6 @@
 #include "rsp/run/stops.h"
 
+#include "arch/step.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "rsp/client/packets.h"
@@ -140,6 +141,31 @@ static void complete_request(struct client *client, const struct stop *stop)
     client->owed = OWED_NOTHING;
 }
 
+/* `swbreak` is for a trap that is compiled in as well, and puts pc back on it for the client to move on again. That is
+ * left out where the client may not hear at once, and on Darwin and armv7, whose traps gdb may not know. */
+static bool rewinds_programs_trap(const struct client *client, struct process *process, const struct stop *stop)
+{
+    struct thread *thread = process && stop->kind == STOP_SIGNAL && stop->signal == SIGNAL_TRAP
+                                ? process_find_thread(process, stop->tid)
+                                : NULL;
+    if (!thread || !client->dialect.takes_swbreak || process->program.os != OS_LINUX || process->arch->cpu == CPU_ARMV7)
+        return false;
+    struct buf siginfo = {0};
+    bool is_from_kernel =
+        program_siginfo(&process->program, stop->tid, &siginfo, NULL) && (int32_t)load_u32(siginfo.data + 8) > 0;
+    buf_free(&siginfo);
+    const union general_regs *now = is_from_kernel ? thread_general(thread, NULL) : NULL;
+    if (!now)
+        return false;
+    union general_regs regs = *now;
+    uint64_t address = arch_pc(process->arch, now) - process->arch->trap_pc_advance, code;
+    struct trap trap;
+    arch_trap(process->arch, OS_LINUX, 0, &trap);
+    arch_set_pc(process->arch, &regs, address);
+    return memory_read_le(&process->program.memory, address, trap.size, &code) &&
+           code == load_le(trap.bytes, trap.size) && thread_write_general(thread, &regs, NULL);
+}
+
 void client_report(struct client *client, const struct stop *stop)
 {
     if (stop->kind == STOP_EXITED)
@@ -159,6 +185,8 @@ void client_report(struct client *client, const struct stop *stop)
     } else if (client->owed == OWED_STOP && needs_libraries) {
         deliveries_of(client)->held = *stop;
         send_stop(client, &(struct stop){.kind = STOP_LIBRARIES, .pid = stop->pid, .tid = stop->tid});
+    } else if (client->owed == OWED_STOP && rewinds_programs_trap(client, process, stop)) {
+        send_stop(client, &(struct stop){.kind = STOP_BREAKPOINT, .pid = stop->pid, .tid = stop->tid});
     } else if (client->owed == OWED_STOP) {
         send_stop(client, stop);
     }
