@@ -265,6 +265,7 @@ struct client_host services_for(struct session *session)
         .returns_output = newcomer->arrival.hello.is_hosted,
         .keep_aslr = options->keep_aslr,
         .started_by_client = was_started_by_client(options),
+        .takes_parts = !newcomer->arrival.is_link,
         .link_is_noisy = options->address.kind == ADDRESS_SERIAL,
         .link_is_slow = link_is_slow(session),
     };
