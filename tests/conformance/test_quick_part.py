@@ -23,6 +23,7 @@ FILES = [
     "commands/watchpoints/hello_watchpoint/TestMyFirstWatchpoint.py",
     "functionalities/dyld-launch-linux/TestDyldLaunchLinux.py",
     "functionalities/memory/cache/TestMemoryCache.py",
+    "functionalities/process_save_core_minidump/TestProcessSaveCoreMinidump.py",
     "functionalities/signal/TestSendSignal.py",
     "functionalities/thread/concurrent_events/TestConcurrentSignalNWatchNBreak.py",
 ]

@@ -86,7 +86,22 @@ static void put_mapping(const struct region *region, struct buf *reply)
         buf_printf(reply, "type:%s;", region->is_stack ? "stack" : "heap");
 }
 
-/* An unmapped address gets the gap up to the next mapping, with no permissions. */
+/* On Linux only a guard below it tells a thread's stack from a heap that a coroutine runs in. */
+static bool is_stack_in_use(const struct program *program, const struct region *region)
+{
+    struct region below;
+    if (program->os != OS_LINUX || !(region->is_stack || (program_region(program, region->start - 1, &below) &&
+                                                          below.end == region->start && !below.protection)))
+        return false;
+    uint64_t tid;
+    for (size_t i = 0; (tid = program_thread_at(program, i)); i++) {
+        const union general_regs *regs = program_general(program, tid, NULL);
+        if (regs && arch_sp(program->arch, regs) - region->start < region->end - region->start)
+            return true;
+    }
+    return false;
+}
+
 /* lldb needs every one or none, so a region with very many is cut to the piece around `address`. */
 static bool find_dirty_pages(const struct program *program, uint64_t address, struct region *region,
                              struct page_runs *runs)
@@ -117,6 +132,8 @@ static void put_dirty_pages(const struct page_runs *runs, uint64_t page_size, st
     buf_put_byte(out, ';');
 }
 
+/* An unmapped address gets the gap up to the next mapping, with no permissions. A stack lists no dirty pages, which
+ * lldb would save whole in place of the part that is in use. */
 static bool describe_region(struct client *client, struct cursor *args, struct error *err)
 {
     if (!cursor_left(args))
@@ -129,7 +146,8 @@ static bool describe_region(struct client *client, struct cursor *args, struct e
     bool found = program_region(client->program, address, &region);
     bool mapped = found && region.start <= address;
     struct page_runs dirty = {0};
-    bool knows_dirty = mapped && find_dirty_pages(client->program, address, &region, &dirty);
+    bool knows_dirty = mapped && !is_stack_in_use(client->program, &region) &&
+                       find_dirty_pages(client->program, address, &region, &dirty);
     uint64_t start = mapped ? region.start : address;
     uint64_t end = found ? region.start : UINT64_MAX;
     buf_printf(&client->reply, "start:%llx;size:%llx;", (unsigned long long)start,
