@@ -1,4 +1,4 @@
-"""What today's arm64 systems add: tags in pointers, large watchpoints, and apps that ask to be hardened."""
+"""What today's arm64 systems add: tags in pointers, large watchpoints, and code signing."""
 
 import pytest
 
@@ -20,22 +20,6 @@ def test_a_debugger_watches_a_whole_array_with_one_slot(debugger):
 
     assert debugger.resume().reason == "watchpoint"
     assert debugger.value("block[40]") == 7
-
-
-@pytest.mark.backends("model-arm64")
-@pytest.mark.parametrize("kernel", [11417, 12377])
-def test_an_app_with_enhanced_security_is_refused_where_it_would_kill_rspd(backend, kernel):
-    backend.env.update(XNU_KERNEL=kernel, XNU_WITHHOLD="set-exception-port,thread-set-state")
-    service = backend.service("service", traits=["enhanced-security"])
-    client = backend.connect(backend.serve(), "lldb")
-
-    reply = client.request(f"vAttach;{service.pid:x}")
-
-    if kernel == 12377:
-        assert "Enhanced Security" in bytes.fromhex(reply.partition(";")[2]).decode()
-    else:
-        client.detach()
-    service.ask("4", "answer 16\n")
 
 
 def test_a_kill_for_an_invalid_signature_is_named(backend):

@@ -43,7 +43,7 @@ def test_an_exec_with_every_signal_blocked_is_followed(backend, policy):
 
 
 @pytest.mark.backends("model-arm64", "model-x86_64")
-@pytest.mark.parametrize("trait", ["restricted", "hardened"])
+@pytest.mark.parametrize("trait", ["restricted", "hardened,one-exception-port"])
 def test_an_image_that_is_out_of_reach_is_let_go(backend, trait):
     backend.env.update(XNU_EXEC=f"resets-ports,{trait}", XNU_WITHHOLD="root,set-exception-port")
     client = about_to_exec(backend, "--masked", backend.build("service"))

@@ -421,7 +421,10 @@ def test_an_attach_finds_the_images_though_dyld_keeps_changing_them(backend):
 @recent_model
 @pytest.mark.parametrize(
     ("trait", "withheld", "cause"),
-    [("hardened", "set-exception-port", "set-exception-port"), ("deny-attach", "", "PT_DENY_ATTACH")],
+    [
+        ("hardened one-exception-port", "set-exception-port", "set-exception-port"),
+        ("deny-attach", "", "PT_DENY_ATTACH"),
+    ],
 )
 def test_an_attach_that_would_kill_rspd_is_refused(backend, trait, withheld, cause):
     backend.env["XNU_WITHHOLD"] = withheld

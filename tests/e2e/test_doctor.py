@@ -55,7 +55,7 @@ def test_a_private_entitlement_matters_only_for_hardened_programs(backend, key):
     status, checks = doctor(backend, XNU_WITHHOLD=key)
     assert status == 0 and checks["hardened programs"][0] == "note" and key in checks["hardened programs"][1]
 
-    status, checks = doctor(backend, XNU_WITHHOLD=key, XNU_TARGET="hardened")
+    status, checks = doctor(backend, XNU_WITHHOLD=key, XNU_TARGET="hardened,one-exception-port")
     assert status == 1 and failures(checks) and all(key in text for text in failures(checks).values())
 
 

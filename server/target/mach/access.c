@@ -19,6 +19,7 @@
 #define EXCEPTION_PORT_ENTITLEMENT "com.apple.private.set-exception-port"
 #define THREAD_STATE_ENTITLEMENT "com.apple.private.thread-set-state"
 #define BROWSER_ENTITLEMENTS "com.apple.developer.web-browser-engine."
+#define ONE_PORT_ENTITLEMENT "com.apple.security.only-one-exception-port"
 #define HARDENING_ENTITLEMENTS "com.apple.security.hardened-process"
 
 enum {
@@ -29,7 +30,8 @@ enum {
     SIP_UNRESTRICTED_FILESYSTEM = 2,
 };
 
-/* The signature holds them as an XML property list. A name stands for all that begin with it. */
+/* The signature holds them as an XML property list. A name stands for all that begin with it, and a version number is
+ * as good as true. */
 static bool process_has_entitlement(int pid, const char *name)
 {
     char *blob = xcalloc(1, ENTITLEMENTS_MAX + 1);
@@ -40,7 +42,7 @@ static bool process_has_entitlement(int pid, const char *name)
     const char *found = csops(pid, CODESIGN_GET_ENTITLEMENTS, blob, ENTITLEMENTS_MAX) ? "" : blob + BLOB_HEADER_SIZE;
     while (!is_granted && (found = strstr(found, buf_text(&key))) && (found = strstr(found, "</key>"))) {
         found += strlen("</key>");
-        is_granted = starts_with(found + strspn(found, " \t\r\n"), "<true");
+        is_granted = !starts_with(found + strspn(found, " \t\r\n"), "<false");
     }
     buf_free(&key);
     free(blob);
@@ -72,29 +74,27 @@ static bool integrity_protection_is_off(void)
     return check && strcmp(target_host()->os_type, "macosx") == 0 && check(SIP_UNRESTRICTED_FILESYSTEM) == 0;
 }
 
-/* Why the kernel guards the process against debuggers, or null: task_is_hardened_binary. It does not publish that. */
-static const char *hardening_of(int pid)
+/* task_is_hardened_binary, which the kernel does not publish. */
+static bool is_hardened(int pid)
 {
-    if (signing_status(pid) & CODESIGN_PLATFORM_BINARY)
-        return "is a hardened part of the system";
-    if (process_has_entitlement(pid, BROWSER_ENTITLEMENTS))
-        return "is part of a browser engine";
-    if (kernel_is_at_least(25, 0) && process_has_entitlement(pid, HARDENING_ENTITLEMENTS))
-        return "was built with Enhanced Security (" HARDENING_ENTITLEMENTS ")";
-    return NULL;
+    return (signing_status(pid) & CODESIGN_PLATFORM_BINARY) || process_has_entitlement(pid, BROWSER_ENTITLEMENTS) ||
+           (kernel_is_at_least(25, 0) && process_has_entitlement(pid, HARDENING_ENTITLEMENTS));
 }
 
 /* thread_set_state_allowed, from Darwin 22.4 on. */
 bool access_guards_state(int pid)
 {
-    return kernel_is_at_least(22, 4) && hardening_of(pid) && !has_entitlement(THREAD_STATE_ENTITLEMENT);
+    return kernel_is_at_least(22, 4) && is_hardened(pid) && !has_entitlement(THREAD_STATE_ENTITLEMENT);
 }
 
-/* exception_is_identity_protected, from Darwin 23.4 on. */
-bool access_guards_ports(int pid)
+/* set_exception_behavior_allowed, from Darwin 23.4 on. */
+enum port_guard access_guards_ports(int pid)
 {
-    return kernel_is_at_least(23, 4) && hardening_of(pid) && !integrity_protection_is_off() &&
-           !has_entitlement(EXCEPTION_PORT_ENTITLEMENT);
+    if (!kernel_is_at_least(23, 4) || !is_hardened(pid) || has_entitlement(EXCEPTION_PORT_ENTITLEMENT))
+        return HANDLERS_ANY;
+    if (process_has_entitlement(pid, ONE_PORT_ENTITLEMENT))
+        return HANDLERS_NONE;
+    return integrity_protection_is_off() ? HANDLERS_ANY : HANDLERS_IDENTITY_PROTECTED;
 }
 
 static const char *task_entitlement(void)
@@ -179,12 +179,12 @@ bool access_open_task(int pid, task_t *task, struct error *err)
     *task = request.task;
     if (!*task)
         return check_debuggable(pid, &record, err) && explain_refusal(pid, &record, err);
-    const char *hardening = hardening_of(pid);
-    if (hardening && access_guards_ports(pid)) {
+    if (access_guards_ports(pid) == HANDLERS_NONE) {
         port_release(*task);
-        return fail(err, ERROR_DENIED, "process %d %s: to debug it, rspd needs the entitlement %s%s", pid, hardening,
-                    EXCEPTION_PORT_ENTITLEMENT,
-                    strstr(hardening, HARDENING_ENTITLEMENTS) ? ", or debug a build without that" : "");
+        return fail(err, ERROR_DENIED,
+                    "process %d allows no exception handler but its own (" ONE_PORT_ENTITLEMENT "): debug a build "
+                    "without that, or give rspd the entitlement " EXCEPTION_PORT_ENTITLEMENT,
+                    pid);
     }
     return true;
 }

@@ -128,19 +128,19 @@ mach_port_t exception_port(void)
     return backend.port;
 }
 
-void exception_answer(mach_port_t reply_port, kern_return_t result)
+void exception_answer(struct exception_reply to, kern_return_t result)
 {
     union {
         mach_msg_header_t header;
         uint8_t bytes[EXCEPTION_REPLY_SIZE];
     } reply;
-    if (!MACH_PORT_VALID(reply_port))
+    if (!MACH_PORT_VALID(to.port))
         return;
-    message_encode_reply(reply_port, result, reply.bytes);
+    message_encode_reply(to, result, reply.bytes);
     /* A send that fails this way leaves the right with us, as a dead name. */
     if (mach_msg(&reply.header, MACH_SEND_MSG, sizeof reply.bytes, 0, MACH_PORT_NULL, MACH_MSG_TIMEOUT_NONE,
                  MACH_PORT_NULL) == MACH_SEND_INVALID_DEST)
-        port_release(reply_port);
+        port_release(to.port);
 }
 
 static mach_msg_return_t receive(mach_msg_header_t *message, mach_msg_size_t size, mach_msg_option_t options)
@@ -167,11 +167,13 @@ static bool take_exception(void)
         return result == MACH_RCV_TOO_LARGE; /* no exception of ours, and the kernel has destroyed it */
 
     struct exception_request request;
-    if (message_decode_request(message.bytes, sizeof message, &request)) {
-        exception_dispatch(&request);
-    } else {
+    if (!message_decode_request(message.bytes, sizeof message, &request)) {
         log_debug("dropped Mach message %d, which is no exception", message.header.msgh_id);
         mach_msg_destroy(&message.header);
+    } else if (!request.is_identity_protected || identity_resolve(&request)) {
+        exception_dispatch(&request);
+    } else {
+        exception_answer(request.reply, KERN_FAILURE);
     }
     return true;
 }

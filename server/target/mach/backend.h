@@ -37,7 +37,7 @@ enum hold_kind {
 
 struct hold {
     enum hold_kind kind;
-    mach_port_t reply_port;
+    struct exception_reply reply;
     int signal;
     struct mach_exception exception;
 };
@@ -184,7 +184,7 @@ void exceptions_drain(void);
 
 /* Whether exceptions_drain has work. */
 bool exceptions_are_waiting(void);
-void exception_answer(mach_port_t reply_port, kern_return_t result);
+void exception_answer(struct exception_reply to, kern_return_t result);
 
 bool watch_process(int pid, struct error *err);
 void unwatch_process(int pid);
@@ -220,6 +220,9 @@ bool thread_lookup(int pid, uint64_t tid, struct mach_process **process, struct 
 
 /* The thread behind a port, whose reference is taken over. A new one is announced. Null if it has died. */
 struct mach_thread *thread_adopt(struct mach_process *process, mach_port_t port);
+
+/* A new reference to that thread of the task, or null. */
+mach_port_t thread_find_port(task_t task, uint64_t id);
 
 /* Brings the table up to date. False if the task is dying or being replaced. */
 bool threads_scan(struct mach_process *process);
@@ -278,6 +281,12 @@ static inline bool hold_is_signal(const struct hold *hold)
 {
     return hold->kind >= HOLD_SIGNAL;
 }
+
+/* ---- identity.c ---- */
+
+/* Gives an identity-protected request the two ports that any other has, in exchange for its token. False if the thread
+ * is gone or out of reach. */
+bool identity_resolve(struct exception_request *request);
 
 /* ---- descendants.c ---- */
 
@@ -365,6 +374,10 @@ void watchdog_release(struct mach_process *process);
 void exec_on_notice(struct mach_process *process);
 void exec_advance(struct mach_process *process);
 
+/* For a signal from a thread that is out of reach, before it is answered. It may be the SIGTRAP of an exec, which only
+ * a detach can drop. */
+void exec_on_unreachable_signal(void);
+
 void exec_stop_awaiting(struct mach_process *process);
 void exec_explain_death(const struct mach_process *process, int signal);
 void exec_announce(struct mach_process *process, struct mach_thread *thread);
@@ -411,6 +424,9 @@ bool children_are_unsettled(void);
 
 /* For an image that is about to leave us, by exit, exec or detach. */
 void children_bequeath(struct mach_process *process);
+
+/* A new array of the pids that may be children with our patches, which ends with 0. */
+int *children_list(void);
 
 void child_on_exception(int pid, const struct exception_request *request);
 void children_close(void);
@@ -506,5 +522,14 @@ bool access_open_task(int pid, task_t *task, struct error *err);
 const char *access_missing_entitlement(const char *const *names);
 
 bool access_guards_state(int pid);
-bool access_guards_ports(int pid);
+
+/* Which exception handlers rspd can give the process. The kernel kills it for trying any other. */
+enum port_guard {
+    HANDLERS_ANY,
+    HANDLERS_IDENTITY_PROTECTED,
+    HANDLERS_NONE, /* not even a null one */
+};
+
+enum port_guard access_guards_ports(int pid);
+
 bool access_trace(int pid, struct error *err);

@@ -99,6 +99,22 @@ static void children_look(void)
         watch_children();
 }
 
+int *children_list(void)
+{
+    size_t count, found = 0;
+    struct kinfo_proc *records = process_records(&count);
+    int *pids = xcalloc(count + 1, sizeof *pids);
+    for (const struct kinfo_proc *record = records; count-- > 0; record++) {
+        const struct mach_process *ancestor;
+        for (size_t i = 0; (ancestor = ancestor_at(i)) && !may_descend(record, ancestor);)
+            i++;
+        if (ancestor)
+            pids[found++] = record->kp_proc.p_pid;
+    }
+    free(records);
+    return pids;
+}
+
 void children_on_fork(struct mach_process *process)
 {
     if (!process->has_forked && process->phase == PHASE_ACTIVE)
@@ -196,5 +212,5 @@ void child_on_exception(int pid, const struct exception_request *request)
         for (size_t i = 0; !is_rescued && (ancestor = ancestor_at(i)); i++)
             is_rescued = has_name_of(&record, ancestor) && rescue(ancestor, request);
     }
-    exception_answer(request->reply_port, is_rescued ? KERN_SUCCESS : KERN_FAILURE);
+    exception_answer(request->reply, is_rescued ? KERN_SUCCESS : KERN_FAILURE);
 }

@@ -57,5 +57,5 @@ void descendant_on_crash(const struct exception_request *request)
         port_release(request->thread_port);
         port_release(request->task_port);
     }
-    exception_answer(request->reply_port, KERN_FAILURE); /* so the system's own reporter gets it too */
+    exception_answer(request->reply, KERN_FAILURE); /* so the system's own reporter gets it too */
 }

@@ -38,7 +38,7 @@ static int signal_if_refused(enum cpu cpu, const struct mach_exception *exceptio
 
 void hold_answer(struct mach_process *process, struct mach_thread *thread, kern_return_t result)
 {
-    exception_answer(thread->hold.reply_port, result);
+    exception_answer(thread->hold.reply, result);
     thread->hold = (struct hold){0};
     if (process->signal_holder == thread->id)
         process->signal_holder = 0;
@@ -274,14 +274,14 @@ void exception_dispatch(const struct exception_request *request)
     struct mach_thread *thread = thread_adopt(process, request->thread_port);
     process->phase = phase;
     if (!thread || thread->hold.kind != HOLD_NONE) {
-        exception_answer(request->reply_port, KERN_SUCCESS);
+        exception_answer(request->reply, KERN_SUCCESS);
         return;
     }
 
     int signal = signal_raised(&request->exception);
     thread->hold = (struct hold){
         .kind = signal ? HOLD_ARRIVAL : HOLD_TRAP,
-        .reply_port = request->reply_port,
+        .reply = request->reply,
         .signal = signal ? signal : signal_if_refused(process->info.cpu, &request->exception),
         .exception = request->exception,
     };

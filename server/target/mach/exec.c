@@ -61,6 +61,15 @@ static bool give_up(struct mach_process *process)
     return true;
 }
 
+void exec_on_unreachable_signal(void)
+{
+    struct mach_process *process;
+    for (size_t i = 0; (process = process_at(i)); i++) {
+        if (!process->exec.task && !task_is_alive(process->task.name) && give_up(process))
+            return;
+    }
+}
+
 void exec_advance(struct mach_process *process)
 {
     struct awaited_exec *exec = &process->exec;

@@ -27,15 +27,46 @@ static void save_handler(struct saved_handler *saved, const struct handler_list 
         *saved = (struct saved_handler){port, list->behaviors[index], list->flavors[index]};
 }
 
+static bool list_handlers(task_t task, exception_mask_t mask, struct handler_list *list)
+{
+    list->count = COUNT(list->masks);
+    return task_get_exception_ports(task, mask, list->masks, &list->count, list->ports, list->behaviors,
+                                    list->flavors) == KERN_SUCCESS;
+}
+
+/* behavior_is_identity_protected */
+static bool is_allowed(enum port_guard guard, exception_behavior_t behavior)
+{
+    int kind = (uint8_t)behavior;
+    return guard == HANDLERS_ANY ||
+           (guard == HANDLERS_IDENTITY_PROTECTED && kind != EXCEPTION_DEFAULT && kind != EXCEPTION_STATE_IDENTITY);
+}
+
+static bool could_give_back(enum port_guard guard, task_t task, exception_mask_t mask)
+{
+    struct handler_list current;
+    bool could = guard != HANDLERS_NONE;
+    if (guard != HANDLERS_IDENTITY_PROTECTED || !list_handlers(task, mask, &current))
+        return could;
+    for (size_t i = 0; i < current.count; i++) {
+        mach_port_t port = current.ports[i];
+        could &= !MACH_PORT_VALID(port) || port == exception_port() || is_allowed(guard, current.behaviors[i]);
+        port_release(port);
+    }
+    return could;
+}
+
 /* Our own port is never saved. It is there already if we took it before, or in a child of a process that we debug. */
 static kern_return_t take(struct mach_process *process, task_t task, exception_mask_t mask)
 {
-    if (access_guards_ports(process->pid))
-        return KERN_NO_ACCESS; /* an exec can make it so */
+    enum port_guard guard = access_guards_ports(process->pid); /* an exec can change it */
+    if (!could_give_back(guard, task, mask))
+        return KERN_NO_ACCESS;
+    unsigned behavior = guard == HANDLERS_ANY ? EXCEPTION_DEFAULT : EXCEPTION_IDENTITY_PROTECTED;
     struct handler_list old = {.count = COUNT(old.masks)};
-    kern_return_t result = task_swap_exception_ports(task, mask, exception_port(),
-                                                     (exception_behavior_t)(EXCEPTION_DEFAULT | MACH_EXCEPTION_CODES),
-                                                     0, old.masks, &old.count, old.ports, old.behaviors, old.flavors);
+    kern_return_t result =
+        task_swap_exception_ports(task, mask, exception_port(), (exception_behavior_t)(behavior | MACH_EXCEPTION_CODES),
+                                  0, old.masks, &old.count, old.ports, old.behaviors, old.flavors);
     for (size_t i = 0; result == KERN_SUCCESS && i < old.count; i++) {
         for (size_t type = 0; type < COUNT(process->saved) && old.ports[i] != exception_port(); type++) {
             if (old.masks[i] & mask & (1U << type))
@@ -49,9 +80,9 @@ static kern_return_t take(struct mach_process *process, task_t task, exception_m
 /* A handler that the program has put in place of ours stays. */
 static void give_back(const struct mach_process *process, task_t task, exception_mask_t mask)
 {
-    struct handler_list current = {.count = COUNT(current.masks)};
-    if (!mask || task_get_exception_ports(task, mask, current.masks, &current.count, current.ports, current.behaviors,
-                                          current.flavors) != KERN_SUCCESS)
+    struct handler_list current;
+    enum port_guard guard = mask ? access_guards_ports(process->pid) : HANDLERS_NONE;
+    if (guard == HANDLERS_NONE || !list_handlers(task, mask, &current))
         return;
     exception_mask_t to_clear = 0;
     for (size_t i = 0; i < current.count; i++) {
@@ -63,7 +94,7 @@ static void give_back(const struct mach_process *process, task_t task, exception
     for (size_t type = 0; type < COUNT(process->saved); type++) {
         const struct saved_handler *saved = &process->saved[type];
         exception_mask_t bit = 1U << type;
-        if ((to_clear & bit) && saved->port && !access_guards_ports(process->pid) &&
+        if ((to_clear & bit) && saved->port && is_allowed(guard, saved->behavior) &&
             task_set_exception_ports(task, bit, saved->port, saved->behavior, saved->flavor) == KERN_SUCCESS)
             to_clear &= ~bit;
     }
@@ -74,6 +105,11 @@ static void give_back(const struct mach_process *process, task_t task, exception
 static bool install(struct mach_process *process, task_t task, exception_mask_t mask, struct error *err)
 {
     kern_return_t result = take(process, task, mask);
+    if (result == KERN_NO_ACCESS && access_guards_ports(process->pid) != HANDLERS_ANY)
+        return fail(err, ERROR_DENIED,
+                    "process %d is hardened, and has an exception handler that rspd could not give back without the "
+                    "entitlement com.apple.private.set-exception-port",
+                    process->pid);
     if (result != KERN_SUCCESS)
         return fail(err, ERROR_DENIED, "cannot take the exception ports of process %d: %s", process->pid,
                     mach_error_string(result));

@@ -6,7 +6,8 @@
 
 enum {
     REQUEST_ID = 2405,
-    REPLY_ID = REQUEST_ID + 100,
+    IDENTITY_PROTECTED_ID = 2408,
+    REPLY_ID_OFFSET = 100,
     DESCRIPTOR_PORT = 0,
     RIGHT_SEND = 17,
     RIGHT_SEND_ONCE = 18,
@@ -33,16 +34,25 @@ bool message_decode_request(const void *bytes, size_t len, struct exception_requ
 
     uint32_t bits = cursor_u32(&in);
     uint32_t size = cursor_u32(&in);
-    request->reply_port = cursor_u32(&in);
+    request->reply.port = cursor_u32(&in);
     cursor_take(&in, 8); /* the local port and the voucher */
     uint32_t id = cursor_u32(&in);
     uint32_t descriptors = cursor_u32(&in);
-    if (id != REQUEST_ID || !(bits & COMPLEX_BIT) || (bits & REMOTE_RIGHT_MASK) != RIGHT_SEND_ONCE || descriptors != 2)
+    request->reply.id = id + REPLY_ID_OFFSET;
+    request->is_identity_protected = id == IDENTITY_PROTECTED_ID && descriptors == 1;
+    if (!(request->is_identity_protected || (id == REQUEST_ID && descriptors == 2)) || !(bits & COMPLEX_BIT) ||
+        (bits & REMOTE_RIGHT_MASK) != RIGHT_SEND_ONCE)
         return false;
 
-    request->thread_port = read_port_descriptor(&in);
-    request->task_port = read_port_descriptor(&in);
-    cursor_take(&in, NDR_SIZE);
+    if (request->is_identity_protected) {
+        request->task_token = read_port_descriptor(&in);
+        cursor_take(&in, NDR_SIZE);
+        request->thread_id = cursor_u64(&in);
+    } else {
+        request->thread_port = read_port_descriptor(&in);
+        request->task_port = read_port_descriptor(&in);
+        cursor_take(&in, NDR_SIZE);
+    }
 
     struct mach_exception *exception = &request->exception;
     exception->type = cursor_u32(&in);
@@ -54,13 +64,13 @@ bool message_decode_request(const void *bytes, size_t len, struct exception_requ
     return cursor_ok(&in) && cursor_offset(&in) == size;
 }
 
-void message_encode_reply(uint32_t reply_port, int result, uint8_t reply[EXCEPTION_REPLY_SIZE])
+void message_encode_reply(struct exception_reply to, int result, uint8_t reply[EXCEPTION_REPLY_SIZE])
 {
     memset(reply, 0, EXCEPTION_REPLY_SIZE);
     store_le(reply, 4, RIGHT_SEND_ONCE);
     store_le(reply + 4, 4, EXCEPTION_REPLY_SIZE);
-    store_le(reply + 8, 4, reply_port);
-    store_le(reply + 20, 4, REPLY_ID);
+    store_le(reply + 8, 4, to.port);
+    store_le(reply + 20, 4, to.id);
     reply[28] = 1; /* the NDR record: integers are little-endian */
     store_le(reply + 32, 4, (uint32_t)result);
 }

@@ -247,6 +247,24 @@ static void remove_unlisted(struct mach_process *process)
     VEC_FREE(&gone);
 }
 
+mach_port_t thread_find_port(task_t task, uint64_t id)
+{
+    thread_act_array_t ports;
+    mach_msg_type_number_t count;
+    mach_port_t found = MACH_PORT_NULL;
+    if (!task || task_threads(task, &ports, &count) != KERN_SUCCESS || count == 0)
+        return found;
+    for (mach_msg_type_number_t i = 0; i < count; i++) {
+        thread_identifier_info_data_t identity;
+        if (!found && identify(ports[i], &identity) && identity.thread_id == id)
+            found = ports[i];
+        else
+            port_release(ports[i]);
+    }
+    vm_deallocate(mach_task_self(), (vm_address_t)ports, count * sizeof *ports);
+    return found;
+}
+
 bool threads_scan(struct mach_process *process)
 {
     thread_act_array_t ports;

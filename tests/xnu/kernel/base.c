@@ -10,10 +10,11 @@ struct statistics statistics;
 static uint64_t chance_state;
 static int report_fd = -1;
 
-static const char *const trait_names[] = {"hardened",   "restricted",   "other-user",   "deny-attach",       "arm64e",
-                                          "translated", "resets-ports", "needs-dialog", "enhanced-security", NULL};
+static const char *const trait_names[] = {
+    "hardened",     "restricted",   "other-user",        "deny-attach",        "arm64e", "translated",
+    "resets-ports", "needs-dialog", "enhanced-security", "one-exception-port", NULL};
 static const char *const lack_names[] = {
-    "debugger", "set-exception-port", "thread-set-state", "developer-mode", "root", "apps", NULL};
+    "debugger", "set-exception-port", "thread-set-state", "developer-mode", "root", "apps", "tokens", NULL};
 
 static unsigned bit_named(const char *const *names, const char *word)
 {

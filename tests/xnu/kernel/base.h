@@ -42,6 +42,7 @@ enum trait {
     TRAIT_RESETS_PORTS = 64,
     TRAIT_NEEDS_DIALOG = 128,
     TRAIT_ENHANCED_SECURITY = 256,
+    TRAIT_ONE_EXCEPTION_PORT = 512,
 };
 
 enum lack {
@@ -51,6 +52,7 @@ enum lack {
     LACKS_DEVELOPER_MODE = 8,
     LACKS_ROOT = 16,
     LACKS_APPS = 32,
+    LACKS_TOKENS = 64,
 };
 
 /* The releases at which something that the model knows of changed. */

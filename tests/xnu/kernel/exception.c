@@ -4,6 +4,7 @@
 enum {
     RAISE_32 = 2401,
     RAISE_64 = 2405,
+    RAISE_IDENTITY_PROTECTED = 2408,
     VALID_MASK = EXC_MASK_ALL | EXC_MASK_CRASH | EXC_MASK_CORPSE_NOTIFY
 };
 
@@ -44,14 +45,18 @@ static void deliver(struct thread *thread, const struct exception_action *action
     const struct exception *exception = &thread->raised.exception;
     bool wide = (unsigned)action->behavior & MACH_EXCEPTION_CODES;
     uint32_t code_count = exception->type == EXC_SYSCALL && task->machine == &machine_arm64 ? 1 : 2;
-    if (((unsigned)action->behavior & ~MACH_EXCEPTION_CODES) != EXCEPTION_DEFAULT)
-        panic("only EXCEPTION_DEFAULT is modelled");
+    unsigned kind = (unsigned)action->behavior & ~MACH_EXCEPTION_CODES;
+    bool is_protected = kind == EXCEPTION_IDENTITY_PROTECTED;
+    if (kind != EXCEPTION_DEFAULT && !is_protected)
+        panic("exception behaviours with a state are not modelled");
 
     struct message *message = allocate(sizeof *message + 84);
-    thread->raised.message_id = wide ? RAISE_64 : RAISE_32;
+    thread->raised.message_id = is_protected ? RAISE_IDENTITY_PROTECTED : wide ? RAISE_64 : RAISE_32;
     append(message, &(mach_msg_header_t){.msgh_id = thread->raised.message_id}, sizeof(mach_msg_header_t));
-    message->size += sizeof(mach_msg_body_t) + 2 * sizeof(mach_msg_port_descriptor_t);
+    message->size += sizeof(mach_msg_body_t) + (is_protected ? 1 : 2) * sizeof(mach_msg_port_descriptor_t);
     append(message, &NDR_record, sizeof NDR_record);
+    if (is_protected)
+        append(message, &thread->id, sizeof thread->id);
     append(message, &exception->type, sizeof exception->type);
     append(message, &code_count, sizeof code_count);
     append(message, &exception->code, wide ? 8 : 4);
@@ -62,8 +67,12 @@ static void deliver(struct thread *thread, const struct exception_action *action
     if (!thread->reply_port)
         thread->reply_port = port_create(PORT_REPLY, thread);
     message->reply = thread->reply_port;
-    message->carried[0] = read_only ? thread->read_port : thread->port;
-    message->carried[1] = read_only ? task->read_port : task->port;
+    if (is_protected) {
+        message->carried[0] = port_create(PORT_TOKEN, task->port);
+    } else {
+        message->carried[0] = read_only ? thread->read_port : thread->port;
+        message->carried[1] = read_only ? task->read_port : task->port;
+    }
     thread->phase = THREAD_WAITING;
     port_enqueue(action->port, message);
     if (action->port->kind == PORT_GUEST)
@@ -127,6 +136,9 @@ kern_return_t exception_actions_set(const struct task *task, struct exception_ac
     if (mask & ~(unsigned)VALID_MASK ||
         (action.port && (kind < EXCEPTION_DEFAULT || kind > EXCEPTION_STATE_IDENTITY_PROTECTED)))
         return KERN_INVALID_ARGUMENT;
+    if (kind == EXCEPTION_IDENTITY_PROTECTED &&
+        (settings.kernel < XNU_8019 || !((unsigned)action.behavior & MACH_EXCEPTION_CODES)))
+        return KERN_INVALID_ARGUMENT;
     if (action.flavor && action.flavor != task->machine->no_flavor && !task->machine->state_count(action.flavor))
         return KERN_INVALID_ARGUMENT;
     for (unsigned type = 1; type < EXC_TYPES_COUNT; type++)
@@ -146,7 +158,8 @@ static kern_return_t exception_ports_set(const struct task *task, struct excepti
     if (MACH_PORT_VALID(name) && !port && !(right && right->type == MACH_PORT_TYPE_DEAD_NAME))
         return MACH_SEND_INVALID_RIGHT;
     TRY(exception_actions_set(task, actions, mask, (struct exception_action){port, behavior, flavor}));
-    if (port && proc_is_hardened(task->proc) && kind < EXCEPTION_IDENTITY_PROTECTED &&
+    bool exposes_ports = port && (kind == EXCEPTION_DEFAULT || kind == EXCEPTION_STATE_IDENTITY);
+    if (proc_is_hardened(task->proc) && (exposes_ports || task->proc->traits & TRAIT_ONE_EXCEPTION_PORT) &&
         settings.lacks & LACKS_SET_EXCEPTION_PORT)
         kill_debugger("it set an exception port of a hardened process without com.apple.private.set-exception-port");
     return KERN_SUCCESS;

@@ -194,6 +194,7 @@ void rights_report_leaks(void)
 {
     static const char *const kinds[] = {[PORT_TASK] = "a task",
                                         [PORT_THREAD] = "a thread",
+                                        [PORT_TOKEN] = "a task's token",
                                         [PORT_USER] = "a port of its own",
                                         [PORT_REPLY] = "an exception's reply port",
                                         [PORT_GUEST] = "a program's own exception port"};

@@ -13,7 +13,8 @@ enum port_kind {
     PORT_TASK,
     PORT_THREAD,
     PORT_REPLY,
-    PORT_GUEST /* its receive right is a guest task's */
+    PORT_TOKEN, /* its object is a task's port */
+    PORT_GUEST  /* its receive right is a guest task's */
 };
 
 struct message {

@@ -73,6 +73,7 @@ void *dlsym(void *handle, const char *name)
         {"posix_spawnattr_setarchpref_np", posix_spawnattr_setarchpref_np},
         {"thread_convert_thread_state", thread_convert_thread_state},
         {"launch_activate_socket", launch_activate_socket},
+        {"task_identity_token_get_task_port", task_identity_token_get_task_port},
         {"csops", csops},
         {"__pthread_kill", __pthread_kill},
         {"proc_pidpath", proc_pidpath},

@@ -78,8 +78,8 @@ static void copy_out(const struct port *port, const struct message *message, mac
         mach_msg_body_t *body = (mach_msg_body_t *)(header + 1);
         mach_msg_port_descriptor_t *descriptors = (mach_msg_port_descriptor_t *)(body + 1);
         header->msgh_bits |= MACH_MSGH_BITS_COMPLEX;
-        body->msgh_descriptor_count = COUNT(message->carried);
-        for (size_t i = 0; i < COUNT(message->carried); i++)
+        body->msgh_descriptor_count = message->carried[1] ? 2 : 1;
+        for (size_t i = 0; i < body->msgh_descriptor_count; i++)
             descriptors[i] = (mach_msg_port_descriptor_t){.name = right_give_send(message->carried[i]),
                                                           .disposition = MACH_MSG_TYPE_PORT_SEND};
     }

@@ -294,6 +294,9 @@ static int give_entitlements(const struct proc *proc, void *buffer, size_t size)
     for (size_t i = 0; !proc && ios && !(settings.lacks & LACKS_APPS) && i < COUNT(app_keys); i++)
         length += (size_t)snprintf(blob + length, sizeof blob - length, "<key>com.apple.%sapplications</key><true/>",
                                    app_keys[i]);
+    if (proc && proc->traits & TRAIT_ONE_EXCEPTION_PORT)
+        length += (size_t)snprintf(blob + length, sizeof blob - length,
+                                   "<key>com.apple.security.only-one-exception-port</key><true/>");
     bool opts_in = proc && proc->traits & TRAIT_ENHANCED_SECURITY;
     length += (size_t)snprintf(blob + length, sizeof blob - length, "%s</dict></plist>",
                                opts_in ? "<key>com.apple.security.hardened-process</key>\n\t<true/>" : "");

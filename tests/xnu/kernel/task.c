@@ -32,6 +32,22 @@ kern_return_t task_for_pid(mach_port_name_t self, int pid, mach_port_name_t *nam
     return KERN_SUCCESS;
 }
 
+/* osfmk/kern/task_ident.c. An exec changes the identity, and the security policy has a say. */
+kern_return_t task_identity_token_get_task_port(mach_port_t token, task_flavor_t flavor, mach_port_t *name)
+{
+    MACH_CALL();
+    const struct port *port = right_send_port(token);
+    if (!port || port->kind != PORT_TOKEN || flavor != TASK_FLAVOR_CONTROL)
+        return KERN_INVALID_ARGUMENT;
+    struct port *task_port = port->object;
+    if (task_port->dead)
+        return KERN_NOT_FOUND;
+    if (settings.lacks & LACKS_TOKENS || ((struct task *)task_port->object)->proc->traits & TRAIT_RESTRICTED)
+        return KERN_DENIED;
+    *name = right_give_send(task_port);
+    return KERN_SUCCESS;
+}
+
 kern_return_t pid_for_task(mach_port_name_t name, int *pid)
 {
     MACH_CALL();

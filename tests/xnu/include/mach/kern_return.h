@@ -26,5 +26,6 @@
 #define KERN_NOT_SUPPORTED 46
 #define KERN_CODESIGN_ERROR 50
 #define KERN_DENIED 53
+#define KERN_NOT_FOUND 56
 
 #endif
