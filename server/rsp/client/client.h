@@ -96,6 +96,7 @@ struct client {
     struct attachments attachments;                 /* what handlers keep for the length of the conversation */
     uint64_t memory_reads;                          /* how many the client has made */
     bool is_guessing;                               /* the packet in hand is one that the client may never send */
+    uint64_t fetch_count;                           /* tells one run of guesses from the next */
     void (*before_stop)(struct client *client);     /* if not null, called ahead of an all-stop reply */
     bool has_patched;                               /* one of its breakpoints has been planted */
     uint64_t next_view_handles[FETCH_VIEW_HANDLES]; /* the next free ones if it has just opened an ELF view, or zeros */

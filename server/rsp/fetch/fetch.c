@@ -169,6 +169,7 @@ static void add_items(struct client *client, struct cursor *args)
     if (!is_frozen(client))
         buf_put_byte(&fetch.records, RECORD_VOLATILE);
     client->is_guessing = true;
+    client->fetch_count++;
     clock_t start = clock();
     while (cursor_left(args) && fetch.budget && is_frozen(client) && clock() - start < FETCH_TICKS_MAX) {
         struct item item = parse_item(args);

@@ -242,12 +242,17 @@ uint64_t fetch_add_region(struct fetch *fetch, uint64_t address)
     return region.end;
 }
 
+/* The reply for a gap starts at the address that was asked about, so it holds for that one alone. */
+static void add_gap(struct fetch *fetch, uint64_t address)
+{
+    if (address != UINT64_MAX && !is_mapped(fetch, address))
+        add_region_reply(fetch, address, address + 1);
+}
+
 void fetch_add_map(struct fetch *fetch, uint64_t address, uint64_t count)
 {
     for (; count && fetch->budget; count--) {
-        /* The reply for a gap starts at the address that was asked about, so it holds for that one alone. */
-        if (!is_mapped(fetch, address))
-            add_region_reply(fetch, address, address + 1);
+        add_gap(fetch, address);
         if (!(address = fetch_add_region(fetch, address)))
             break;
     }
@@ -278,6 +283,7 @@ void fetch_add_code(struct fetch *fetch, bool at_any_cost)
 
 void fetch_add_regions(struct fetch *fetch, uint64_t address)
 {
+    add_gap(fetch, address);
     for (int i = 0; i < REGIONS_AHEAD && (address = fetch_add_region(fetch, address)); i++)
         continue;
     const union general_regs *regs = program_general(fetch->program, fetch->tid, NULL);

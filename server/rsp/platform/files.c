@@ -14,7 +14,8 @@
 
 enum {
     OPEN_FILES_MAX = 4096,
-    FIRST_READ_AHEAD = 32 << 10
+    FIRST_READ_AHEAD = 32 << 10,
+    GUESSED_BLOCK = 128 << 10,
 };
 
 struct open_file {
@@ -28,6 +29,10 @@ struct open_file {
 struct files {
     VEC(struct open_file) handles;
     int pid; /* whose view of the file system applies, or 0 for ours */
+
+    /* What one errand read for the small pieces that a fetch guesses at. It holds for that fetch alone. */
+    struct file_call block;
+    uint64_t block_fetch;
 };
 
 static int release_file(struct open_file *file)
@@ -47,6 +52,7 @@ static void release_files(void *state)
             release_file(file);
     }
     VEC_FREE(&files->handles);
+    buf_free(&files->block.bytes);
 }
 
 static struct files *files_of(struct client *client)
@@ -234,6 +240,23 @@ static size_t fit_read(struct open_file *file, uint64_t count, uint64_t offset)
     return file->read_ahead;
 }
 
+static bool reply_from_block(struct client *client, int fd, uint64_t offset, size_t len)
+{
+    struct files *files = files_of(client);
+    struct file_call *block = &files->block;
+    if (files->block_fetch != client->fetch_count || block->fd != fd || offset < block->offset ||
+        offset - block->offset >= GUESSED_BLOCK) {
+        buf_free(&block->bytes);
+        *block = (struct file_call){FILE_READ, .fd = fd, .offset = offset};
+        buf_extend(&block->bytes, GUESSED_BLOCK);
+        int64_t got = file_call(block);
+        block->bytes.len = got > 0 ? (size_t)got : 0;
+        files->block_fetch = client->fetch_count;
+    }
+    uint64_t start = offset - block->offset;
+    return start + len <= block->bytes.len && reply_bytes(client, block->bytes.data + start, (int64_t)len);
+}
+
 static bool read_file(struct client *client, struct cursor *args, struct error *err)
 {
     struct open_file *file = parse_handle(client, args);
@@ -245,6 +268,11 @@ static bool read_file(struct client *client, struct cursor *args, struct error *
         return reply_errno(client, EBADF);
     struct file_call call = {FILE_READ, .fd = file->fd, .offset = offset};
     size_t len = fit_read(file, count, offset);
+    if (client->is_guessing && !file->view && len && len <= GUESSED_BLOCK / 8 &&
+        reply_from_block(client, file->fd, offset, len)) {
+        file->next_offset = offset + len;
+        return true;
+    }
     uint8_t *bytes = buf_extend(&call.bytes, len);
     int64_t got = file->view ? (int64_t)served_view_read(file->view, offset, bytes, len) : file_call(&call);
     file->next_offset = offset + (uint64_t)got;
