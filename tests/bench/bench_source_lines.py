@@ -2,8 +2,12 @@
 
 Frames are paired by thread, depth and pc. Those that gdb makes up for tail calls are left out. A frame agrees if it has
 the same calls, each with the same file, line and last part of its name: the two spell scopes and templates differently.
+
+Arguments choose programs by the start of their titles, and -v prints each difference. The redis-server and postgres in
+PATH are measured if they have debug information.
 """
 
+import contextlib
 import itertools
 import json
 import os
@@ -18,8 +22,10 @@ from pathlib import Path
 
 from harness import ROOT, RSPD
 from harness.machines import HOST
+from harness.settings import tool
 
-SAMPLES = 15
+SAMPLES = 3 if "--quick" in sys.argv else 15
+GDBS = ["gdb18", "gdb"]
 BUSY = Path(__file__).parent / "busy"
 PYTHON = """
 import json, re, sys, threading
@@ -29,6 +35,19 @@ def work():
 threading.Thread(target=work, daemon=True).start()
 print("ready", flush=True)
 sys.stdin.read()
+"""
+REDIS = """
+(until redis-cli -s socket ping; do sleep 0.1; done
+ exec redis-benchmark -s socket -l -P 64 -n 5000 -r 999 >/dev/null) &
+exec redis-server --port 0 --unixsocket socket --save "" >/dev/null
+"""
+POSTGRES = """
+chmod a+rwx . && if [ $(id -u) = 0 ]; then user="setpriv --reuid nobody"; fi
+$user initdb --no-sync data >/dev/null && mkfifo queries
+yes "select relkind, count(*), max(attname::text || attnum) \
+from pg_class join pg_attribute on attrelid = oid group by 1" >queries &
+(sleep 1; echo ready) &
+exec $user postgres --single -D data postgres <queries >/dev/null
 """
 IN_GDB = """
 import itertools, json
@@ -63,8 +82,18 @@ def programs(folder):
     yield "C++, gcc -O2", ["c++", "-O2", "-g", "-pthread", BUSY / "busy.cpp", "-o", out], [out]
     yield "Rust, -O", ["rustc", "-O", "-g", BUSY / "busy.rs", "-o", out], [out]
     yield "Go", ["go", "build", "-o", out, BUSY / "busy.go"], [out]
-    if shutil.which("python3.11d"):  # its package has the debug files of the usual interpreter too
-        yield "Debian's python3.11, with its debug files", ["true"], ["/usr/bin/python3.11", "-c", PYTHON]
+    for name, run in [
+        ("python3.11", ["python3.11", "-c", PYTHON]),
+        ("redis-server", ["sh", "-c", REDIS]),
+        ("postgres", ["sh", "-c", POSTGRES]),
+    ]:
+        if shutil.which(name) and has_lines(shutil.which(name)):
+            yield name, ["true"], run
+
+
+def has_lines(path):
+    said = subprocess.run(["gdb", "-nx", "-batch", "-ex=info line main", path], capture_output=True, text=True)
+    return said.stdout.startswith("Line ")
 
 
 def last_name(name):
@@ -96,63 +125,69 @@ def lines_by_elfutils(pid):
     return found
 
 
-def compare(ours, theirs, third):
-    """For each of gdb's frames that has a line: whether the names and lines agree, whether the lines do, and whether
-    they agree with gdb or else with elfutils."""
+def compare(ours, theirs, judge, third):
+    """For each of gdb's frames that has a line, whether ours agrees, and whether it does or has elfutils' lines."""
     for thread in ours["threads"]:
         frames = dict(enumerate(thread["frames"]))
         for depth, (pc, calls) in enumerate(theirs[str(thread["tid"])]):
-            frame = frames.get(depth, {"pc": "0"})
-            found = [call.values() for call in frame["source"]] if int(frame["pc"], 16) == pc else []
-            expected, found = plain(calls), plain(found)
-            lines = [call[1:] for call in found]
-            same_lines = lines == [call[1:] for call in expected]
-            is_backed = bool(lines) and third.get((thread["tid"], pc), [])[: len(lines)] == lines
-            if expected and found != expected and (same_lines or not is_backed) and "-v" in sys.argv:
-                print(f"#{depth} {pc:#x}\n  gdb:  {expected}\n  rspd: {found} {thread['end']}", file=sys.stderr)
-            if expected:
-                yield found == expected, same_lines, same_lines or is_backed
+            frame = frames.get(depth)
+            found = plain(call.values() for call in frame["source"]) if frame and int(frame["pc"], 16) == pc else []
+            if expected := plain(calls):
+                if found != expected and "-v" in sys.argv:
+                    print(f"#{depth} {pc:#x}\n  {judge}: {expected}\n  rspd: {found} {thread['end']}", file=sys.stderr)
+                lines = [call[1:] for call in found]
+                is_backed = bool(lines) and third.get((thread["tid"], pc), [])[: len(lines)] == lines
+                yield found == expected, found == expected or is_backed
+
+
+def stacks_in(gdb, pid):
+    print(f"attach {pid}\npython sample()\ndetach\necho done\\n", file=gdb.stdin, flush=True)
+    lines = list(itertools.takewhile(lambda line: line != "done\n", gdb.stdout))
+    (stacks,) = (line.partition("stacks ")[2] for line in lines if "stacks {" in line)
+    return json.loads(stacks)
 
 
 def measure(command, folder):
+    """For each gdb, whether each frame agrees."""
     Path(f"{folder}/sample.py").write_text(IN_GDB)
     piped = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
     settings = [
-        "set auto-load off",
-        "set backtrace past-main on",
-        "set prompt",
-        "set confirm off",
-        f"source {folder}/sample.py",
+        "auto-load off",
+        "backtrace past-main on",
+        "prompt",
+        "confirm off",
+        "debug-file-directory /usr/lib/debug",
     ]
-    results = []
-    with (
-        subprocess.Popen(command, **piped) as program,
-        subprocess.Popen(["gdb", "-nx", "-q", *(f"-iex={line}" for line in settings), command[0]], **piped) as gdb,
-    ):
+    options = ["-nx", "-q", *(f"-iex=set {line}" for line in settings), f"-ix={folder}/sample.py"]
+    results = {name: [] for name in GDBS}
+    with contextlib.ExitStack() as stack:
+        gdbs = {name: stack.enter_context(subprocess.Popen([tool(name), *options], **piped)) for name in GDBS}
+        program = stack.enter_context(subprocess.Popen(command, cwd=folder, process_group=0, **piped))
+        stack.callback(os.killpg, program.pid, signal.SIGKILL)
         program.stdout.readline()
         for _ in range(SAMPLES):
-            time.sleep(0.02)
+            time.sleep(0.05)
             program.send_signal(signal.SIGSTOP)
             for tid in os.listdir(f"/proc/{program.pid}/task"):
                 HOST.await_state(int(tid), "T")
             ours = subprocess.check_output(
                 [RSPD, "backtrace", "--json", "--source", str(program.pid)], stderr=subprocess.DEVNULL
             )
-            print(f"attach {program.pid}\npython sample()\ndetach\necho done\\n", file=gdb.stdin, flush=True)
-            lines = list(iter(gdb.stdout.readline, "done\n"))
-            (theirs,) = (line.partition("stacks ")[2] for line in lines if "stacks {" in line)
-            results += compare(json.loads(ours), json.loads(theirs), lines_by_elfutils(program.pid))
+            third = lines_by_elfutils(program.pid)
+            for name, gdb in gdbs.items():
+                results[name] += compare(json.loads(ours), stacks_in(gdb, program.pid), name, third)
             program.send_signal(signal.SIGCONT)
-    return results
+    return results.values()
 
 
 if __name__ == "__main__":
-    wanted = [word for word in sys.argv[1:] if word != "-v"]
-    print("| Program | Frames | As gdb | Lines as gdb | Lines as gdb or eu-stack |\n|---|--:|--:|--:|--:|")
+    wanted = [word for word in sys.argv[1:] if not word.startswith("-")]
+    print("| Program | Frames | As gdb 18 | As the system's gdb | As that or eu-stack |\n|---|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as scratch:
         for title, build, run in programs(scratch):
             if shutil.which(build[0]) and title.startswith(tuple(wanted) or ""):
                 subprocess.run(build, check=True)
-                frames = measure(run, scratch)
-                shares = " | ".join(f"{sum(column) / len(frames):.1%}" for column in zip(*frames, strict=True))
-                print(f"| {title} | {len(frames):,} | {shares} |", flush=True)
+                new, old = measure(run, scratch)
+                columns = [[agrees for agrees, _ in new], *zip(*old, strict=True)]
+                shares = " | ".join(f"{sum(column) / len(column):.1%}" for column in columns)
+                print(f"| {title} | {len(old):,} | {shares} |", flush=True)
