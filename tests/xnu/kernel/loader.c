@@ -1,6 +1,7 @@
 #include "loader.h"
 
 #include "../guest/loader_calls.h"
+#include "shared_cache.h"
 
 #include <stdarg.h>
 
@@ -38,7 +39,7 @@ struct loader {
     struct image *images; /* an index stays good for ever */
     int image_count;
     struct macho *dyld;
-    uint64_t dyld_slide, cache_next;
+    uint64_t dyld_slide, cached_dyld_slide, cache_next;
     struct range strings; /* room left for paths */
     uint64_t *initializers;
     size_t initializer_count, initializers_run;
@@ -119,7 +120,7 @@ int loader_start(struct task *task, struct macho *program, const char *path, uin
 
     uint64_t cache = machine->shared_cache + (settings.seed % 64 + 1) * 0x4000;
     task->map.lowest_free = program->base + slide;
-    task->map.shared_cache = (struct range){cache, cache + CACHE_SIZE};
+    task->map.shared_cache = (struct range){cache, cache + (shared_cache_setting() ? FULL_CACHE_SIZE : CACHE_SIZE)};
     if (!macho_map(program, &task->map, slide, path) ||
         !map_anywhere(task, loader->dyld, DYLD_PATH, &loader->dyld_slide))
         return EBADMACHO;
@@ -295,15 +296,16 @@ static int load_library(struct task *task, int user, const char *name)
     struct loader *loader = task->loader;
     char path[PATH_MAX] = LIBSYSTEM_PATH;
     bool system = !strncmp(name, "/usr/lib/libSystem.", 19);
-    if (!system && !search(task, user, name, path)) {
-        refuse(loader, "Library not loaded: %s: no such file", name);
-        return NO_IMAGE;
-    }
+    bool exists = system || search(task, user, name, path); /* The shared cache's libraries have no files. */
     for (int i = 0; i < loader->image_count; i++) {
-        if (loader->images[i].users && !strcmp(loader->images[i].path, path)) {
+        if (loader->images[i].users && !strcmp(loader->images[i].path, exists ? path : name)) {
             loader->images[i].users++;
             return i;
         }
+    }
+    if (!exists) {
+        refuse(loader, "Library not loaded: %s: no such file", name);
+        return NO_IMAGE;
     }
 
     struct macho *macho;
@@ -343,23 +345,45 @@ static void rebase_dyld(struct task *task, uint64_t slide)
         panic("the stand-in dyld cannot be rebased: %s", task->loader->error);
 }
 
+static void take_cached_image(void *context, struct macho *macho, const char *path, uint64_t slide)
+{
+    struct loader *loader = context;
+    if (macho->type == MH_DYLINKER) {
+        loader->cached_dyld_slide = slide;
+        macho_release(macho);
+    } else {
+        add_image(loader, macho, path, slide);
+    }
+}
+
+/* A header and dyld. libSystem is added if it is wanted. */
+static uint8_t *map_small_cache(struct task *task, bool with_dyld)
+{
+    struct loader *loader = task->loader;
+    struct region *region = vm_enter(&task->map, task->map.shared_cache.start, task->map.page, VM_PROT_READ, 0);
+    if (!region)
+        return NULL;
+    uint8_t *header = region->object->bytes;
+    snprintf((char *)header, 16, "dyld_v1%8s", task->machine->name);
+    loader->cache_next = region->end;
+    if (with_dyld)
+        map_into_cache(task, loader->dyld, DYLD_PATH, &loader->cached_dyld_slide);
+    return header;
+}
+
 static bool map_cache(struct task *task, uint64_t result)
 {
     struct loader *loader = task->loader;
-    uint64_t base = task->map.shared_cache.start, slide = 0;
-    struct region *header = vm_enter(&task->map, base, task->map.page, VM_PROT_READ, 0);
+    bool moves = !settings.dyld_stays && task->machine != &machine_armv7;
+    uint8_t *header = shared_cache_setting() ? shared_cache_build(&task->map, task->machine, take_cached_image, loader)
+                                             : map_small_cache(task, moves);
     if (!header)
         return false;
-    snprintf((char *)header->object->bytes, 16, "dyld_v1%8s", task->machine->name);
-    memcpy(header->object->bytes + CACHE_UUID_OFFSET,
-           &(uint64_t[]){scramble(1), scramble((uint64_t)task->machine->type)}, 16);
-    loader->cache_next = base + task->map.page;
+    memcpy(header + CACHE_UUID_OFFSET, &(uint64_t[]){scramble(1), scramble((uint64_t)task->machine->type)}, 16);
 
-    bool moves = !settings.dyld_stays && task->machine != &machine_armv7;
-    if (moves) {
-        map_into_cache(task, loader->dyld, DYLD_PATH, &slide);
+    uint64_t base = task->map.shared_cache.start, slide = loader->cached_dyld_slide;
+    if (moves)
         rebase_dyld(task, slide);
-    }
     uint64_t words[CACHE_WORDS] = {
         [CACHE_BASE] = base,
         [CACHE_SLIDE] = base - task->machine->shared_cache,
@@ -455,6 +479,16 @@ static uint64_t take_error(struct task *task, uint64_t buffer, uint64_t size)
     return length;
 }
 
+/* All of a full cache's libraries are loaded with it. */
+static uint64_t link_program(struct task *task)
+{
+    struct loader *loader = task->loader;
+    for (int i = PROGRAM + 1, count = loader->image_count; i < count; i++)
+        if (!link_image(task, i))
+            return 0;
+    return link_image(task, PROGRAM) ? header_of(&loader->images[PROGRAM]) + loader->images[PROGRAM].macho->entry : 0;
+}
+
 uint64_t loader_call(struct thread *thread, unsigned request, uint64_t first, uint64_t second)
 {
     struct task *task = thread->task;
@@ -474,8 +508,7 @@ uint64_t loader_call(struct thread *thread, unsigned request, uint64_t first, ui
         vm_remove(&task->map, loader->dyld->base + loader->dyld_slide, loader->dyld->end - loader->dyld->base);
         break;
     case LOADER_LINK_PROGRAM:
-        return link_image(task, PROGRAM) ? header_of(&loader->images[PROGRAM]) + loader->images[PROGRAM].macho->entry
-                                         : 0;
+        return link_program(task);
     case LOADER_OPEN:
         return open_library(task, first);
     case LOADER_CLOSE:
