@@ -26,10 +26,8 @@ static void add(struct table *table, uint64_t address, struct elf_symbol symbol)
         elf_add_symbol(table->elf, &symbol);
 }
 
-static void add_named(struct table *table, struct image *source)
+static void add_named(struct table *table, const struct image_symbol *symbols, size_t count)
 {
-    size_t count;
-    const struct image_symbol *symbols = image_symbols(source, &count);
     /* Of several names for one address gdb shows the last, while the best comes first here. */
     for (size_t i = count; i-- > 0;) {
         const struct image_symbol *symbol = &symbols[i];
@@ -49,7 +47,7 @@ static void add_unnamed_functions(struct table *table, struct image *source)
     const struct image_function *functions = image_functions(table->image, &count);
     for (size_t i = 0; i < count; i++) {
         const struct image_function *function = &functions[i];
-        const struct image_symbol *symbol = image_symbol_at(source, function->start);
+        const struct image_symbol *symbol = image_name_at(source, function->start);
         if (symbol && symbol->address == function->start)
             continue;
         char name[32];
@@ -116,7 +114,11 @@ void symbols_add(struct elf *elf, const uint16_t *section_numbers, struct image 
     struct table table = {elf, section_numbers, image};
     /* A dSYM keeps the symbols that were stripped from its image. */
     struct image *source = symbol_count(dsym) > symbol_count(image) ? dsym : image;
-    add_named(&table, source);
+    size_t count;
+    const struct image_symbol *symbols = image_symbols(source, &count);
+    add_named(&table, symbols, count);
+    symbols = image_objc_symbols(source, &count);
+    add_named(&table, symbols, count);
     add_unnamed_functions(&table, source);
     for (size_t i = 0; i < image->section_count; i++) {
         if (image->sections[i].is_stubs && section_numbers[i] != 0)

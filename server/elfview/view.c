@@ -215,7 +215,7 @@ static struct view *view_new(struct image *image)
 
 struct view *view_make(struct image *image, struct image *dsym, const struct view_options *options, struct error *err)
 {
-    if (!check_image(image, err))
+    if (!check_image(image, err) || !image_check_decrypted(image, err))
         return NULL;
     struct view *view = view_new(image);
     if (fill(view, dsym, options, err))

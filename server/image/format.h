@@ -10,6 +10,7 @@ enum {
     IMAGE_SEGMENTS_MAX = 1024,
     IMAGE_SECTIONS_MAX = 65536,
     IMAGE_SYMBOLS_MAX = 4 << 20,
+    IMAGE_KEPT_NAMES_MAX = 64 << 20, /* bytes */
 };
 
 struct image_import {
@@ -35,13 +36,15 @@ struct image_state {
     struct window file;     /* the whole file, or its slice */
     struct window *windows; /* or, in memory, one for each segment */
     VEC(void *) blocks;     /* to free with the image */
+    char *name_room;        /* in the latest block of names */
+    size_t name_room_size, kept_name_bytes;
     VEC(struct window *) linkedit_windows;
     VEC(struct image_segment) segments;
     VEC(struct image_section) sections;
     VEC(struct macho_slots) slots;
 
-    bool symbols_loaded, imports_loaded;
-    VEC(struct image_symbol) symbols;
+    bool symbols_loaded, objc_symbols_loaded, imports_loaded;
+    VEC(struct image_symbol) symbols, objc_symbols;
     VEC(struct image_function) functions; /* while loading: the starts, with end 0 where it is unknown */
     VEC(struct image_range) data;
     VEC(struct image_import) imports;
@@ -80,6 +83,9 @@ bool image_add_section(struct image *image, const struct image_section *section,
 /* A string that starts at this address, as window_string gives it. */
 const char *image_string(struct image *image, uint64_t address);
 
+/* A copy that lasts as long as the image; NULL once it has IMAGE_KEPT_NAMES_MAX of them. */
+const char *image_keep_name(struct image *image, struct buf *name);
+
 void image_add_function(struct image *image, uint64_t start, uint64_t end, bool is_thumb);
 void image_add_import(struct image *image, uint64_t slot, const char *name);
 
@@ -87,5 +93,13 @@ void elf_read_symbols(struct image *image);
 void elf_read_imports(struct image *image);
 void macho_read_symbols(struct image *image);
 void macho_read_imports(struct image *image);
+void objc_read_symbols(struct image *image); /* in any order, and without sizes */
+
+/* Up to IMAGE_SYMBOLS_MAX entries of a table. The cursor has failed if that cannot be read. */
+struct cursor macho_read_table(struct image *image, enum macho_table which, unsigned entry_size);
+
+/* Where the selectors of the shared cache's methods count from, before the slide. 0 if each counts from its method, as
+ * in iOS 14 and macOS 11. */
+uint64_t shared_cache_selector_base(const struct image *image);
 
 bool macho_cpu(uint32_t cputype, enum cpu *cpu);

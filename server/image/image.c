@@ -25,6 +25,13 @@ const char *image_id_text(const uint8_t *id, size_t id_size, bool is_uuid, char 
     return text;
 }
 
+bool image_check_decrypted(const struct image *image, struct error *err)
+{
+    return image->in_memory || !image->macho.is_encrypted ||
+           fail(err, ERROR_UNSUPPORTED,
+                "the file is encrypted, as the App Store's are: its code can be read only in a process");
+}
+
 bool image_read_header(struct image *image, uint64_t offset, void *bytes, size_t size)
 {
     struct image_state *state = image->state;

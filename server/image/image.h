@@ -54,7 +54,7 @@ struct image_section {
     unsigned protection; /* 0 if it is not loaded; IMAGE_EXECUTE only if it holds instructions */
     bool has_bytes;      /* false for zero fill */
     bool is_compressed;  /* then `has_bytes` is false, and image_section_cursor unpacks it */
-    bool is_stubs;       /* a PLT, __stubs or __stub_helper */
+    bool is_stubs;       /* a PLT, __stubs, __stub_helper or __objc_stubs */
 };
 
 struct image_symbol {
@@ -109,7 +109,7 @@ struct image *image_open_matching(const char *path, const uint8_t *id, size_t id
 /* Opens slice 0, 1, ... of a fat file, skipping CPUs that rspd does not know. Any other file is one slice. */
 struct image *image_open_slice(const char *path, size_t index, size_t *slice_count, struct error *err);
 
-/* Reads the symbols of an image in memory, and never touches that memory again. */
+/* An image in memory never touches that memory again. What has been read of it stays. */
 void image_leave_memory(struct image *image);
 
 /* Appends up to `size_max` bytes of any regular file, with the same care. False if that gives none. */
@@ -121,6 +121,9 @@ void image_close(struct image *image);
 
 /* The open file, for a tool that is to read the same one; -1 if it came from none. */
 int image_descriptor(const struct image *image);
+
+/* Fails for a file whose code and constants are encrypted. */
+bool image_check_decrypted(const struct image *image, struct error *err);
 
 bool image_has_id(const struct image *image, const uint8_t *id, size_t id_size);
 
@@ -151,6 +154,13 @@ uint64_t image_linkedit_address(const struct image *image, struct macho_extent t
 const struct image_symbol *image_symbols(struct image *image, size_t *count);
 const struct image_symbol *image_symbol_at(struct image *image, uint64_t address); /* the one that covers it */
 const struct image_symbol *image_symbol_named(struct image *image, const char *name);
+
+/* The Objective-C methods and objc_msgSend stubs that no symbol names, by rising address. A system framework has
+ * hundreds of thousands, so they are read apart from the symbols. */
+const struct image_symbol *image_objc_symbols(struct image *image, size_t *count);
+
+/* For showing to people: the symbol, or else one of those, that covers an address. */
+const struct image_symbol *image_name_at(struct image *image, uint64_t address);
 
 /* Disjoint functions by rising address, from symbols, LC_FUNCTION_STARTS and the entry point. A stripped ELF or PE
  * has more functions than these: its unwind table knows them. */

@@ -18,16 +18,19 @@ enum {
     LC_ID_DYLINKER = 0xf,
     LC_SEGMENT_64 = 0x19,
     LC_UUID = 0x1b,
+    LC_ENCRYPTION_INFO = 0x21,
     LC_DYLD_INFO = 0x22,
     LC_VERSION_MIN_MACOSX = 0x24,
     LC_VERSION_MIN_IPHONEOS = 0x25,
     LC_FUNCTION_STARTS = 0x26,
     LC_MAIN = 0x28,
     LC_DATA_IN_CODE = 0x29,
+    LC_ENCRYPTION_INFO_64 = 0x2c,
     LC_VERSION_MIN_TVOS = 0x2f,
     LC_VERSION_MIN_WATCHOS = 0x30,
     LC_BUILD_VERSION = 0x32,
     LC_DYLD_EXPORTS_TRIE = 0x33,
+    LC_DYLD_CHAINED_FIXUPS = 0x34,
     PLATFORM_MACOS = 1,
     PLATFORM_IOS = 2,
     PLATFORM_TVOS = 3,
@@ -74,7 +77,8 @@ static bool read_section(struct image *image, struct cursor *command, const stru
                         (section.file_offset || image->kind != IMAGE_DEBUG);
     section.is_compressed = starts_with(section.name, "__zdebug_"); /* as Go links them */
     section.has_bytes &= !section.is_compressed;
-    section.is_stubs = type == S_SYMBOL_STUBS || !strcmp(section.name, "__stub_helper");
+    section.is_stubs =
+        type == S_SYMBOL_STUBS || !strcmp(section.name, "__stub_helper") || !strcmp(section.name, "__objc_stubs");
     if (strcmp(section.segment, "__DWARF") != 0)
         section.protection = segment->protection & (flags & S_ATTR_INSTRUCTIONS ? ~0U : ~(unsigned)IMAGE_EXECUTE);
     slots.stride = type == S_SYMBOL_STUBS ? stub_size : word;
@@ -156,8 +160,19 @@ static bool read_command(struct image *image, uint32_t type, struct cursor *comm
         header->tables[MACHO_INDIRECT_SYMBOLS] = read_extent(command, 12, 4);
         break;
     case LC_DYLD_INFO:
+        header->tables[MACHO_BINDS] = read_extent(command, 2, 1);
+        header->tables[MACHO_EXPORTS] = read_extent(command, 4, 1);
+        break;
     case LC_DYLD_EXPORTS_TRIE:
-        header->tables[MACHO_EXPORTS] = read_extent(command, (type & ~LC_REQ_DYLD) == LC_DYLD_INFO ? 8 : 0, 1);
+        header->tables[MACHO_EXPORTS] = read_extent(command, 0, 1);
+        break;
+    case LC_DYLD_CHAINED_FIXUPS:
+        header->tables[MACHO_CHAINED_FIXUPS] = read_extent(command, 0, 1);
+        break;
+    case LC_ENCRYPTION_INFO:
+    case LC_ENCRYPTION_INFO_64:
+        cursor_take(command, 8);
+        header->is_encrypted = cursor_u32(command) != 0;
         break;
     case LC_FUNCTION_STARTS:
     case LC_DATA_IN_CODE:

@@ -5,6 +5,7 @@
 
 #define MACHO_MAGIC_32 0xfeedfaceU
 #define MACHO_MAGIC_64 0xfeedfacfU
+#define MACHO_IN_SHARED_CACHE 0x80000000U /* among the flags */
 
 struct macho_segment {
     char name[17];
@@ -21,6 +22,8 @@ enum macho_table {
     MACHO_EXPORTS,
     MACHO_FUNCTION_STARTS,
     MACHO_DATA_IN_CODE,
+    MACHO_BINDS,
+    MACHO_CHAINED_FIXUPS,
     MACHO_TABLE_COUNT,
 };
 
@@ -29,6 +32,7 @@ struct macho_header {
     uint32_t size;       /* with the load commands */
     uint32_t platform;   /* as in LC_BUILD_VERSION; 0 if it names none */
     uint32_t minimum_os; /* 16, 8 and 8 bits */
+    bool is_encrypted;   /* in its file, as by the App Store. The kernel decrypts what it maps */
     char install_name[256];
     VEC(struct macho_segment) segments; /* __PAGEZERO too */
     struct macho_extent {

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "image/format.h"
+#include "image/scattered.h"
 
 enum {
     N_STAB = 0xe0,
@@ -40,7 +41,7 @@ static struct window *open_linkedit(struct image *image, uint64_t offset, uint64
     return kept;
 }
 
-static struct cursor read_table(struct image *image, enum macho_table which, unsigned entry_size)
+struct cursor macho_read_table(struct image *image, enum macho_table which, unsigned entry_size)
 {
     struct macho_extent table = image->macho.tables[which];
     uint64_t size = min_u64(table.size, (uint64_t)IMAGE_SYMBOLS_MAX * entry_size);
@@ -51,42 +52,53 @@ static struct cursor read_table(struct image *image, enum macho_table which, uns
 struct nlists {
     struct cursor entries;
     unsigned entry_size;
-    struct window *names; /* only the stretch that these entries use, for the shared cache's sake */
-    uint32_t first_name;
+    struct window *names; /* of a file */
+    /* In a process the names are copied one by one. The shared cache pools them: first every image's locals, then the
+     * exports, and each name once. So one image's lie hundreds of megabytes apart. */
+    uint64_t pool;
+    struct scattered reader;
+    struct buf name;
 };
 
 static struct nlists read_nlists(struct image *image)
 {
     struct macho_extent strings = image->macho.tables[MACHO_STRINGS];
-    struct nlists nlists = {.entry_size = 8 + image->pointer_size, .first_name = UINT32_MAX};
-    nlists.entries = read_table(image, MACHO_SYMBOLS, nlists.entry_size);
-    uint64_t last = 0;
-    struct cursor scan = nlists.entries;
-    for (const uint8_t *entry; (entry = cursor_take(&scan, nlists.entry_size));) {
-        uint32_t name = load_u32(entry);
-        if (!name || name >= strings.size)
-            continue;
-        nlists.first_name = (uint32_t)min_u64(nlists.first_name, name);
-        last = name > last ? name : last;
-    }
-    if (last)
-        nlists.names = open_linkedit(image, strings.offset + nlists.first_name,
-                                     min_u64(last + WINDOW_BLOCK, strings.size) - nlists.first_name);
+    struct nlists nlists = {.entry_size = 8 + image->pointer_size, .reader.source = &image->state->source};
+    nlists.entries = macho_read_table(image, MACHO_SYMBOLS, nlists.entry_size);
+    if (image->in_memory)
+        nlists.pool = image_linkedit_address(image, strings);
+    else
+        nlists.names = open_linkedit(image, strings.offset, strings.size);
     return nlists;
 }
 
-static const char *raw_name(const struct nlists *nlists, const uint8_t *entry)
+static void close_nlists(struct nlists *nlists)
 {
-    return nlists->names ? window_string(nlists->names, (uint64_t)load_u32(entry) - nlists->first_name) : NULL;
+    scattered_free(&nlists->reader);
+    buf_free(&nlists->name);
 }
 
-static void add_symbol(struct image *image, const struct nlists *nlists, const uint8_t *entry)
+/* NULL for a name that says nothing. */
+static const char *raw_name(struct image *image, struct nlists *nlists, const uint8_t *entry)
+{
+    uint64_t offset = load_u32(entry), size = image->macho.tables[MACHO_STRINGS].size;
+    const char *name = nlists->names ? window_string(nlists->names, offset) : NULL;
+    nlists->name.len = 0;
+    if (nlists->pool && offset < size && image->state->kept_name_bytes < IMAGE_KEPT_NAMES_MAX &&
+        scattered_string(&nlists->reader, nlists->pool + offset, min_u64(size - offset, WINDOW_BLOCK), &nlists->name))
+        name = buf_text(&nlists->name);
+    if (!offset || !name || !name[0] || starts_with(name, "ltmp") || !strcmp(name, "<redacted>"))
+        return NULL;
+    return nlists->pool ? image_keep_name(image, &nlists->name) : name;
+}
+
+static void add_symbol(struct image *image, struct nlists *nlists, const uint8_t *entry)
 {
     unsigned type = entry[4], section_number = entry[5], description = load_u16(entry + 6);
     if ((type & N_STAB) || (type & N_TYPE) != N_SECT || !section_number || section_number > image->section_count)
         return;
-    const char *name = raw_name(nlists, entry);
-    if (!name || !name[0] || !strncmp(name, "ltmp", 4) || !strcmp(name, "<redacted>"))
+    const char *name = raw_name(image, nlists, entry);
+    if (!name)
         return;
     const struct image_section *section = &image->sections[section_number - 1];
     struct image_symbol symbol = {.name = name + (name[0] == '_' && name[1]),
@@ -106,15 +118,16 @@ void macho_read_symbols(struct image *image)
     struct nlists nlists = read_nlists(image);
     for (const uint8_t *entry; (entry = cursor_take(&nlists.entries, nlists.entry_size));)
         add_symbol(image, &nlists, entry);
+    close_nlists(&nlists);
 
-    struct cursor starts = read_table(image, MACHO_FUNCTION_STARTS, 1);
+    struct cursor starts = macho_read_table(image, MACHO_FUNCTION_STARTS, 1);
     for (uint64_t address = image->base, delta; (delta = cursor_uleb(&starts));) {
         address += delta;
         bool is_thumb = image->cpu == CPU_ARMV7 && (address & 1);
         image_add_function(image, address - is_thumb, 0, is_thumb);
     }
 
-    struct cursor data = read_table(image, MACHO_DATA_IN_CODE, 1);
+    struct cursor data = macho_read_table(image, MACHO_DATA_IN_CODE, 1);
     for (const uint8_t *entry; (entry = cursor_take(&data, 8));) {
         uint64_t start = image->base + load_u32(entry);
         struct image_range range = {start, start + load_u16(entry + 4)};
@@ -126,7 +139,7 @@ void macho_read_imports(struct image *image)
 {
     struct image_state *state = image->state;
     struct nlists nlists = read_nlists(image);
-    struct cursor indirect = read_table(image, MACHO_INDIRECT_SYMBOLS, 4);
+    struct cursor indirect = macho_read_table(image, MACHO_INDIRECT_SYMBOLS, 4);
     size_t indirect_count = cursor_size(&indirect) / 4, budget = indirect_count;
     for (size_t i = 0; i < state->slots.count; i++) {
         const struct macho_slots *slots = &state->slots.items[i];
@@ -134,9 +147,10 @@ void macho_read_imports(struct image *image)
             budget--;
             uint64_t offset = (uint64_t)load_u32(indirect.start + (slots->first + n) * 4) * nlists.entry_size;
             const char *name =
-                offset < cursor_size(&nlists.entries) ? raw_name(&nlists, nlists.entries.start + offset) : NULL;
+                offset < cursor_size(&nlists.entries) ? raw_name(image, &nlists, nlists.entries.start + offset) : NULL;
             if (name)
                 image_add_import(image, slots->address + n * slots->stride, name + (name[0] == '_'));
         }
     }
+    close_nlists(&nlists);
 }

@@ -151,8 +151,6 @@ struct image *image_open_memory(const struct memory *memory, uint64_t header, st
 
 void image_leave_memory(struct image *image)
 {
-    size_t count;
-    image_symbols(image, &count);
     image->state->source = (struct memory){.read = read_source, .context = image->state}; /* which holds nothing */
 }
 
@@ -216,6 +214,7 @@ void image_close(struct image *image)
     VEC_FREE(&state->slots);
     VEC_FREE(&image->macho.segments);
     VEC_FREE(&state->symbols);
+    VEC_FREE(&state->objc_symbols);
     VEC_FREE(&state->functions);
     VEC_FREE(&state->data);
     VEC_FREE(&state->imports);

@@ -7,7 +7,23 @@
 enum {
     COMPARED_MAX = 256, /* characters that order two aliases */
     NESTING_MAX = 64,   /* symbols to look back over for one that encloses an address */
+    NAME_BLOCK_SIZE = 16384,
 };
+
+const char *image_keep_name(struct image *image, struct buf *name)
+{
+    struct image_state *state = image->state;
+    size_t size = name->len + 1;
+    if (state->kept_name_bytes >= IMAGE_KEPT_NAMES_MAX)
+        return NULL;
+    if (size > state->name_room_size) {
+        state->name_room_size = max_u64(size, NAME_BLOCK_SIZE);
+        state->kept_name_bytes += state->name_room_size;
+        VEC_PUSH(&state->blocks, state->name_room = xcalloc(state->name_room_size, 1));
+    }
+    state->name_room_size -= size;
+    return memcpy(state->name_room + state->name_room_size, buf_text(name), size);
+}
 
 void image_add_function(struct image *image, uint64_t start, uint64_t end, bool is_thumb)
 {
@@ -162,6 +178,63 @@ const struct image_symbol *image_symbol_at(struct image *image, uint64_t address
             best = &symbols[i];
     }
     return best;
+}
+
+/* The shared cache lists a category's methods under the class too, and the longer name says more. */
+static int compare_objc_symbols(const void *left, const void *right)
+{
+    const struct image_symbol *a = left, *b = right;
+    if (a->address != b->address)
+        return a->address < b->address ? -1 : 1;
+    int order = !!strchr(b->name, '(') - !!strchr(a->name, '(');
+    return order ? order : strncmp(a->name, b->name, COMPARED_MAX);
+}
+
+/* Each reaches to the end of its function, or to the next of them. */
+static void finish_objc_symbols(struct image *image)
+{
+    struct image_symbol *symbols = image->state->objc_symbols.items;
+    struct image_range container = {0};
+    size_t count = 0, function_count;
+    const struct image_function *functions = image_functions(image, &function_count);
+    sort_array(symbols, image->state->objc_symbols.count, sizeof *symbols, compare_objc_symbols);
+    for (size_t i = 0; i < image->state->objc_symbols.count; i++) {
+        struct image_symbol symbol = symbols[i], *previous = count ? &symbols[count - 1] : NULL;
+        const struct image_symbol *named = image_symbol_at(image, symbol.address);
+        if ((named && named->address == symbol.address) || (previous && previous->address == symbol.address))
+            continue;
+        size_t next = COUNT_LEADING(n, function_count, functions[n].start <= symbol.address);
+        uint64_t end = container_end(image, symbol.address, &container);
+        symbol.size = min_u64(end, next < function_count ? functions[next].start : end) - symbol.address;
+        if (previous)
+            previous->size = min_u64(previous->size, symbol.address - previous->address);
+        symbols[count++] = symbol;
+    }
+    image->state->objc_symbols.count = count;
+}
+
+const struct image_symbol *image_objc_symbols(struct image *image, size_t *count)
+{
+    struct image_state *state = load_symbols(image);
+    if (!state->objc_symbols_loaded && image->format == IMAGE_MACHO) {
+        state->objc_symbols_loaded = true;
+        objc_read_symbols(image);
+        finish_objc_symbols(image);
+    }
+    *count = state->objc_symbols.count;
+    return state->objc_symbols.items;
+}
+
+const struct image_symbol *image_name_at(struct image *image, uint64_t address)
+{
+    /* With no list of function starts, a symbol seems to cover the stripped functions after it. */
+    const struct image_symbol *symbol = image_symbol_at(image, address);
+    if (symbol && image->macho.tables[MACHO_FUNCTION_STARTS].size)
+        return symbol;
+    size_t count;
+    const struct image_symbol *symbols = image_objc_symbols(image, &count);
+    size_t end = COUNT_LEADING(i, count, symbols[i].address <= address);
+    return end && address - symbols[end - 1].address < symbols[end - 1].size ? &symbols[end - 1] : symbol;
 }
 
 const struct image_symbol *image_symbol_named(struct image *image, const char *name)

@@ -72,9 +72,11 @@ static struct image *open_file_of(const struct image *loaded, const char *root, 
     struct error err;
     snprintf(whole, sizeof whole, "%s%s", root, path);
     struct image *file = image_open_matching(whole, loaded->id, loaded->id_size, &err);
-    if (file && has_same_layout(file, loaded))
+    if (file && !has_same_layout(file, loaded))
+        error_set(&err, ERROR_NOT_FOUND, "its segments are not the loaded ones");
+    else if (file && image_check_decrypted(file, &err))
         return file;
-    log_debug("not using %s: %s", whole, file ? "its segments are not the loaded ones" : err.text);
+    log_debug("not using %s: %s", whole, err.text);
     image_close(file);
     return NULL;
 }

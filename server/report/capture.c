@@ -127,6 +127,12 @@ static void take_stacks(struct capture *capture, uint64_t only_tid)
     map_free(&capture->images);
     if (capture->stays)
         return;
+    VEC_EACH (each, &report->places) {
+        const struct place *place = *each;
+        struct image *file = place->image ? place->image->file : NULL;
+        if (file && file->in_memory) /* this reads what will name it */
+            image_name_at(file, place->pc - place->pc_is_return - place->image->address + file->base);
+    }
     VEC_EACH (image, &report->images)
         if ((*image)->file && (*image)->file->in_memory)
             image_leave_memory((*image)->file);

@@ -82,7 +82,7 @@ static void name_from(struct place *place, struct image *file)
     /* Linux has a handler return to the first instruction of its trampoline. */
     const struct image_symbol *symbol =
         place->is_signal_frame && file->format == IMAGE_ELF ? image_symbol_at(file, address) : NULL;
-    symbol = symbol ? symbol : image_symbol_at(file, address - place->pc_is_return);
+    symbol = symbol ? symbol : image_name_at(file, address - place->pc_is_return);
     if (symbol)
         set_symbol(place, symbol->name, address - symbol->address);
 }

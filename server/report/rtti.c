@@ -1,5 +1,8 @@
 #include "report/rtti.h"
 
+/* The name in OBJC_EHTYPE_id, which `@catch (id)` refers to. objc4 makes it the type of its own type_infos too. */
+#define OBJC_ANY "id"
+
 enum {
     VISITS_MAX = 4096,
     DEPTH_MAX = 64,
@@ -12,6 +15,7 @@ enum {
 
 enum type_kind {
     TYPE_OTHER,
+    TYPE_OBJC,
     TYPE_ONE_BASE,
     TYPE_MANY_BASES,
     TYPE_POINTER,
@@ -76,6 +80,8 @@ static enum type_kind kind_of(struct unwinder *unwinder, uint64_t type)
         const struct image_symbol *symbol = module ? module_symbol_at(module, vtable - 1) : NULL;
         copy_text(name, sizeof name, symbol ? symbol->name : "");
     }
+    if (!strcmp(name, OBJC_ANY))
+        return TYPE_OBJC;
     for (unsigned kind = TYPE_ONE_BASE; kind < COUNT(classes); kind++)
         if (strstr(name, classes[kind]))
             return kind;
@@ -174,9 +180,26 @@ static bool pointer_converts(struct unwinder *unwinder, uint64_t handler, uint64
     return false;
 }
 
+/* _objc_exception_do_catch. A type_info's third word is its class, and a class's second is its superclass. */
+static bool objc_catches(struct unwinder *unwinder, uint64_t handler, uint64_t thrown)
+{
+    uint64_t wanted = read_pointer(unwinder, handler, 2), class = read_pointer(unwinder, thrown, 2);
+    for (unsigned depth = 0; class && depth < DEPTH_MAX; depth++, class = read_pointer(unwinder, class, 1))
+        if (class == wanted)
+            return true;
+    return is_named(unwinder, handler, OBJC_ANY);
+}
+
+bool rtti_is_objc(struct unwinder *unwinder, uint64_t type)
+{
+    return kind_of(unwinder, type) == TYPE_OBJC;
+}
+
 bool rtti_catches(struct unwinder *unwinder, uint64_t handler, uint64_t thrown)
 {
     enum type_kind kind = kind_of(unwinder, handler);
+    if (kind == TYPE_OBJC)
+        return rtti_is_objc(unwinder, thrown) && objc_catches(unwinder, handler, thrown);
     if (kind != TYPE_POINTER && kind != TYPE_MEMBER_POINTER)
         return is_public_base(unwinder, handler, thrown);
     return is_named(unwinder, thrown, "Dn") || pointer_converts(unwinder, handler, thrown); /* Dn is nullptr_t */

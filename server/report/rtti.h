@@ -1,4 +1,5 @@
-/* C++ type information in a process, as the Itanium ABI lays it out (its section 2.9.5). It may be garbage. */
+/* C++ type information in a process, as the Itanium ABI lays it out (its section 2.9.5). Objective-C throws through
+ * the same runtime, with type information of its own. It may be garbage. */
 #pragma once
 
 #include "unwind/walk/walk.h"
@@ -10,7 +11,9 @@ enum {
 /* Whether a handler for one type catches an exception of another. Each is the address of a std::type_info. */
 bool rtti_catches(struct unwinder *unwinder, uint64_t handler, uint64_t thrown);
 
-/* The mangled name. */
+bool rtti_is_objc(struct unwinder *unwinder, uint64_t type);
+
+/* The mangled name, or that of an Objective-C class. */
 bool rtti_name(struct unwinder *unwinder, uint64_t type, char name[RTTI_NAME_MAX]);
 
 /* The type of the exception that an _Unwind_Exception belongs to, or 0 if C++ did not throw it. */

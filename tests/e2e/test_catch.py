@@ -88,6 +88,30 @@ def test_the_handler_is_found_from_mach_o_tables(debugger):
     assert "uncaught exception of type Stray" in console_output(wire)
 
 
+OBJC = {"flags": ["-w", "-xobjective-c++"]}
+
+
+@pytest.mark.backends("model-arm64", "model-x86_64")
+def test_an_objective_c_handler_is_chosen_by_class(debugger):
+    debugger.launch("throws_bare", until=None, **OBJC)
+    with debugger.wire() as wire:
+        stops, last = catch_all(debugger)
+    assert [stop.line for stop in stops] == handlers_that_ran(debugger, 3)
+    assert len({stop.line for stop in stops}) == 3 and last.signal == "SIGABRT"
+    assert "uncaught exception of type Fault" in console_output(wire)
+
+
+@pytest.mark.backends("model-arm64")
+def test_it_stops_at_the_throw_too_if_asked(debugger):
+    debugger.launch("throws_bare", **OBJC)
+    assert "thrown or caught" in debugger.monitor("catch throw")
+    debugger.resume()
+    assert debugger.program.line("throw") in [frame.line for frame in debugger.frames()[1:3]]
+    assert "attempt" in debugger.resume().function
+    debugger.monitor("catch on")
+    assert "survive" in debugger.resume().function
+
+
 @pytest.mark.backends("model-armv7")
 def test_setjmp_exceptions_are_refused(backend):
     client, _ = backend.client("calls")

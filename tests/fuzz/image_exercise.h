@@ -53,11 +53,12 @@ static inline void exercise_image(struct image *image)
     struct error err;
     size_t count;
     image_data_in_code(image, &count);
+    image_objc_symbols(image, &count);
     image_symbol_named(image, "main");
     for (size_t i = 0; i < image->section_count && i < 32; i++) {
         const struct image_section *section = &image->sections[i];
         uint64_t middle = section->address + section->size / 2;
-        const struct image_symbol *symbol = image_symbol_at(image, middle);
+        const struct image_symbol *symbol = image_name_at(image, middle);
         const char *import = image_import_at(image, section->address);
         if ((symbol && !strlen(symbol->name)) || (import && !strlen(import)))
             abort();

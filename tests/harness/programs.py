@@ -70,7 +70,7 @@ class Program:
 def _find_source(name):
     if isinstance(name, Path):
         return name
-    (source,) = (path for path in SOURCES.glob(f"{name}.*") if path.suffix in (".c", ".cpp", ".s", ".S"))
+    (source,) = (path for path in SOURCES.glob(f"{name}.*") if path.suffix in (".c", ".m", ".cpp", ".s", ".S"))
     return source
 
 

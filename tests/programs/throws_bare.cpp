@@ -1,5 +1,6 @@
 // Throws on a Darwin that has no C++ runtime. The little one here follows frame pointers, skips cleanups and needs
 // -O0, but it reads the tables that clang and the linker made. Each handler prints its own line number.
+// Compiled as Objective-C++, it throws objects instead, as objc4 does.
 #include <stddef.h>
 #include <stdint.h>
 
@@ -40,6 +41,58 @@ template <class T> void outer()
 }
 // clang-format on
 
+#ifdef __OBJC__
+// clang-format off
+__attribute__((objc_root_class)) @interface Fault { Class isa; } @end
+@interface Timeout : Fault @end
+@interface LongTimeout : Timeout @end
+@implementation Fault @end
+@implementation Timeout @end
+@implementation LongTimeout @end
+__attribute__((objc_root_class)) @interface Stranger @end
+@implementation Stranger @end
+extern char fault __asm("_OBJC_CLASS_$_Fault"), long_timeout __asm("_OBJC_CLASS_$_LongTimeout"),
+    stranger __asm("_OBJC_CLASS_$_Stranger");
+
+void fail(void *of_class)
+{
+    @throw (id)&of_class; /* throw */
+}
+
+void attempt(void *of_class)
+{
+    @try {
+        fail(of_class);
+    } @catch (Timeout *timeout) { CAUGHT;
+    }
+}
+
+void survive(void *of_class)
+{
+    @try {
+        attempt(of_class);
+    } @catch (Fault *fault) { CAUGHT;
+    } @catch (id anything) { CAUGHT;
+    }
+}
+
+void only_cxx()
+{
+    try {
+        attempt(&fault);
+    } catch (Base &) { CAUGHT;
+    }
+}
+// clang-format on
+
+int main()
+{
+    survive(&long_timeout);
+    survive(&fault);
+    survive(&stranger);
+    only_cxx();
+}
+#else
 int main()
 {
     outer<Other>();
@@ -47,6 +100,7 @@ int main()
     outer<Base>();
     outer<Stray>();
 }
+#endif
 
 struct TypeInfo {
     const void *const *vtable;
@@ -57,6 +111,9 @@ struct TypeInfo {
 extern "C" {
 void *_ZTVN10__cxxabiv117__class_type_infoE[4] = {&_ZTVN10__cxxabiv117__class_type_infoE};
 void *_ZTVN10__cxxabiv120__si_class_type_infoE[4] = {&_ZTVN10__cxxabiv120__si_class_type_infoE};
+extern const TypeInfo OBJC_EHTYPE_id;
+const void *objc_ehtype_vtable[4] = {nullptr, &OBJC_EHTYPE_id};
+const TypeInfo OBJC_EHTYPE_id = {objc_ehtype_vtable + 2, "id"};
 extern const uint8_t _mh_execute_header[];
 extern const uint32_t unwind_info[] __asm("section$start$__TEXT$__unwind_info");
 }
@@ -73,6 +130,12 @@ static uint64_t read_uleb(const uint8_t *&next)
 
 static bool is_a(const TypeInfo *type, const TypeInfo *wanted)
 {
+    if (wanted->vtable == objc_ehtype_vtable + 2 && type->vtable == wanted->vtable) {
+        auto of_class = reinterpret_cast<const void *const *>(type->base);
+        while (of_class && of_class != static_cast<const void *>(wanted->base))
+            of_class = static_cast<const void *const *>(of_class[1]);
+        return of_class || wanted == &OBJC_EHTYPE_id;
+    }
     return type == wanted || (type->vtable == _ZTVN10__cxxabiv120__si_class_type_infoE + 2 && is_a(type->base, wanted));
 }
 
@@ -119,7 +182,7 @@ void __cxa_throw(void *object, void *type, void (*)(void *))
     const uint32_t *index = unwind_info + unwind_info[5] / 4;
     const uint32_t *first = unwind_info + index[2] / 4, *end = unwind_info + index[3 * unwind_info[6] - 1] / 4;
     void **record = static_cast<void **>(__builtin_frame_address(0));
-    for (int depth = 0; depth < 3; depth++, record = static_cast<void **>(record[0])) {
+    for (int depth = 0; depth < 4; depth++, record = static_cast<void **>(record[0])) {
         uint64_t call = static_cast<uint8_t *>(record[1]) - 1 - _mh_execute_header, pad;
         for (const uint32_t *pair = first; pair < end; pair += 2)
             if (int selector =
@@ -152,6 +215,32 @@ void _Unwind_Resume()
 void __gxx_personality_v0()
 {
 }
+
+#ifdef __OBJC__
+char _objc_empty_cache[16];
+
+void objc_exception_throw(id object)
+{
+    static TypeInfo type = {objc_ehtype_vtable + 2};
+    auto of_class = *reinterpret_cast<const char ****>(object);
+    type.name = of_class[4][3];
+    type.base = reinterpret_cast<TypeInfo *>(of_class);
+    __cxa_throw(object, &type, nullptr);
+}
+
+void *objc_begin_catch(void *exception)
+{
+    return __cxa_begin_catch(exception);
+}
+
+void objc_end_catch()
+{
+}
+
+void __objc_personality_v0()
+{
+}
+#endif
 }
 
 namespace std

@@ -9,8 +9,6 @@
 #include "control/breakpoints.h"
 #include "rsp/darwin/elf_views.h"
 
-#define HEADER_FLAG_IN_CACHE 0x80000000U
-
 enum {
     HEADER_FLAGS_OFFSET = 24,
     FEW_CACHED_LIBRARIES = 16,
@@ -61,7 +59,7 @@ static bool can_wait(struct process *process, const struct loaded_image *image)
     }
     uint64_t flags;
     return memory_read_le(&process->program.memory, image->address + HEADER_FLAGS_OFFSET, 4, &flags) &&
-           (flags & HEADER_FLAG_IN_CACHE);
+           (flags & MACHO_IN_SHARED_CACHE);
 }
 
 /* Libraries that the client already has stay listed, however many more are loaded. */

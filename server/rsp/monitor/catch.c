@@ -44,6 +44,7 @@ struct flight {
 
 struct catcher {
     struct process *process;
+    bool stops_at_throws;
     uint64_t searched_serial; /* modules up to this one have been searched */
     uint64_t notifier;
     uint64_t terminating_tid; /* std::terminate's handler rethrows, to print the exception */
@@ -184,7 +185,8 @@ static const char *function_name(const struct walk *walk)
 static void name_type(struct unwinder *unwinder, uint64_t type, struct flight *flight)
 {
     char name[RTTI_NAME_MAX];
-    char *demangled = rtti_name(unwinder, type, name) ? demangle_type(name + (name[0] == '*')) : NULL;
+    bool is_mangled = rtti_name(unwinder, type, name) && !rtti_is_objc(unwinder, type);
+    char *demangled = is_mangled ? demangle_type(name + (name[0] == '*')) : NULL;
     copy_text(flight->type, sizeof flight->type, demangled ? demangled : name);
     free(demangled);
 }
@@ -206,17 +208,18 @@ static void drop_stale_flights(struct catcher *catcher, uint64_t tid, uint64_t h
     }
 }
 
-/* `walk` is at the thrower. */
-static void on_throw(struct catcher *catcher, struct thread *thread, enum role role, struct walk *walk)
+/* `walk` is at the thrower. Returns whether to stop. */
+static bool on_throw(struct catcher *catcher, struct thread *thread, enum role role, struct walk *walk,
+                     struct stop *stop)
 {
     for (enum role earlier = 0; earlier < role; earlier++)
         if (!strcmp(function_name(walk), role_symbols[earlier]))
-            return;
+            return false;
     uint64_t argument = arch_argument(catcher->process->arch, thread_general(thread, NULL), &walk->unwinder->memory,
                                       role == ROLE_THROW);
     uint64_t type = role == ROLE_THROW ? argument : rtti_of_exception(walk->unwinder, argument);
     if (!type || (role != ROLE_THROW && thread->tid == catcher->terminating_tid))
-        return;
+        return false;
     struct flight flight = {.tid = thread->tid};
     struct handler handler;
     struct error err;
@@ -231,6 +234,9 @@ static void on_throw(struct catcher *catcher, struct thread *thread, enum role r
     } else {
         tell_user(catcher, "rspd: cannot find the handler for an exception of type %s: %s", flight.type, err.text);
     }
+    if (catcher->stops_at_throws)
+        snprintf(stop->note, sizeof stop->note, "throwing an exception of type %s", flight.type);
+    return catcher->stops_at_throws;
 }
 
 static struct flight *find_flight(struct catcher *catcher, uint64_t tid, uint64_t sp)
@@ -246,7 +252,7 @@ static void on_begin_catch(struct catcher *catcher, struct thread *thread, struc
 {
     bool terminates = !strcmp(function_name(walk), "__clang_call_terminate");
     struct error err;
-    if (terminates && walk_step(walk, &err) != WALK_CALLER)
+    if ((terminates || !strcmp(function_name(walk), "objc_begin_catch")) && walk_step(walk, &err) != WALK_CALLER)
         return;
     struct flight *flight = find_flight(catcher, thread->tid, walk->frame.values[walk->abi->sp]);
     if (!flight || flight->stage != STAGE_LANDED)
@@ -278,7 +284,7 @@ static bool on_arrival(struct catcher *catcher, struct flight *flight, struct st
     return true;
 }
 
-static void on_runtime_function(struct catcher *catcher, struct thread *thread, enum role role)
+static bool on_runtime_function(struct catcher *catcher, struct thread *thread, enum role role, struct stop *stop)
 {
     struct walk walk;
     struct error err;
@@ -288,7 +294,8 @@ static void on_runtime_function(struct catcher *catcher, struct thread *thread, 
     else if (role == ROLE_BEGIN_CATCH)
         on_begin_catch(catcher, thread, &walk);
     else
-        on_throw(catcher, thread, role, &walk);
+        return on_throw(catcher, thread, role, &walk, stop);
+    return false;
 }
 
 static bool on_hit(void *context, struct thread *thread, struct stop *stop)
@@ -306,7 +313,7 @@ static bool on_hit(void *context, struct thread *thread, struct stop *stop)
         find_runtime(catcher);
     VEC_EACH (function, &catcher->functions) {
         if (function->address == address) {
-            on_runtime_function(catcher, thread, function->role);
+            stops |= on_runtime_function(catcher, thread, function->role, stop);
             break;
         }
     }
@@ -314,13 +321,15 @@ static bool on_hit(void *context, struct thread *thread, struct stop *stop)
     return stops;
 }
 
-bool catch_set(struct process *process, bool enabled, struct buf *out, struct error *err)
+bool catch_set(struct process *process, enum catch_mode mode, struct buf *out, struct error *err)
 {
+    bool enabled = mode != CATCH_OFF;
     if (enabled && target_host()->os == OS_DARWIN && process->arch->cpu == CPU_ARMV7)
         return fail(err, ERROR_UNSUPPORTED, "32-bit iOS throws with setjmp and longjmp, which catch cannot follow");
     static const struct attachment_kind kind = {sizeof(struct catcher), release};
     struct catcher *catcher = attachments_get(&process->program.attachments, &kind);
     catcher->process = process;
+    catcher->stops_at_throws = mode == CATCH_THROWS_TOO;
     if (enabled)
         find_runtime(catcher);
     else
@@ -329,7 +338,8 @@ bool catch_set(struct process *process, bool enabled, struct buf *out, struct er
     if (!enabled)
         buf_put_text(out, "Catch is off.\n");
     else
-        buf_printf(out, "Catch is on: the program stops where a C++ exception is caught%s.\n",
+        buf_printf(out, "Catch is on: the program stops where an exception is %s%s.\n",
+                   catcher->stops_at_throws ? "thrown or caught" : "caught",
                    has_role(catcher, ROLE_THROW) ? "" : ", once it has loaded a C++ runtime with symbols");
     return true;
 }

@@ -28,9 +28,11 @@ static bool show_backtrace(struct client *client, struct cursor words, struct bu
 
 static bool set_catch(struct client *client, struct cursor words, struct buf *out, struct error *err)
 {
-    if (!cursor_is(&words, "on") && !cursor_is(&words, "off"))
-        return fail(err, ERROR_MALFORMED, "usage: monitor catch on|off");
-    return catch_set(client->process, cursor_is(&words, "on"), out, err);
+    static const char *const modes[] = {[CATCH_OFF] = "off", [CATCH_ON] = "on", [CATCH_THROWS_TOO] = "throw"};
+    for (enum catch_mode mode = 0; mode < COUNT(modes); mode++)
+        if (cursor_is(&words, modes[mode]))
+            return catch_set(client->process, mode, out, err);
+    return fail(err, ERROR_MALFORMED, "usage: monitor catch on|off|throw");
 }
 
 static bool show_last_error(struct client *client, struct cursor words UNUSED, struct buf *out,
@@ -86,7 +88,9 @@ static bool quit(struct client *client, struct cursor words, struct buf *out UNU
 
 static const struct command commands[] = {
     {"bt", NEEDS_THREAD, show_backtrace, "  bt [all]                      unwind this thread, or all, on the device\n"},
-    {"catch", NEEDS_PROCESS, set_catch, "  catch on|off                  stop where a C++ exception is caught\n"},
+    {"catch", NEEDS_PROCESS, set_catch,
+     "  catch on|off                  stop where a C++ or Objective-C exception is caught\n"
+     "  catch throw                   and where it is thrown\n"},
     {"condition", NEEDS_PROCESS, condition_command,
      "  condition ADDRESS EXPRESSION  stop there only if the expression holds, as judged on the device\n"
      "                                for example: condition 0x100003f20 $arg1 == 5 && $hits > 100\n"

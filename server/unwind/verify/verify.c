@@ -252,7 +252,7 @@ static void sort_and_name(struct image *image, struct verification *verification
     sort_array(verification->verdicts.items, verification->verdicts.count, sizeof(struct verdict), compare_keys);
     VEC_EACH (verdict, &verification->verdicts) {
         sort_array(verdict->findings.items, verdict->findings.count, sizeof(struct finding), compare_findings);
-        const struct image_symbol *symbol = image_symbol_at(image, verdict->start);
+        const struct image_symbol *symbol = image_name_at(image, verdict->start);
         verdict->name = symbol && symbol->address == verdict->start ? symbol->name : NULL;
     }
 }
@@ -279,6 +279,8 @@ bool verify_image(struct image *image, const struct verify_options *options, str
     if (image->kind == IMAGE_DEBUG)
         return fail(err, ERROR_UNSUPPORTED,
                     "a debug-only file, which has no code: check the binary that it belongs to");
+    if (!image_check_decrypted(image, err))
+        return false;
 
     struct verifier verifier = {.image = image, .table = table_open(image), .abi = unwind_abi(image->cpu)};
     verifier.flow = flow_open(image, verifier.table);
