@@ -44,7 +44,6 @@ def test_false_hits_stay_on_the_device(debugger, opt, compiler):
         debugger.delete(number)
 
 
-@pytest.mark.clients("lldb")  # lldb 21 goes on using the old condition, with any server
 def test_a_changed_condition_takes_effect_at_once(debugger):
     program = with_script(debugger)
     number = debugger.break_at(program.at("entering"), "number % 1000 == 500")
@@ -57,6 +56,17 @@ def test_a_changed_condition_takes_effect_at_once(debugger):
     debugger.command(f"breakpoint modify -c 'number > 0' {number}")
     debugger.resume()
     assert debugger.value("number") == 601
+
+    debugger.command(f"breakpoint modify -c '' {number}")
+    debugger.resume()
+    assert debugger.value("number") == 602
+
+    debugger.command(f"breakpoint modify -c 'number >= 2990' {number}")
+    debugger.resume()
+    assert debugger.value("number") == 2990
+
+    debugger.delete(number)
+    assert debugger.resume().status == 0
 
 
 def test_two_breakpoints_at_one_place_both_stop(debugger):

@@ -17,6 +17,7 @@ import lldb  # type: ignore[import]
 
 TOKEN = re.compile(r"\s*(\d[\w.']*|[A-Za-z_]\w*|'(?:\\.|[^\\'])'|->|<<|>>|[<>=!]=|&&|\|\||\+\+|--|\S)")
 FALSE_HIT = re.compile(r"Condition evaluated for breakpoint (\d+)\.(\d+) on thread (\w+) condition_says_stop: 0")
+ANY_HIT = re.compile(r"Hit breakpoint location: (\d+)\.(\d+)")
 PRECEDENCE = ["||", "&&", "|", "^", "&", "== !=", "< <= > >=", "<< >>", "+ -", "* / %"]
 CAST_WORD = re.compile(r"short|int|long|signed|unsigned|u?int(8|16|32|64|ptr)_t|s?size_t")
 NAMED_CONSTANTS = {"true": "1", "false": "0", "nullptr": "0", "NULL": "0", "nil": "0"}
@@ -304,6 +305,75 @@ def condition_of(location: Any) -> str:
     return location.GetCondition() or location.GetBreakpoint().GetCondition() or ""
 
 
+def tell(debugger: Any, notice: str) -> None:
+    debugger.GetOutputFile().Write(f"rspd: {notice}\n".encode())
+    debugger.GetOutputFile().Flush()
+
+
+def is_wanted(location: Any) -> bool:
+    return bool(location.IsValid() and location.GetBreakpoint().IsEnabled())
+
+
+class StandIns:
+    """lldb 21 compiles a location's condition at its first hit and never again, whatever the server, so it would miss
+    the hits of a changed one. A new breakpoint takes that location's place, before lldb judges the hit."""
+
+    def __init__(self, debugger: Any, changes: Any) -> None:
+        self.debugger, self.changes = debugger, changes
+        self.compiled: dict[tuple[int, int, int], str] = {}  # by process, breakpoint and location
+        self.originals: dict[int, tuple[int, int]] = {}  # by the stand-in's number
+
+    def on_hit(self, number: int, location_number: int) -> None:
+        target = self.debugger.GetSelectedTarget()
+        key = self.originals.get(number, (number, location_number))
+        location = target.FindBreakpointByID(key[0]).FindLocationByID(key[1])
+        stand_in = target.FindBreakpointByID(number) if number in self.originals else None
+        if stand_in and not is_wanted(location):
+            stand_in.SetAutoContinue(True)  # lldb would stop at a breakpoint that was deleted now
+            return
+        condition = condition_of(location) if location.IsValid() else ""
+        place = (target.GetProcess().GetUniqueID(), *key)
+        is_stale = bool(condition) and condition != self.compiled.setdefault(place, condition)
+        if is_stale and stand_in and stand_in.GetCondition() == condition:
+            return
+        if is_stale:
+            self._replace(target, location, condition)
+        elif stand_in:
+            location.SetEnabled(True)
+        if stand_in:
+            self.originals.pop(number, None)
+            target.BreakpointDelete(number)
+
+    def on_change(self) -> None:
+        """The user may have deleted or disabled either of the two."""
+        target = self.debugger.GetSelectedTarget()
+        for number, key in list(self.originals.items()):
+            location = target.FindBreakpointByID(key[0]).FindLocationByID(key[1])
+            is_over = not is_wanted(location) or not target.FindBreakpointByID(number).IsValid()
+            if is_over and self.originals.pop(number, None):
+                location.SetEnabled(True)
+                target.BreakpointDelete(number)
+
+    def _replace(self, target: Any, location: Any, condition: str) -> None:
+        target.GetBroadcaster().AddListener(self.changes, lldb.SBTarget.eBroadcastBitBreakpointChanged)
+        original = location.GetBreakpoint()
+        stand_in = target.BreakpointCreateBySBAddress(location.GetAddress())
+        stand_in.SetCondition(condition)
+        commands = lldb.SBStringList()
+        if location.GetCommandLineCommands(commands) or original.GetCommandLineCommands(commands):
+            stand_in.SetCommandLineCommands(commands)
+        for option in ("AutoContinue", "IgnoreCount", "ThreadID", "ThreadIndex", "ThreadName", "QueueName"):
+            if (value := getattr(location, f"Get{option}")()) not in (None, 0, lldb.UINT32_MAX):
+                getattr(stand_in, f"Set{option}")(value)
+        location.SetEnabled(False)
+        self.originals[stand_in.GetID()] = (original.GetID(), location.GetID())
+        tell(
+            self.debugger,
+            f"this lldb ignores a changed condition, so breakpoint {stand_in.GetID()} stands in for "
+            f"{original.GetID()}.{location.GetID()}",
+        )
+
+
 class Offloader:
     def __init__(self, debugger: Any) -> None:
         self.debugger = debugger
@@ -314,6 +384,7 @@ class Offloader:
         self.process_id = 0
         self.is_busy = False
         self.changes = lldb.SBListener("rspd")
+        self.stand_ins = StandIns(debugger, self.changes) if "version 21." in debugger.GetVersionString() else None
         threading.Thread(target=self._follow_changes, daemon=True).start()
 
         # A debugger of its own, since one that has a log callback sends it every log that the user enables.
@@ -335,8 +406,12 @@ class Offloader:
         while True:
             if self.changes.WaitForEvent(lldb.UINT32_MAX, event):
                 self.withdraw()
+                if self.stand_ins:
+                    self.stand_ins.on_change()
 
     def _on_log(self, line: str) -> None:
+        if self.stand_ins and not self.is_busy and (reached := ANY_HIT.search(line)):
+            self.stand_ins.on_hit(int(reached[1]), int(reached[2]))
         hit = FALSE_HIT.search(line)
         if not hit or self.is_busy:
             return
@@ -381,11 +456,10 @@ class Offloader:
         try:
             self._install(frame, conditions)
         except Untranslatable as reason:
-            notice = f"rspd: lldb judges `{' or '.join(conditions)}` itself, which is slow: {reason}\n"
+            notice = f"lldb judges `{' or '.join(conditions)}` itself, which is slow: {reason}"
             if notice not in self.explained:
                 self.explained.add(notice)
-                self.debugger.GetOutputFile().Write(notice.encode())
-                self.debugger.GetOutputFile().Flush()
+                tell(self.debugger, notice)
 
     def _install(self, frame: Any, conditions: list[str]) -> None:
         address = frame.GetPC()
