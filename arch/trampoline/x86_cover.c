@@ -79,7 +79,7 @@ bool x86_plan(struct trampoline *trampoline, const struct memory *memory, unsign
             return fail(err, ERROR_UNSUPPORTED, "the instruction at 0x%" PRIx64 " cannot be moved", address);
         if ((has_ended && !is_padding(&in)) || (offset > 0 && offset <= form))
             return fail(err, ERROR_UNSUPPORTED, "other code starts at 0x%" PRIx64 ", where the jump would be", address);
-        if (is_entered_past_prefix(memory, address))
+        if (in.layout.length > 1 && is_entered_past_prefix(memory, address))
             return fail(err, ERROR_UNSUPPORTED, "a branch goes into the instruction at 0x%" PRIx64, address);
         if (offset > 0 && in.opcode != TRAP)
             trampoline->guards |= 1 << offset;
