@@ -34,12 +34,18 @@ def with_script(debugger, *args, **build):
 )
 def test_false_hits_stay_on_the_device(debugger, opt, compiler):
     program = with_script(debugger, opt=opt, compiler=compiler)
+    last, next_hit = -1, 0
 
     for condition, first in sorted(FIRST_TRUE.items(), key=lambda case: case[1]):
         number = debugger.break_at(program.at("entering"), condition)
         with debugger.wire() as wire:
             debugger.resume()
+            # lldb judges hits until it has found one false, and stops if that takes it over half a second.
+            while not debugger.backend.machine.is_host and next_hit == debugger.value("number") < min(first, last + 4):
+                next_hit += 1
+                debugger.resume()
         assert debugger.value("number") == first, condition
+        last, next_hit = first, first + 1
         assert len(wire.stop_replies) < 10, condition
         debugger.delete(number)
 
