@@ -170,3 +170,60 @@ def test_the_links_cache_keeps_frames_and_the_program_apart(backend, gdb):
     for _ in range(2):
         assert (gdb.value("ticks"), gdb.backtrace()) == (4, ["done", "main"])
         assert frames(gdb, "i", "ticks") == [(number, number) for number in range(4)]
+
+
+@pytest.mark.heavy
+def test_bad_trace_packets_are_refused_and_huge_ones_bounded(backend):
+    client, _ = backend.client("counter", 5)
+    place = f"1:{client.address('tick') & ~1:x}"
+    client.ok(f"QTDP:{place}:E:0:0")
+    refused = f"""QTDP: QTDP:0:10:E:0:0 QTDP:8000:10:E:0:0 QTDP:{place}:Q:0:0 QTDP:{place}:E:0:0:X5,22 QTDP:{place}:E:0:0:S
+        QTDP:-9:10:R1 QTDP:-{place}:L QTDP:-{place}:M1ffff,0,1 QTDP:-{place}:M-1,0 QTDP:-{place}:X3,21ffff
+        QTDPsrc:{place}:x:0:1:61 QTDV:ffff:0:0:61 QTDV:2:0:0:{"61" * 2000} QTEnable:7:0 QTBuffer:size:zz QTBuffer:circular:2
+        QTNotes:user:6 QTFrame:range:1 QTFrame:zz qTV: qTBuffer:0 qXfer:traceframe-info:read::0,100"""
+    assert [packet for packet in refused.split() if not client.request(packet).startswith("E")] == []
+
+    # All of memory from the stack up, again and again.
+    sp = next(number for number, name in enumerate(client.registers) if name in ("sp", "rsp", "esp"))
+    client.ok(f"QTDP:-{place}:" + f"M{sp:x},0,ffffffffffffffff" * 50)
+    client.ok("QTBuffer:size:1000")
+    client.ok("QTStart")
+    client.run_to("done")
+
+    assert client.request("qTStatus").startswith("T0;tfull:0;")
+    assert client.request("QTFrame:0") == "F-1"
+    assert client.resume().text.startswith("W00")
+
+
+@pytest.mark.backends("linux")
+def test_a_child_is_not_traced_and_not_harmed(gdb):
+    gdb.launch("hot", "fork")
+    gdb.command("set circular-trace-buffer on")
+    trace(gdb, "work if round % 500 == 499", "collect round")
+    gdb.command("tstart")
+
+    gdb.run_to("_exit")
+
+    gdb.command("tstop")
+    assert frames(gdb, "round") == [(499,), (999,)] * 2
+    assert gdb.resume().status == 0
+
+
+@pytest.mark.heavy
+def test_a_breakpoint_and_steps_share_an_address_with_a_tracepoint(gdb):
+    gdb.launch("counter", 6)
+    trace(gdb, "tick", "collect ticks")
+    gdb.command("tstart")
+    number = gdb.break_at("tick", "i == 1 || i == 2")
+    gdb.resume()
+    gdb.resume()
+    gdb.delete(number)
+    gdb.finish()
+    while gdb.step().function != "tick":
+        pass
+    gdb.stepi()
+
+    gdb.run_to("done")
+
+    gdb.command("tstop")
+    assert frames(gdb, "ticks") == [(number,) for number in range(6)]

@@ -26,6 +26,9 @@ TOPICS = {
     "memory": "M10000,3:453031\nX10003,2:}]a\nm10000,8\nx10000,3\nx0,0\nqCRC:10000,100\n"
     "qSearch:memory:10000;100;E0\nqMemoryRegionInfo:10000\n_m10000",
     "registers": "g\nG00\np10\nP0=0100000000000000\nQSaveRegisterState\nQRestoreRegisterState:1\np1a;thread:0;",
+    "trace": "QTinit\nQTDV:2:5:0:76\nQTDP:1:1000:E:2:3:F5:X3,220127-\nQTDP:-1:1000:R01M-1,1000,8X7,2c00022d000227-\n"
+    "QTDP:-1:1000:SM7,0,10\nQTDPsrc:1:1000:at:0:1:61\nQTBuffer:size:400\nQTBuffer:circular:1\nQTNotes:user:61;\n"
+    "QTStart\nqTStatus\nQTDisable:1:1000\nQTStop\nQTFrame:pc:1000\nqTV:2\nqTBuffer:0,100\nqTfP\nqTsP\nqTfV\nqTP:1:1000",
     "threads": "qfThreadInfo\nqsThreadInfo\njThreadsInfo\nHg0\nHc-1\nT0\nqThreadStopInfo0\nqThreadExtraInfo,0\n"
     "qGetTLSAddr:0,0,0",
     "run": "M10000,5:48ffc0ebfb\nZ0,10000,1;X3,220027;cmds:0,X1,27\nZ1,10003,1\nZ2,10100,4\nc10000\ns\n"
