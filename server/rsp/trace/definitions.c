@@ -260,13 +260,14 @@ static bool first_piece(struct client *client, struct cursor *args, struct error
     return next_piece(client, args, err);
 }
 
+/* The newest first, since gdb turns the list round. */
 static bool next_variable(struct client *client, struct cursor *args UNUSED, struct error *err UNUSED)
 {
     const struct trace *trace = control_trace(client->control);
     size_t *position = &uploads_of(client)->variable;
     if (*position >= trace->variables.count)
         return end_list(client, position);
-    const struct trace_variable *variable = &trace->variables.items[(*position)++];
+    const struct trace_variable *variable = &trace->variables.items[trace->variables.count - ++*position];
     buf_printf(&client->reply, "%x:%" PRIx64 ":%x:", variable->number, variable->initial_value, variable->is_builtin);
     buf_put_hex_text(&client->reply, variable->name);
     return true;
