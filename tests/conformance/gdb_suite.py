@@ -1,5 +1,6 @@
 """Runs files of GDB's own test suite, unmodified, with a given program standing in for gdbserver."""
 
+import contextlib
 import fcntl
 import os
 import re
@@ -15,6 +16,7 @@ SUFFIX = ".exp"
 TARBALL = Path("/usr/src/gdb.tar.xz")
 SOURCE = TOOLS / "gdb-suite"
 TESTSUITE = SOURCE / "gdb/testsuite"
+AGENT_LIBRARY = Path("/usr/lib/libinproctrace.so")
 GDB_FLAGS = '-nw -nx -iex "set height 0" -iex "set width 0"'  # With -q, every test times out.
 
 SITE = """\
@@ -59,6 +61,11 @@ def run(name, server, extended=False):
     folder = new_folder(log_of(name, server).parent)
     site = SITE.format(srcdir=TESTSUITE, objdir=folder, triplet=f"{os.uname().machine}-pc-linux-gnu")
     (folder / "site.exp").write_text(site)
+    # The tests of fast tracepoints link gdbserver's agent into their programs, and look for it here.
+    agent = folder.parent.parent / "gdbserver" / AGENT_LIBRARY.name
+    agent.parent.mkdir(exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        agent.symlink_to(AGENT_LIBRARY)
     board = "native-extended-gdbserver" if extended else "native-gdbserver"
     command = ["runtest", f"--target_board={board}", f"GDB={shutil.which('gdb')}", f"GDBSERVER={server}"]
     command += [f"INTERNAL_GDBFLAGS={GDB_FLAGS}", name]
