@@ -22,7 +22,7 @@ debian_packages() {
         if [ "$(uname -m)" = x86_64 ]; then echo gcc-i686-linux-gnu libc6-dev-i386-cross libc6-i386; fi
         echo libstdc++6-arm64-cross libstdc++6-armhf-cross python3-lldb-19
         echo gdb-source dejagnu llvm-19-tools python3-packaging python3-pexpect util-linux openssl openssh-client openssh-server
-        echo redis-tools libpython3.11-testsuite libpcre2-8-0
+        echo delve golang-go redis-tools libpython3.11-testsuite libpcre2-8-0
         echo qemu-system-arm debian-installer-12-netboot-arm64 debian-installer-12-netboot-armhf cpio
         ;;
     bench | conformance) debian_packages test ;;

@@ -111,7 +111,9 @@ class Desk:
             self.device / "copies",
             *["--token-file", self.token] * ("token" in self.recipe.text),
         ]
-        server = self.backend.start(*options, *words, cwd=self.device).listening()
+        is_typed_here = re.search(r"(?m)^rspd :1234", self.recipe.text) and "rspd-link" not in self.recipe.text
+        folder = self.backend.folder if is_typed_here else self.device
+        server = self.backend.start(*options, *words, cwd=folder).listening()
         self.ports["1234"] = server.port
         self.usbmuxd.plug("00008030-001A2B3C0E41802E", {1234: server.port})
         self.has_process = len(words) > 1
