@@ -68,8 +68,8 @@ bool address_parse(const char *text, struct address *address, struct error *err)
         address->kind = ADDRESS_STDIO;
         return true;
     }
-    if (starts_with(text, "/dev/")) {
-        *address = (struct address){ADDRESS_SERIAL, .name = text};
+    if (starts_with(text, "/dev/") || starts_with(text, "serial:///dev/")) {
+        *address = (struct address){ADDRESS_SERIAL, .name = strstr(text, "/dev/")};
         return true;
     }
     const char *url = after_scheme(text, address);

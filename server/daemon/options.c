@@ -225,7 +225,8 @@ void options_parse(char **argv, struct options *options)
     /* lldb-server's subcommands. */
     const char *first = argv[1] ? argv[1] : "";
     bool is_platform = !strcmp(first, "platform") || !strcmp(first, "p");
-    argv += is_platform || !strcmp(first, "gdbserver") || !strcmp(first, "g");
+    options->is_lldb_server = !strcmp(first, "gdbserver") || !strcmp(first, "g");
+    argv += is_platform || options->is_lldb_server;
     struct arguments arguments = {"rspd", usage, flags, options, .has_several_forms = true, .argv = argv};
     char **word = arguments_next(&arguments);
     if (*word && options->address.kind == ADDRESS_NONE) {

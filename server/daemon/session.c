@@ -157,6 +157,8 @@ static void begin_conversation(struct session *session)
     static const struct stream_handlers handlers = {on_input, on_drained, on_lost};
     struct newcomer *newcomer = &session->newcomer;
     session->client = client_new(session->control, services_for(session));
+    if (session->options->is_lldb_server && !newcomer->arrival.is_link)
+        dialect_expect_lldb(&session->client->dialect, &session->control->policy);
     session->is_catching_up = true;
     for (struct cursor answered = cursor_over(newcomer->input, newcomer->answered); cursor_left(&answered);)
         client_receive(session->client, &answered);

@@ -90,10 +90,11 @@ static bool put_deflated(struct wire *wire, const void *payload, size_t len, str
     return shrank;
 }
 
-static void put_frame(struct wire *wire, char lead, const void *payload, size_t len, struct buf *out)
+static void put_frame(const struct client *client, char lead, const void *payload, size_t len, struct buf *out)
 {
+    struct wire *wire = client->wire;
     if (!wire->compresses) {
-        frame_put_encoded(out, lead, payload, len);
+        (client->dialect.lacks_runs ? frame_put : frame_put_encoded)(out, lead, payload, len);
         return;
     }
     struct buf wrapped = {0};
@@ -153,7 +154,7 @@ void client_send(struct client *client, const void *payload, size_t len)
     /* The acknowledgement rides in front, so that both go in one write. */
     wire->frame.len = 0;
     buf_put_byte(&wire->frame, '+');
-    put_frame(wire, '$', payload, len, &wire->frame);
+    put_frame(client, '$', payload, len, &wire->frame);
     size_t skip = wire->owes_ack ? 0 : 1;
     wire->owes_ack = false;
     client->host.send(client->host.context, wire->frame.data + skip, wire->frame.len - skip);
@@ -165,7 +166,7 @@ void client_notify(struct client *client, const void *payload, size_t len)
 {
     struct buf frame = {0};
     log_packet("notified", payload, len);
-    put_frame(client->wire, '%', payload, len, &frame);
+    put_frame(client, '%', payload, len, &frame);
     client->host.send(client->host.context, frame.data, frame.len);
     buf_free(&frame);
 }

@@ -44,6 +44,12 @@ static void become_gdb(struct dialect *dialect, struct control_policy *policy)
     policy->keeps_late_interrupt = true;
 }
 
+void dialect_expect_lldb(struct dialect *dialect, struct control_policy *policy)
+{
+    become_lldb(dialect, policy);
+    dialect->is_expected = dialect->lacks_runs = true;
+}
+
 void dialect_observe(struct dialect *dialect, struct control_policy *policy, struct cursor packet)
 {
     bool lists_threads = cursor_is(&packet, "QListThreadsInStopReply");
@@ -93,7 +99,10 @@ void dialect_negotiate(struct dialect *dialect, struct control_policy *policy, s
                        struct buf *reply)
 {
     /* Every gdb sends these two and no lldb does; only lldb lists ARC among its CPUs. */
-    if (dialect->kind == CLIENT_UNKNOWN && (offers(features, "qRelocInsn+") || offers(features, "vContSupported+")))
+    bool shows_gdb = offers(features, "qRelocInsn+") || offers(features, "vContSupported+");
+    if (dialect->is_expected && shows_gdb)
+        dialect_begin(dialect, policy);
+    if (dialect->kind == CLIENT_UNKNOWN && shows_gdb)
         become_gdb(dialect, policy);
     if (dialect->kind == CLIENT_UNKNOWN && reads_descriptions_of(features, "arc"))
         become_lldb(dialect, policy);
@@ -125,6 +134,28 @@ void dialect_negotiate(struct dialect *dialect, struct control_policy *policy, s
     /* Or else lldb gives a slot no more than eight bytes. */
     if (is_lldb && target_host()->os == OS_DARWIN && target_host()->cpu == CPU_ARM64)
         buf_put_text(reply, ";SupportedWatchpointTypes=aarch64-mask,aarch64-bas");
+}
+
+void dialect_trim_features(const struct dialect *dialect, struct buf *reply)
+{
+    static const char *const lldb_servers[] = {
+        "PacketSize=",      "QListThreadsInStopReply+", "QNonStop+",       "QPassSignals+",
+        "QStartNoAckMode+", "QThreadSuffixSupported+",  "Supported",       "fork-events+",
+        "multiprocess+",    "native-signals+",          "qEcho+",          "qSaveCore+",
+        "qXfer:auxv:read+", "qXfer:features:read+",     "qXfer:libraries", "qXfer:siginfo:read+",
+        "vfork-events+",
+    };
+    if (!dialect->is_expected)
+        return;
+    struct buf kept = {0};
+    for (char *rest = buf_text(reply), *feature; (feature = strtok_r(rest, ";", &rest));) {
+        for (size_t i = 0; i < COUNT(lldb_servers); i++) {
+            if (starts_with(feature, lldb_servers[i]))
+                buf_printf(&kept, "%s%s", kept.len ? ";" : "", feature);
+        }
+    }
+    buf_free(reply);
+    *reply = kept;
 }
 
 int dialect_signal_out(const struct dialect *dialect, int signal)

@@ -30,6 +30,7 @@ struct dialect {
     bool reads_all_registers;      /* of a thread, with `g` */
     bool reads_before_breakpoints; /* it looks at the code wherever it is about to set one */
     bool lacks_xml;                /* so it asks for threads one by one, and walks the loader's list itself */
+    bool lacks_runs;               /* it may not know run-length encoding */
     bool sends_signals_to_process; /* a plain `C` is its user's kill, to be reported like any signal */
     bool answers_kill;             /* it expects a reply to `k` */
     bool forwards_terminal;        /* a program that it launches talks through O and I packets */
@@ -43,11 +44,15 @@ struct dialect {
         CLIENT_UNKNOWN,
         CLIENT_GDB,
         CLIENT_LLDB
-    } kind; /* private */
+    } kind;           /* private */
+    bool is_expected; /* private: rspd was started as lldb-server, and the client has not shown itself to be gdb */
 };
 
 /* Until it shows otherwise, a client is taken to speak the plain protocol of gdb's manual. */
 void dialect_begin(struct dialect *dialect, struct control_policy *policy);
+
+/* For an rspd in lldb-server's place, whose clients need not say what they are. */
+void dialect_expect_lldb(struct dialect *dialect, struct control_policy *policy);
 
 /* Learns from a packet, before it is handled. */
 void dialect_observe(struct dialect *dialect, struct control_policy *policy, struct cursor packet);
@@ -55,6 +60,9 @@ void dialect_observe(struct dialect *dialect, struct control_policy *policy, str
 /* Learns from the features in qSupported, and appends those of ours that depend on them. */
 void dialect_negotiate(struct dialect *dialect, struct control_policy *policy, struct cursor features,
                        struct buf *reply);
+
+/* Takes out of the whole reply the features that a client of lldb-server's has never heard of. */
+void dialect_trim_features(const struct dialect *dialect, struct buf *reply);
 
 /* Between the target's signal numbers and the client's. An unknown one from the client gives -1. */
 int dialect_signal_out(const struct dialect *dialect, int signal);

@@ -20,6 +20,7 @@ static bool negotiate(struct client *client, struct cursor *args, struct error *
         buf_put_text(reply, ";qSaveCore+");
     if (client->host.link_is_slow)
         buf_put_text(reply, ";SupportedCompressions=zlib-deflate");
+    dialect_trim_features(&client->dialect, reply);
     return true;
 }
 

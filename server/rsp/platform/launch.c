@@ -478,6 +478,7 @@ static bool restart(struct client *client, struct cursor *args, struct error *er
 static bool launch_by_arguments(struct client *client, struct cursor *args, struct error *err)
 {
     struct strings argv = {0};
+    cursor_accept(args, ' ');
     do {
         for (int i = 0; i < 2; i++) {
             cursor_hex(args);

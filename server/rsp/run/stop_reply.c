@@ -247,12 +247,14 @@ static void put_thread_stop(struct client *client, const struct stop *stop, stru
     struct process *process = control_find_process(client->control, stop->pid);
     struct thread *thread = process ? process_find_thread(process, stop->tid) : NULL;
     buf_printf(out, "T%02x", signal_of(client, stop));
-    /* lldb has words of its own for the other events. */
-    if (!dialect->takes_reasons || stop->child)
+    if (!dialect->takes_reasons)
         put_event(client, stop, process, out);
     buf_put_text(out, "thread:");
     put_thread_id(client, stop->pid, stop->tid, out);
     buf_put_byte(out, ';');
+    /* lldb has words of its own for the other events. */
+    if (dialect->takes_reasons && stop->child)
+        put_event(client, stop, process, out);
     if (dialect->takes_reasons)
         put_reason(client, stop, out);
     /* After an exec the client has yet to learn the new program's registers. */
