@@ -255,7 +255,8 @@ static void on_end(struct watch *watch, const struct stop *stop)
         troubled->report = NULL;
     } else if (stop->signal && !watch->loop.quit_signal &&
                (dumps_core(stop->signal) || (stop->pid == watch->pid && is_one_of(stop->signal, "KILL")))) {
-        log_notice("process %d was killed by %s, which left no chance to make a report", stop->pid, name);
+        log_notice("process %d was killed by %s, which left no chance to make a report%s%s", stop->pid, name,
+                   stop->note[0] ? ": " : "", stop->note);
     }
     forget(troubled);
     if (stop->pid != watch->pid || watch->leaving_due)

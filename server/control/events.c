@@ -1,4 +1,6 @@
 /* What each event of the backend means: a stop to report, a signal to pass on, or nothing. */
+#include <stdio.h>
+
 #include "base/log.h"
 #include "control/internal.h"
 
@@ -348,12 +350,25 @@ static void on_end(struct process *process, const struct target_event *event)
         VEC_PUSH(&control->unreported_ends, stop);
 }
 
+static void on_notice(const struct control *control, const char *note)
+{
+    char line[256];
+    snprintf(line, sizeof line, "rspd: %s\n", note);
+    if (control->awaiting && control->listener.print)
+        control->listener.print(control->listener.context, line, strlen(line));
+    else
+        log_notice("%s", note);
+}
+
 static void on_event(struct process *process, struct target_event *event)
 {
     struct thread *thread = process_find_thread(process, event->tid);
     switch (event->kind) {
     case EVENT_STARTED:
         on_started(process);
+        break;
+    case EVENT_NOTICE:
+        on_notice(process->control, event->note);
         break;
     case EVENT_EXITED:
     case EVENT_DETACHED:
@@ -383,7 +398,7 @@ void take_events(struct control *control)
         log_debug("event %d: process %d, thread %llu, signal %d", event.kind, event.pid, (unsigned long long)event.tid,
                   event.signal);
         struct process *process = process_with_pid(control, event.pid);
-        if (process && event.note)
+        if (process && event.note && event.kind != EVENT_NOTICE)
             process->state->note = event.note;
         if (process)
             on_event(process, &event);

@@ -223,7 +223,8 @@ static void log_end(const struct stop *stop)
     if (stop->kind == STOP_DETACHED)
         log_notice("detached from process %d", stop->pid);
     else if (stop->signal)
-        log_notice("process %d was ended by %s", stop->pid, signal_name(target_host()->os, stop->signal));
+        log_notice("process %d was ended by %s%s%s", stop->pid, signal_name(target_host()->os, stop->signal),
+                   stop->note[0] ? ": " : "", stop->note);
     else
         log_notice("process %d exited with status %d", stop->pid, stop->status);
 }

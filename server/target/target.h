@@ -54,6 +54,7 @@ enum event_kind {
     EVENT_EXECED, /* `tid` is now the only thread; it was `former_tid` (0 if unknown). Memory and debug slots are new */
     EVENT_SYSCALL_ENTRY, /* `syscall` */
     EVENT_SYSCALL_RETURN,
+    EVENT_NOTICE,   /* `note`, for a user who is waiting for the program. It stops nothing */
     EVENT_EXITED,   /* `status`, or `signal` if not 0. Reaped and forgotten. May come in place of any awaited event */
     EVENT_DETACHED, /* released and forgotten. Comes unasked if an exec has put it out of reach */
 };

@@ -1,5 +1,7 @@
 """XNU cannot stop a child at birth, so one runs on with its parent's breakpoints until rspd has found it."""
 
+import re
+
 import pytest
 from harness import SEEDS
 
@@ -26,7 +28,7 @@ def test_the_user_is_told_that_a_child_was_let_go_and_how_to_catch_one(backend):
 
     client.resume()
 
-    client.server.stderr.find("child.*undebugged.*--waitfor")
+    assert re.search("child.*undebugged.*--waitfor", client.output)
 
 
 @pytest.mark.parametrize("command", [["restartable"], ["hot", "fork"]], ids=["cause", "effect"])

@@ -8,8 +8,6 @@
 
 #include <sys/sysctl.h>
 
-#include "base/log.h"
-
 enum {
     DEPARTED_MAX = 8
 };
@@ -117,10 +115,10 @@ int *children_list(void)
 
 void children_on_fork(struct mach_process *process)
 {
+    static const char note[] = "the program has made a child, which runs undebugged: Darwin cannot stop one at birth. "
+                               "To catch one, start another rspd with --waitfor NAME";
     if (!process->has_forked && process->phase == PHASE_ACTIVE)
-        log_notice("process %d has made a child, which runs undebugged: Darwin cannot stop one at birth. To catch one, "
-                   "start another rspd with --waitfor NAME",
-                   process->pid);
+        emit_process_event(process, (struct target_event){.kind = EVENT_NOTICE, .note = note});
     process->has_forked = true;
     children_look();
 }

@@ -132,6 +132,8 @@ void proc_knote(const struct proc *proc, uint32_t event)
                 note->data = note->asked.fflags & NOTE_EXITSTATUS ? proc->status : 0;
                 if (note->asked.fflags & NOTE_EXIT_DETAIL && proc->was_killed_for_signature)
                     note->data |= NOTE_EXIT_CSERROR;
+                if (note->asked.fflags & NOTE_EXIT_DETAIL && proc->footprint > proc->memory_limit)
+                    note->data |= NOTE_EXIT_MEMORY;
             }
             note->triggered = note->fired;
         }

@@ -219,7 +219,8 @@ struct proc {
     bool of_interest;              /* the drain waits for it, and for its children */
     bool awaits_debugger;          /* sigwait: set by each signal's exception, and cleared by the end of any */
     enum exit_phase exit_phase;
-    unsigned exit_delay, exec_delay; /* in rounds of the scheduler */
+    uint64_t memory_limit, footprint; /* The second counts all that it has mapped since it set the first. */
+    unsigned exit_delay, exec_delay;  /* in rounds of the scheduler */
 
     struct signal_action actions[D_NSIG];
     int signal_sender;

@@ -341,6 +341,9 @@ static int64_t sys_mmap(struct thread *thread, const uint64_t *argument)
         vm_remove(map, start, size);
         return -EINVAL;
     }
+    struct proc *proc = thread->task->proc;
+    if (proc->memory_limit && (proc->footprint += size) > proc->memory_limit)
+        proc_exit(proc, D_SIGKILL); /* memorystatus_do_kill, which posts no signal */
     return (int64_t)start;
 }
 

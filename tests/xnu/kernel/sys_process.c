@@ -120,6 +120,16 @@ static int64_t sys_csops(struct thread *thread, const uint64_t *argument)
     return 0;
 }
 
+/* Only MEMORYSTATUS_CMD_SET_MEMLIMIT_PROPERTIES, with a fatal limit for the caller. */
+static int64_t sys_memorystatus_control(struct thread *thread, const uint64_t *argument)
+{
+    int32_t limit[2];
+    if ((int)argument[0] != 7 || !copyin(&thread->task->map, argument[3], limit, sizeof limit) || !limit[1])
+        return -EINVAL;
+    thread->task->proc->memory_limit = (uint64_t)limit[0] << 20;
+    return 0;
+}
+
 static int64_t sys_kill(struct thread *thread, const uint64_t *argument)
 {
     return -signal_send(thread->task->proc->pid, (int)argument[0], (int)argument[1]);
@@ -328,6 +338,7 @@ const struct syscall process_syscalls[] = {
     {410, sys_sigsuspend},
     {330, sys_sigwait},
     {169, sys_csops},
+    {440, sys_memorystatus_control},
     {SYS_LOADER, sys_loader},
     {0},
 };

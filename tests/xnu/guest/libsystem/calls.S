@@ -99,6 +99,7 @@ CALL ___fcntl, 92
 CALL ___sigsuspend, 111
 CALL ___gettimeofday, 116
 CALL _csops, 169
+CALL _memorystatus_control, 440
 CALL ___sigreturn, 184
 CALL _mmap, 197, 1
 CALL _lseek, 199
