@@ -65,6 +65,7 @@ enum fetch_record {
     /* Later. */
     RECORD_CODE = 'X', /* ADDRESS, ADDRESS, a byte: Z0 of that kind succeeds at each aligned address in this range */
     RECORD_FILE = 'F', /* TEXT, TEXT, a byte: the reply to vFile:fstat, the first bytes, and 1 if they are all */
+    RECORD_ELF = 'E',  /* ADDRESS, TEXT: that file is an ELF one, and has these last bytes from that offset on */
     RECORD_VIEW = 'W', /* FETCH_VIEW_HANDLES numbers of 8 bytes: that file never changes, and opening it again succeeds,
                           with these handles unless another is opened or closed */
 };

@@ -1,10 +1,9 @@
-"""gdb's ELF views through rspd-link."""
+"""ELF views and ELF files through rspd-link."""
 
 import pytest
 from harness.linking import start_server, tcp_link
+from harness.wire import unescape
 from test_link_sessions import watched_link
-
-pytestmark = pytest.mark.backends("mach")
 
 
 def file_session(backend, through_link):
@@ -24,6 +23,7 @@ def file_session(backend, through_link):
     return replies + [client.request(packet) for packet in [view, view, *reads]]
 
 
+@pytest.mark.backends("mach")
 @pytest.mark.heavy
 def test_handles_and_bytes_are_those_of_a_direct_session(backend):
     assert file_session(backend, True) == file_session(backend, False)
@@ -38,3 +38,19 @@ def test_gdb_reaches_a_breakpoint_in_ten_round_trips(backend, gdb):
 
     crossings = [request for request in wire.requests if not request.startswith(b"qRspdLink")]
     assert len(crossings) <= 10, crossings
+
+
+@pytest.mark.backends("linux")
+@pytest.mark.needs("host")
+def test_both_ends_of_a_large_elf_file_come_with_its_opening(backend):
+    link, wire = watched_link(backend, start_server(backend, "calls"))
+    client = backend.connect(link)
+    contents = backend.rspd.read_bytes()
+    handle = client.request(f"vFile:open:{str(backend.rspd).encode().hex()},0,0")[1:]
+
+    with wire:
+        for offset in (0, len(contents) - 3000, 64, len(contents) - 5000, len(contents) - 10, len(contents) + 1):
+            reply = client.request(f"vFile:pread:{handle},400,{offset:x}")
+            assert unescape(reply.partition(";")[2].encode("latin-1")) == contents[offset : offset + 0x400]
+
+    assert not wire.requests

@@ -14,6 +14,14 @@ enum {
     SEMTIMEDOP = 4,
 };
 
+/* These exist only for i386. */
+enum {
+    SOCKETCALL = 102,
+    IPC = 117,
+    SEMTIMEDOP_TIME64 = 420,
+    SIGTIMEDWAIT_TIME64 = 421,
+};
+
 static pthread_t waiter;
 static double began;
 
@@ -57,12 +65,12 @@ int main(void)
     char byte;
     long arguments[] = {sockets[0], (long)&byte, 1, 0};
     began = now_ms();
-    int right = timed_out("socketcall", syscall(SYS_socketcall, SYS_RECV, arguments));
+    int right = timed_out("socketcall", syscall(SOCKETCALL, SYS_RECV, arguments));
     right &= timed_out("recvfrom", syscall(SYS_recvfrom, sockets[0], &byte, 1, 0, NULL, NULL));
-    right &= timed_out("ipc", syscall(SYS_ipc, SEMTIMEDOP, semaphore, 1, 0, &take, narrow));
-    right &= timed_out("semtimedop_time64", syscall(SYS_semtimedop_time64, semaphore, &take, 1, wide));
+    right &= timed_out("ipc", syscall(IPC, SEMTIMEDOP, semaphore, 1, 0, &take, narrow));
+    right &= timed_out("semtimedop_time64", syscall(SEMTIMEDOP_TIME64, semaphore, &take, 1, wide));
     right &= timed_out("rt_sigtimedwait", syscall(SYS_rt_sigtimedwait, &no_signals, NULL, narrow, 8));
-    right &= timed_out("rt_sigtimedwait_time64", syscall(SYS_rt_sigtimedwait_time64, &no_signals, NULL, wide, 8));
+    right &= timed_out("rt_sigtimedwait_time64", syscall(SIGTIMEDWAIT_TIME64, &no_signals, NULL, wide, 8));
     semctl(semaphore, 0, IPC_RMID);
     return !right;
 }

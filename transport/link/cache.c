@@ -304,14 +304,16 @@ static bool put_known_bytes(struct cache *cache)
     const struct store_file *file = file_in_hand(cache);
     if (!file || request->address < file->read_to)
         return false;
-    uint64_t offset = min_u64(request->address, file->bytes.len),
-             len = min_u64(request->length, file->bytes.len - offset);
+    bool is_in_end = file->end.len && request->address >= file->end_offset;
+    const struct buf *bytes = is_in_end ? &file->end : &file->bytes;
+    uint64_t offset = min_u64(request->address - (is_in_end ? file->end_offset : 0), bytes->len),
+             len = min_u64(request->length, bytes->len - offset);
     /* The server too gives less than a whole packet when gdb asks for that. */
-    if (!file->is_whole && len != request->length && (request->length < PACKET_MAX || !len))
+    if (!file->is_whole && !is_in_end && len != request->length && (request->length < PACKET_MAX || !len))
         return false;
     buf_printf(&cache->reply, "F%" PRIx64 ";", len);
-    buf_put_escaped(&cache->reply, cursor_of(&file->bytes).at + offset, len);
-    if (file == &cache->store.file)
+    buf_put_escaped(&cache->reply, cursor_of(bytes).at + offset, len);
+    if (file == &cache->store.file && !file->is_elf)
         cache->store.file.read_to = request->address + max_u64(len, 1);
     return true;
 }

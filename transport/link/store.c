@@ -59,6 +59,7 @@ void store_clear_file(struct store_file *file)
 {
     buf_free(&file->status);
     buf_free(&file->bytes);
+    buf_free(&file->end);
     *file = (struct store_file){0};
 }
 
@@ -233,6 +234,15 @@ static void add_file(struct store_file *file, struct cursor *records)
     file->is_whole = cursor_u8(records);
 }
 
+static void add_elf_end(struct store_file *file, struct cursor *records)
+{
+    file->is_elf = true;
+    file->end_offset = cursor_u64(records);
+    struct cursor end = take_text(records);
+    file->end.len = 0;
+    buf_put(&file->end, end.at, cursor_left(&end));
+}
+
 static void add_reply(struct store *store, struct cursor *records, const char *selected)
 {
     struct cursor thread = take_text(records);
@@ -265,6 +275,9 @@ bool store_add_records(struct store *store, struct cursor records, const char *t
             break;
         case RECORD_FILE:
             add_file(&store->file, &records);
+            break;
+        case RECORD_ELF:
+            add_elf_end(&store->file, &records);
             break;
         case RECORD_VIEW:
             for (size_t i = 0; i < FETCH_VIEW_HANDLES; i++)

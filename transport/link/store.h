@@ -16,11 +16,12 @@ struct store_ranges {
     VEC(struct store_range) list; /* by rising start */
 };
 
-/* The file that was opened last. Each byte is given out once, so that a debugger which asks again sees a change. */
+/* The file that was opened last. Each byte is given out once, so that a debugger which asks again sees a change.
+ * Not so in an ELF file, which is read back and forth. */
 struct store_file {
-    struct buf status, bytes;
-    uint64_t fd, read_to;
-    bool is_whole;
+    struct buf status, bytes, end;
+    uint64_t fd, read_to, end_offset;
+    bool is_whole, is_elf;
     uint64_t next_handles[FETCH_VIEW_HANDLES]; /* of RECORD_VIEW, or zeros */
 };
 

@@ -29,10 +29,12 @@ void views_free(struct views *views)
 static struct store_file *add_view(struct views *views, uint64_t handle, const struct store_file *like)
 {
     struct store_file *view = xcalloc(1, sizeof *view);
-    *view = (struct store_file){.fd = handle, .is_whole = like->is_whole};
+    *view = *like;
+    view->fd = handle;
+    view->status = view->bytes = view->end = (struct buf){0};
+    buf_put(&view->end, like->end.data, like->end.len);
     buf_put(&view->status, like->status.data, like->status.len);
     buf_put(&view->bytes, like->bytes.data, like->bytes.len);
-    memcpy(view->next_handles, like->next_handles, sizeof view->next_handles);
     close_view(views, handle);
     map_put(&views->by_handle, handle, view);
     views->latest = handle;
@@ -43,7 +45,8 @@ void views_note_opened(struct views *views, struct cursor opening, const struct 
 {
     views_forget_opening(views);
     close_view(views, file->fd);
-    if (!file->next_handles[0] || views->by_handle.count >= VIEWS_MAX || file->bytes.len > VIEW_BYTES_MAX)
+    if (!file->next_handles[0] || views->by_handle.count >= VIEWS_MAX ||
+        file->bytes.len + file->end.len > VIEW_BYTES_MAX)
         return;
     add_view(views, file->fd, file);
     buf_put(&views->opening, opening.at, cursor_left(&opening));

@@ -11,6 +11,7 @@ enum {
     REGIONS_AHEAD = 8,
     FEW_REGIONS = 256,
     FILE_HEAD = 32 << 10,
+    FILE_END = 16 << 10,
     SMALL_FILE = 256 << 10,
     /* What asking costs of the budget, whatever comes of it. */
     LOOKUP_COST = 256,
@@ -95,6 +96,33 @@ static bool take_file_bytes(struct fetch *fetch, const char *request, struct buf
     return cursor_ok(&reply);
 }
 
+/* Appends `wanted` bytes from `offset` on, if the file has them. Returns whether it ended first. */
+static bool take_file_range(struct fetch *fetch, uint64_t fd, uint64_t offset, size_t wanted, struct buf *bytes)
+{
+    char request[80];
+    while (bytes->len < wanted) {
+        size_t before = bytes->len;
+        snprintf(request, sizeof request, "vFile:pread:%" PRIx64 ",%zx,%" PRIx64, fd, wanted - before, offset + before);
+        if (!take_file_bytes(fetch, request, bytes))
+            return false;
+        if (bytes->len == before)
+            return true;
+    }
+    return false;
+}
+
+/* The section headers and their names lie at the end. */
+static void add_elf_end(struct fetch *fetch, uint64_t fd, uint64_t offset)
+{
+    struct buf end = {0};
+    bool reaches_end = offset && take_file_range(fetch, fd, offset, FILE_END + 1, &end);
+    buf_put_byte(&fetch->records, RECORD_ELF);
+    buf_put_le(&fetch->records, 8, offset);
+    put_text(fetch, end.data, reaches_end ? end.len : 0);
+    spend(fetch, end.len);
+    buf_free(&end);
+}
+
 void fetch_add_file(struct fetch *fetch, struct cursor opened)
 {
     enum {
@@ -112,20 +140,16 @@ void fetch_add_file(struct fetch *fetch, struct cursor opened)
     struct cursor fields = cursor_over(record.data, record.len);
     cursor_seek(&fields, MODE_OFFSET);
     /* Reading a device may change it. */
-    bool is_regular = (cursor_be(&fields, 4) & 0170000) == REGULAR, is_whole = false;
+    bool is_regular = (cursor_be(&fields, 4) & 0170000) == REGULAR;
     cursor_seek(&fields, SIZE_OFFSET);
-    size_t wanted = cursor_be(&fields, 8) < SMALL_FILE ? SMALL_FILE : FILE_HEAD;
-    while (is_regular && !is_whole && bytes.len < wanted) {
-        size_t before = bytes.len;
-        snprintf(request, sizeof request, "vFile:pread:%" PRIx64 ",%zx,%zx", fd, wanted - before, before);
-        if (!take_file_bytes(fetch, request, &bytes))
-            break;
-        is_whole = bytes.len == before;
-    }
+    uint64_t size = cursor_be(&fields, 8);
+    bool is_whole = is_regular && take_file_range(fetch, fd, 0, size < SMALL_FILE ? SMALL_FILE : FILE_HEAD, &bytes);
     buf_put_byte(&fetch->records, RECORD_FILE);
     put_text(fetch, status.data, status.len);
     put_text(fetch, bytes.data, bytes.len);
     buf_put_byte(&fetch->records, is_whole);
+    if (bytes.len >= 4 && memcmp(bytes.data, "\177ELF", 4) == 0)
+        add_elf_end(fetch, fd, size < SMALL_FILE ? 0 : size - FILE_END);
     if (is_regular && fetch->client->next_view_handles[0]) {
         buf_put_byte(&fetch->records, RECORD_VIEW);
         for (size_t i = 0; i < FETCH_VIEW_HANDLES; i++)
