@@ -8,6 +8,7 @@ enum {
     FOLD_INNER = 64, /* the frames that a folded stack keeps at each end */
     FOLD_OUTER = 32,
     PLACES_MAX = 1 << 21,
+    MESSAGE_MAX = 4096,
 };
 
 struct capture {
@@ -19,6 +20,26 @@ struct capture {
     struct map places, images; /* by pc and kind, and by module */
 };
 
+/* Darwin's libraries say why they give up in a crashreporter_annotations_t, whose fields all have 64 bits. */
+static char *read_message(const struct memory *memory, const struct image *image, uint64_t header)
+{
+    static const unsigned offsets[] = {8, 32};
+    const struct image_section *section = image_section_named(image, "__crash_info");
+    struct buf message = {0};
+    for (size_t i = 0; section && i < COUNT(offsets) && fits_within(offsets[i], 8, section->size); i++) {
+        char text[MESSAGE_MAX] = "";
+        uint64_t address;
+        if (memory_read_le(memory, section->address - image->base + header + offsets[i], 8, &address) && address)
+            memory_read_string(memory, address, text, sizeof text);
+        size_t len = strlen(text);
+        while (len && text[len - 1] == '\n')
+            len--;
+        if (len)
+            buf_printf(&message, "%s%.*s", message.len ? "\n" : "", (int)len, text);
+    }
+    return message.len ? buf_text(&message) : NULL;
+}
+
 static struct report_image *image_of(struct capture *capture, struct module *module)
 {
     struct report_image *image = map_get(&capture->images, (uintptr_t)module);
@@ -27,11 +48,13 @@ static struct report_image *image_of(struct capture *capture, struct module *mod
     image = report_add_image(capture->report, module->path);
     image->address = module->header;
     map_put(&capture->images, (uintptr_t)module, image);
-    /* Of the images that no stack runs through, only the id is wanted. */
+    /* Of the images that no stack runs through, only the id and the message are wanted. */
     struct image *known = module->image ? image_retain(module->image)
                                         : image_open_memory(&capture->program->memory, module->header, NULL);
     if (known)
         memcpy(image->id, known->id, image->id_size = known->id_size);
+    if (known && capture->report->is_crash)
+        image->message = read_message(&capture->program->memory, known, module->header);
     image_close(known);
     return image;
 }

@@ -124,6 +124,7 @@ static bool get_image(struct reading *reading, struct json object)
                                    {"address", ADDRESS, .value = &image->address},
                                    {"uuid", TEXT_OR_NULL, .value = &uuid, true, &has_uuid},
                                    {"build_id", TEXT_OR_NULL, .value = &build_id, true},
+                                   {"message", TEXT, .value = &image->message, true},
                                    {0}};
     bool ok = get_fields(reading, object, fields) &&
               (get_id(cursor_over_text(uuid       ? uuid

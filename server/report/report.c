@@ -52,6 +52,7 @@ void report_free(struct report *report)
         image_close((*image)->file);
         image_close((*image)->debug);
         free((*image)->path);
+        free((*image)->message);
         free((*image)->refusal);
         free(*image);
     }

@@ -15,6 +15,7 @@ struct report_image {
     size_t id_size;
     struct image *file, *debug; /* either may be NULL */
     bool is_searched;           /* so `debug` is all there is */
+    char *message;              /* what it left for a crash reporter, or NULL */
     char *refusal;              /* why a file that was found for it is not used, or NULL */
 };
 

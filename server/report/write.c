@@ -202,6 +202,18 @@ static void put_cause_text(const struct report_crash *crash, struct buf *out)
     buf_put_text(out, ")");
 }
 
+static void put_messages_text(const struct report *report, struct buf *out)
+{
+    VEC_EACH (image, &report->images) {
+        for (const char *line = (*image)->message; line && *line; line += *line == '\n') {
+            size_t len = strcspn(line, "\n");
+            put_quoted(out, "\nMessage from ", path_basename((*image)->path), ": ");
+            text_put_terminal_bytes(out, line, len);
+            line += len;
+        }
+    }
+}
+
 void report_put_text(const struct report *report, bool groups, struct buf *out)
 {
     const struct report_crash *crash = &report->crash;
@@ -209,6 +221,7 @@ void report_put_text(const struct report *report, bool groups, struct buf *out)
     buf_printf(out, "Process %" PRIu64, report->pid);
     if (report->is_crash)
         put_cause_text(crash, out);
+    put_messages_text(report, out);
     if (report->core)
         put_quoted(out, "\nCore: ", report->core, "");
     buf_put_text(out, "\n\n");
@@ -336,6 +349,8 @@ static void put_images_json(const struct report *report, struct buf *out)
         json_put_address(out, "address", image->address);
         json_put_string(out, report->has_uuids ? "uuid" : "build_id",
                         image->id_size ? image_id_text(image->id, image->id_size, report->has_uuids, id) : NULL);
+        if (image->message)
+            json_put_string(out, "message", image->message);
         json_close_object(out);
     }
     json_close_array(out);
