@@ -207,6 +207,26 @@ def test_the_name_and_the_style_choose_how_it_is_launched(backend, style, name, 
     assert backend.connect(server).resume().number == 7
 
 
+def test_a_program_that_cannot_run_is_not_taken_for_a_bundle_id(backend):
+    install(backend)
+    (backend.folder / "a.out").touch()
+
+    status, _, errors = backend.run(":0", "a.out", cwd=backend.folder)
+
+    assert status == 1 and "chmod +x" in errors
+
+
+@pytest.mark.parametrize("client", ["lldb", "gdb-multiarch"])
+def test_the_one_command_says_that_the_device_is_locked(backend, client):
+    desk = Desk(backend)
+    backend.env["XNU_LAUNCHER"] = "locked"
+    desk.serve(1234, ":0")
+
+    seen = desk.debug(f"! rspd-link --token-file ~/.rspd-token 1234 -- {client} MyApp.app/MyApp", ["run"])
+
+    assert "the device is locked; unlock it" in seen
+
+
 def test_two_apps_with_one_folder_name_are_told_apart(backend):
     install(backend)
     second = install(backend, "2222/MyApp.app", identifier="com.example.app")

@@ -44,7 +44,11 @@ bool target_names_app(const struct launch *launch)
     char path[TARGET_PATH_MAX];
     if (!name || !target_has_apps(NULL) || !(folder_length(name) || (strchr(name, '.') && !strchr(name, '/'))))
         return false;
-    return !program_find(launch, path, NULL) || is_installed_executable(path);
+    struct error err;
+    if (program_find(launch, path, &err))
+        return is_installed_executable(path);
+    const char *rest = name + folder_length(name);
+    return err.kind == ERROR_NOT_FOUND || !rest[strspn(rest, "/")];
 }
 
 enum likeness {
