@@ -58,3 +58,14 @@ def test_no_hit_is_lost(gdb):
 
     assert gdb.hits(number) == 80
     assert gdb.resume().status == 0
+
+
+@pytest.mark.backends("linux")
+def test_a_gdb_that_has_no_file_attaches(backend, gdb):
+    service = backend.service("service")
+    gdb.command("set non-stop on")
+    gdb.open(f"127.0.0.1:{backend.serve().port}", stopped=False)
+
+    gdb.command(f"attach {service.pid}")
+
+    assert gdb.wait().thread == 1 and gdb.backtrace()[-1] == "main"

@@ -257,8 +257,9 @@ static void put_thread_stop(struct client *client, const struct stop *stop, stru
         put_event(client, stop, process, out);
     if (dialect->takes_reasons)
         put_reason(client, stop, out);
-    /* After an exec the client has yet to learn the new program's registers. */
-    if (!thread || (stop->kind == STOP_EXEC && !dialect->takes_reasons))
+    /* After an exec, or an attach in non-stop mode, gdb has yet to learn the program's registers. */
+    bool is_new = stop->kind == STOP_EXEC || (stop->answers_request && client->control->policy.non_stop);
+    if (!thread || (is_new && !dialect->takes_reasons))
         return;
     if (dialect->takes_reasons) {
         struct buf name = {0};

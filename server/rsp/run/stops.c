@@ -103,7 +103,8 @@ static void complete_start(struct client *client, const struct stop *stop)
     send_ok(client);
     VEC_EACH (thread, &process->threads) {
         if (client->control->policy.non_stop)
-            notify(client, &(struct stop){.kind = STOP_HALTED, .pid = stop->pid, .tid = (*thread)->tid});
+            notify(client, &(struct stop){
+                               .kind = STOP_HALTED, .pid = stop->pid, .tid = (*thread)->tid, .answers_request = true});
     }
 }
 
