@@ -7,6 +7,7 @@
  *   $rspd:VERSION  or  $E.REASON            rspd's answer
  *       ;platform:NAME                      to a hosted link: rspd has no process, and is this platform of lldb's
  *   %beat                                   from rspd; the link answers with a byte that is noise between frames
+ *   %reason:HEX                             to a hosted link: why a launch failed, if the debugger cannot be told
  *   %z:SIZE:DATA                            from rspd: whole frames, as raw deflate with binary escapes
  */
 #pragma once
@@ -22,6 +23,7 @@
 #define LINK_BEATS_MISSED 6
 #define LINK_BEAT_MIN_MS 10
 #define LINK_BEAT_MAX_MS 3600000
+#define LINK_REASON "reason:"
 #define LINK_PACKED "z:"
 #define LINK_PLATFORM "platform:"
 

@@ -262,7 +262,7 @@ struct client_host services_for(struct session *session)
         .programs_folder = options->programs_folder,
         .is_platform = newcomer->arrival.is_platform,
         .has_platform = newcomer->has_platform,
-        .returns_output = newcomer->arrival.hello.is_hosted,
+        .is_hosted = newcomer->arrival.hello.is_hosted,
         .keep_aslr = options->keep_aslr,
         .started_by_client = was_started_by_client(options),
         .takes_parts = !newcomer->arrival.is_link,

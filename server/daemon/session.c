@@ -34,7 +34,7 @@ static void on_process_found(void *context, int pid, bool is_app, struct error *
                        : control_attach(session->control, pid, err))) {
         log_debug("attaching to process %d", pid);
     } else if (session->client) {
-        log_notice("%s", err->text); /* gdb 13 has no way to show it */
+        client_explain_failed_start(session->client, err);
         client_fail_request(session->client, err);
     } else {
         session_fail(session, err);

@@ -29,6 +29,7 @@ void relay_free(struct relay *relay)
     framer_free(&relay->packed_framer);
     buf_free(&relay->unpacked);
     buf_free(&relay->to_client);
+    buf_free(&relay->to_user);
     buf_free(&relay->to_server);
 }
 
@@ -179,6 +180,16 @@ static void take_reply(struct relay *relay, struct cursor packet)
     relay->running = false;
 }
 
+static void put_reason(struct relay *relay, struct cursor encoded)
+{
+    struct buf hex = {0};
+    frame_expand_runs(&hex, encoded.at, cursor_left(&encoded), PACKET_MAX);
+    struct cursor text = cursor_over_text(buf_text(&hex));
+    relay->to_user.len = 0;
+    cursor_hex_run(&text, &relay->to_user);
+    buf_free(&hex);
+}
+
 static bool take_frame(struct relay *relay, enum frame_kind kind, struct cursor payload)
 {
     switch (kind) {
@@ -188,6 +199,8 @@ static bool take_frame(struct relay *relay, enum frame_kind kind, struct cursor 
     case FRAME_NOTIFICATION:
         if (cursor_is(&payload, LINK_BEAT))
             buf_put_text(&relay->to_server, LINK_BEAT_ANSWER);
+        else if (cursor_accept_text(&payload, LINK_REASON))
+            put_reason(relay, payload);
         else if (relay->cache && cursor_accept_text(&payload, FETCH_NOTIFICATION))
             return cache_fill(relay->cache, payload);
         else

@@ -6,6 +6,7 @@
 
 struct relay {
     struct buf to_client, to_server; /* the owner sends and empties these after each call */
+    struct buf to_user;              /* and shows this */
 
     /* May be set, to keep a packet of the debugger's back. The owner then answers it, or calls relay_take_request. */
     bool (*hold)(void *context, struct cursor packet);

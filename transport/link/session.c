@@ -84,9 +84,11 @@ static void send_relayed(struct session *session)
     struct relay *relay = &session->relay;
     if (relay->to_client.len && !session->client_ended)
         uv_timer_start(&session->timer, on_idle, CACHE_IDLE_MS, 0);
+    if (relay->to_user.len)
+        log_notice("%s", buf_text(&relay->to_user));
     stream_write(session->server, relay->to_server.data, relay->to_server.len);
     stream_write(session->client, relay->to_client.data, relay->to_client.len);
-    relay->to_server.len = relay->to_client.len = 0;
+    relay->to_server.len = relay->to_client.len = relay->to_user.len = 0;
     balance(session);
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "rsp/client/packets.h"
+#include "transport/link_protocol.h"
 
 enum {
     TEXT_PER_PACKET = 16384,
@@ -205,6 +206,18 @@ void client_fail_request(struct client *client, const struct error *err)
     if (client->owed != OWED_NOTHING)
         client_send_error(client, err);
     client->owed = OWED_NOTHING;
+}
+
+void client_explain_failed_start(struct client *client, const struct error *err)
+{
+    log_notice("%s", err->text);
+    if (!client->host.is_hosted || client->dialect.errors != ERRORS_NUMBERED)
+        return;
+    struct buf payload = {0};
+    buf_put_text(&payload, LINK_REASON);
+    buf_put_hex_text(&payload, err->text);
+    client_notify(client, payload.data, payload.len);
+    buf_free(&payload);
 }
 
 bool client_is_busy(const struct client *client)

@@ -12,7 +12,8 @@
 /* What a client needs of the server around it. */
 struct client_host {
     void (*send)(void *context, const void *bytes, size_t len);
-    /* control_launch, through the wrapper if rspd was given one. */
+    /* control_launch, through the wrapper if rspd was given one. For an app, *pid is 0 and the rest is as after
+     * attach_by_name. */
     bool (*launch)(void *context, const struct launch *launch, int *pid, struct error *err);
     /* Fills in launch->stdio: with a terminal that comes back through client_print if `forwarded`, else with ours. */
     bool (*prepare_stdio)(void *context, bool forwarded, struct launch *launch, struct error *err);
@@ -39,7 +40,7 @@ struct client_host {
     const char *programs_folder; /* for the programs that rspd-link copies here, or null for the default */
     bool is_platform;            /* the client debugs nothing on this connection, and launches to let run */
     bool has_platform;           /* a platform connection started this session */
-    bool returns_output;         /* of a launched program, though the client does not expect it */
+    bool is_hosted;              /* rspd-link has started the client, and shows what that does not expect */
     bool keep_aslr;              /* unless the client says otherwise */
     bool started_by_client;      /* so the two share a machine */
     bool link_is_noisy;          /* so acknowledgements must go on */
@@ -118,6 +119,9 @@ bool client_is_busy(const struct client *client);
 /* Returns false if the client cannot take text now, which is whenever it does not wait for a stop. */
 bool client_print(struct client *client, const void *text, size_t len);
 void client_fail_request(struct client *client, const struct error *err);
+
+/* gdb before 16 shows no reason, so it goes to rspd's user and to a link that has started the client. */
+void client_explain_failed_start(struct client *client, const struct error *err);
 
 /* For handlers. client_wait puts off the reply, until the client's next packet or ^C at the latest, and yields true. */
 bool client_wait(struct client *client, client_poller *poller);

@@ -341,7 +341,7 @@ static bool take_next_step(struct client *client, struct settings *settings, str
     if (settings->words.socket) {
         ok = start_with_shells_words(client, settings, launch, err);
     } else {
-        bool forwarded = (client->dialect.forwards_terminal || host->returns_output) &&
+        bool forwarded = (client->dialect.forwards_terminal || host->is_hosted) &&
                          !(settings->stdio[0] && settings->stdio[1] && settings->stdio[2]);
         ok = host->prepare_stdio(host->context, forwarded, &launch, err) &&
              stdio_files_get(settings->files, launch.stdio, err);
@@ -384,9 +384,8 @@ static bool continue_launch(struct client *client, bool gives_up, struct error *
         free(settings->stdio[i]);
         settings->stdio[i] = NULL;
     }
-    /* gdb 13 has no way to show the reason. */
     if (!ok)
-        log_notice("%s", err->text);
+        client_explain_failed_start(client, err);
     return ok;
 }
 
