@@ -218,10 +218,10 @@ static void load_thread_word(struct assembler *assembler, int32_t offset)
     load(assembler, 4);
 }
 
-static void write_word(struct assembler *assembler, unsigned address_word, unsigned offset)
+static void write_word(struct assembler *assembler, unsigned address_word)
 {
     put_immediate(assembler, LOAD, X10, SP, address_word);
-    put_immediate(assembler, STORE, X9, X10, offset / 8);
+    put_immediate(assembler, STORE, X9, X10, 0);
 }
 
 static void repay(const struct trampoline *trampoline, enum trampoline_debt debt, const uint64_t frame[FRAME_SLOTS],

@@ -51,17 +51,23 @@ void assembler_bind(struct assembler *assembler, unsigned label)
     assembler->accumulator_slot = 0;
 }
 
-void assembler_begin(struct assembler *assembler, struct trampoline *trampoline, uint64_t counters, bool needs_number)
+void assembler_begin(struct assembler *assembler, struct trampoline *trampoline, uint64_t counters,
+                     enum counting counting)
 {
     trampoline_free(trampoline);
     *assembler = (struct assembler){trampoline, assembler_cpu_of(trampoline->arch), .counters = counters};
     assembler_new_labels(assembler, LABEL_FIRST_FREE);
     assembler_mark(assembler, OWES_NOTHING, HIT_AHEAD);
     assembler->cpu->save(assembler);
-    if (counters) {
-        assembler->cpu->count(assembler, needs_number);
-        assembler_mark(assembler, OWES_FLAGS, HIT_COUNTED);
+    if (!counters)
+        return;
+    if (counting == COUNT_BY_TICKET) {
+        assembler->cpu->constant(assembler, 0);
+        assembler->cpu->store(assembler, FRAME_COUNT);
+    } else {
+        assembler->cpu->count(assembler, counting == COUNT_FIRST_WITH_NUMBER);
     }
+    assembler_mark(assembler, OWES_FLAGS, HIT_COUNTED);
 }
 
 bool assembler_finish(struct assembler *assembler, const struct memory *memory, struct error *err)
@@ -117,7 +123,9 @@ void assemble_hit_number(struct assembler *assembler)
 
 void assemble_ticket(struct assembler *assembler)
 {
-    overwriting(assembler)->fetch(assembler, FRAME_COUNT);
+    overwriting(assembler)->count(assembler, true);
+    assembler_mark(assembler, OWES_FLAGS, HIT_COUNTED);
+    assembler->cpu->fetch(assembler, FRAME_COUNT);
 }
 
 void assemble_thread_word(struct assembler *assembler, int32_t offset)
@@ -125,9 +133,9 @@ void assemble_thread_word(struct assembler *assembler, int32_t offset)
     overwriting(assembler)->load_thread_word(assembler, offset);
 }
 
-void assemble_write(struct assembler *assembler, unsigned address_slot, unsigned offset)
+void assemble_write(struct assembler *assembler, unsigned address_slot)
 {
-    assembler->cpu->write(assembler, FRAME_SLOTS + address_slot, offset);
+    assembler->cpu->write(assembler, FRAME_SLOTS + address_slot);
 }
 
 void assemble_fetch(struct assembler *assembler, unsigned slot)

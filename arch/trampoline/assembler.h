@@ -59,8 +59,15 @@ struct assembler {
     unsigned accumulator_slot; /* the slot that it is known to equal, plus one */
 };
 
-/* For a trampoline that has been placed. If `counters` is not 0, the hit is first counted there. */
-void assembler_begin(struct assembler *assembler, struct trampoline *trampoline, uint64_t counters, bool needs_number);
+enum counting {
+    COUNT_FIRST,
+    COUNT_FIRST_WITH_NUMBER,
+    COUNT_BY_TICKET, /* a hit that is taken out before assemble_ticket has the count 0 */
+};
+
+/* For a trampoline that has been placed. If `counters` is not 0, the hit is counted there. */
+void assembler_begin(struct assembler *assembler, struct trampoline *trampoline, uint64_t counters,
+                     enum counting counting);
 
 /* Always to be called: it frees the assembler. */
 bool assembler_finish(struct assembler *assembler, const struct memory *memory, struct error *err);
@@ -69,7 +76,7 @@ bool assembler_finish(struct assembler *assembler, const struct memory *memory, 
 void assemble_constant(struct assembler *assembler, uint64_t value);
 bool assemble_register(struct assembler *assembler, const struct register_info *info); /* false if out of reach */
 void assemble_hit_number(struct assembler *assembler);
-void assemble_ticket(struct assembler *assembler); /* the first line's counter, as this hit left it */
+void assemble_ticket(struct assembler *assembler); /* counts the hit in the first line, and gives that count */
 void assemble_thread_word(struct assembler *assembler,
                           int32_t offset); /* 32 bits, within 4 KiB of the thread pointer */
 void assemble_fetch(struct assembler *assembler, unsigned slot);
@@ -80,8 +87,7 @@ void assemble_extension(struct assembler *assembler, unsigned bits, bool is_sign
 void assemble_load(struct assembler *assembler, unsigned size);
 
 void assemble_store(struct assembler *assembler, unsigned slot);
-void assemble_write(struct assembler *assembler, unsigned address_slot,
-                    unsigned offset); /* 8 bytes; offset 0 to 120 by 8 */
+void assemble_write(struct assembler *assembler, unsigned address_slot); /* 8 bytes, at any alignment */
 void assemble_branch(struct assembler *assembler, enum branch_when when, unsigned label);
 
 /* Reserves `count` labels, and returns the first. */

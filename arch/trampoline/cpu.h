@@ -41,7 +41,7 @@ struct assembler_cpu {
     void (*extend)(struct assembler *assembler, unsigned bits, bool is_signed); /* 1 to 63 */
     void (*load)(struct assembler *assembler, unsigned size);
     void (*load_thread_word)(struct assembler *assembler, int32_t offset);
-    void (*write)(struct assembler *assembler, unsigned address_word, unsigned offset);
+    void (*write)(struct assembler *assembler, unsigned address_word);
     void (*branch)(struct assembler *assembler, enum branch_when when, unsigned label);
     void (*aim)(uint8_t *branch, int32_t distance);
     void (*restore)(struct assembler *assembler);

@@ -214,10 +214,10 @@ static void load_thread_word(struct assembler *assembler, int32_t offset)
     assembler_put(assembler, 4, (uint64_t)offset);
 }
 
-static void write_word(struct assembler *assembler, unsigned address_word, unsigned offset)
+static void write_word(struct assembler *assembler, unsigned address_word)
 {
     put_on_stack(assembler, MOVE_IN, RCX, (int32_t)(8 * address_word));
-    assembler_put(assembler, 4, 0x418948 | offset << 24); /* mov [rcx + offset], rax */
+    PUT(assembler, "\x48\x89\x01"); /* mov [rcx], rax */
 }
 
 static void repay(const struct trampoline *trampoline, enum trampoline_debt debt, const uint64_t frame[FRAME_SLOTS],

@@ -4,6 +4,7 @@
 #include "control/breakpoints.h"
 #include "control/control.h"
 #include "target/journal.h"
+#include "trace/ring.h"
 
 /* ---- Address spaces and their sites: sites.c, breakpoints.c ---- */
 
@@ -63,6 +64,7 @@ struct space {
     } scratch;
     VEC(struct scratch_slot) slots;
     struct patching *patching; /* null until a condition is first hit */
+    struct ring captures;      /* the frames of all fast tracepoints, so that they keep their order */
     uint64_t sigreturn;        /* Darwin: the function by which a signal handler returns, once it has been needed */
 };
 

@@ -85,18 +85,30 @@ static bool can_compile(const struct program *program, struct site_conditions co
                         struct error *err)
 {
     plan.entry = plan.site;
-    conditions.counters = conditions.filter || conditions.recorded;
+    conditions.counters = conditions.filter || conditions.recorded || conditions.captured.serial;
     bool is_compiled = machine_code_compile(program, &conditions, &plan, err);
     trampoline_free(&plan);
     return is_compiled;
 }
 
-static bool place(struct thread *thread, uint64_t site, const struct site_conditions *conditions,
+/* A fast tracepoint whose actions do not compile can still have its condition judged. */
+static bool settle_for_what_compiles(const struct program *program, struct site_conditions *conditions,
+                                     const struct trampoline *plan, struct error *err)
+{
+    if (can_compile(program, *conditions, *plan, err))
+        return true;
+    if (!conditions->captured.serial || !conditions->traced_count)
+        return false;
+    conditions->captured.serial = 0;
+    return can_compile(program, *conditions, *plan, err);
+}
+
+static bool place(struct thread *thread, uint64_t site, struct site_conditions *conditions,
                   struct trampoline *trampoline, struct error *err)
 {
     const struct program *program = &thread->process->program;
     if (!trampoline_plan(program->arch, program->os, &program->memory, site, 0, trampoline, err) ||
-        !check_code(thread, site, err) || !can_compile(program, *conditions, *trampoline, err))
+        !check_code(thread, site, err) || !settle_for_what_compiles(program, conditions, trampoline, err))
         return false;
     struct gaps gaps = find_gaps(program, site, trampoline_reach(trampoline));
     bool is_placed = find_room(thread, &gaps, trampoline, err);
@@ -123,22 +135,48 @@ static bool give_tape(struct thread *thread, struct recording *recording, struct
     return true;
 }
 
-struct jump *patch_build(struct thread *thread, const struct site *site, struct error *err)
+static bool give_captures(struct thread *thread, struct ring *captures, struct error *err)
+{
+    uint64_t address = 0;
+    if (captures->address)
+        return true;
+    if (!allocate(thread, align_up(CAPTURE_SIZE, thread->process->info.page_size), PROTECT_READ | PROTECT_WRITE,
+                  &address, err))
+        return false;
+    ring_open(captures, address, journal_raw_memory(thread->process->pid),
+              (struct ring_shape){CAPTURE_ENTRIES, CAPTURE_ENTRY_SIZE});
+    return true;
+}
+
+/* Sets conditions->counters, if the code needs any. */
+static bool give_memory(struct thread *thread, const struct site *site, struct site_conditions *conditions,
+                        struct error *err)
+{
+    struct filter *filter = site_filter(site);
+    if (filter) {
+        bool has_counters =
+            filter->counters || allocate(thread, COUNTERS_SIZE, PROTECT_READ | PROTECT_WRITE, &filter->counters, err);
+        conditions->counters = filter->counters;
+        return has_counters;
+    }
+    if (!conditions->recorded && !conditions->captured.serial)
+        return true;
+    if (conditions->recorded ? !give_tape(thread, site_recording(site), err)
+                             : !give_captures(thread, &thread->process->state->space->captures, err))
+        return false;
+    conditions->counters = patch_ring_of(thread->process, site)->address;
+    return true;
+}
+
+struct jump *patch_build(struct thread *thread, const struct site *site, uint64_t *counters, struct error *err)
 {
     struct process *process = thread->process;
-    struct filter *filter = site_filter(site);
-    struct site_conditions conditions = patch_conditions_of(site);
+    struct site_conditions conditions = patch_conditions_of(process, site);
     struct trampoline trampoline;
-    struct recording *recording = site_recording(site);
-    int32_t tid_offset = 0;
-    if ((recording && !tape_find_tid(&process->program, thread->tid, &tid_offset, err)) ||
-        !place(thread, site->address, &conditions, &trampoline, err) ||
-        (recording && !give_tape(thread, recording, err)) ||
-        (filter && !filter->counters &&
-         !allocate(thread, COUNTERS_SIZE, PROTECT_READ | PROTECT_WRITE, &filter->counters, err)))
+    if ((conditions.recorded && !tape_find_tid(&process->program, thread->tid, &conditions.tid_offset, err)) ||
+        !place(thread, site->address, &conditions, &trampoline, err) || !give_memory(thread, site, &conditions, err))
         return NULL;
-    conditions = patch_conditions_of(site);
-    conditions.tid_offset = tid_offset;
+    *counters = conditions.counters;
     if (machine_code_compile(&process->program, &conditions, &trampoline, err) &&
         target_write(process->pid, trampoline.entry, trampoline.code.data, trampoline.code.len, err))
         return journal_add_jump(process->pid, &trampoline);
@@ -146,32 +184,43 @@ struct jump *patch_build(struct thread *thread, const struct site *site, struct 
     return NULL;
 }
 
-struct site_conditions patch_conditions_of(const struct site *site)
+struct ring *patch_ring_of(const struct process *process, const struct site *site)
+{
+    struct recording *recording = site_recording(site);
+    if (recording)
+        return recording->tape ? &recording->tape->ring : NULL;
+    return site_action(site, ACTION_TRACE) ? &process->state->space->captures : NULL;
+}
+
+/* False if some hit of a tracepoint needs rspd whatever happens. */
+static bool add_tracepoints(const struct trace *trace, const struct site *site, struct site_conditions *conditions)
+{
+    size_t count = 0;
+    VEC_EACH (action, &site->actions) {
+        const struct tracepoint *tracepoint = action->tracepoint;
+        if (!tracepoint)
+            continue;
+        conditions->captured =
+            count++ || conditions->recorded ? (struct capture){0} : trace_capture_of(trace, tracepoint);
+        if (tracepoint->condition.len && conditions->traced_count < COUNT(conditions->traced))
+            conditions->traced[conditions->traced_count++] = &tracepoint->condition;
+    }
+    return conditions->captured.serial || conditions->traced_count == count;
+}
+
+struct site_conditions patch_conditions_of(const struct process *process, const struct site *site)
 {
     const struct filter *filter = site_filter(site);
     const struct action *report = site_action(site, ACTION_REPORT);
+    const struct recording *recording = site_recording(site);
     struct site_conditions conditions = {
         .filter = filter ? &filter->code : NULL,
         .conditions = report ? report->conditions.list.items : NULL,
         .count = report ? report->conditions.list.count : 0,
-        .counters = filter ? filter->counters : 0,
+        .recorded = recording ? &recording->code : NULL,
     };
-    const struct recording *recording = site_recording(site);
-    if (!site_action(site, ACTION_TRACE | ACTION_RECORD))
-        return conditions;
-    if (recording) {
-        conditions.recorded = &recording->code;
-        conditions.counters = recording->tape ? recording->tape->address : 0;
-    }
     /* Where every hit needs rspd, there is nothing to compile. */
-    if (report && !conditions.count)
-        return (struct site_conditions){0};
-    VEC_EACH (action, &site->actions) {
-        if (!action->tracepoint)
-            continue;
-        if (!action->tracepoint->condition.len || conditions.traced_count == COUNT(conditions.traced))
-            return (struct site_conditions){0};
-        conditions.traced[conditions.traced_count++] = &action->tracepoint->condition;
-    }
-    return conditions;
+    bool always_traps =
+        (report && !conditions.count && !filter) || !add_tracepoints(process->control->trace, site, &conditions);
+    return always_traps ? (struct site_conditions){0} : conditions;
 }

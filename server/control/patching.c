@@ -59,7 +59,7 @@ static struct hot_spot *spot_of(struct process *process, const struct site *site
     if (!space->patching)
         space->patching = xcalloc(1, sizeof *space->patching);
 
-    struct site_conditions conditions = patch_conditions_of(site);
+    struct site_conditions conditions = patch_conditions_of(process, site);
     struct buf identity = {0};
     buf_put_zeros(&identity, TRAMPOLINE_JUMP_MAX + INSTRUCTION_MAX);
     process_read(process, site->address, identity.data, identity.len);
@@ -68,7 +68,7 @@ static struct hot_spot *spot_of(struct process *process, const struct site *site
         put_code(&identity, &conditions.conditions[i]);
     for (size_t i = 0; i < conditions.traced_count; i++)
         put_code(&identity, conditions.traced[i]);
-    buf_put_le(&identity, 8, conditions.recorded ? site_recording(site)->serial : 0);
+    buf_put_le(&identity, 8, conditions.recorded ? site_recording(site)->serial : conditions.captured.serial);
 
     struct hot_spot *spot = map_get(&space->patching->current, site->address);
     if (spot && spot->identity.len == identity.len && memcmp(spot->identity.data, identity.data, identity.len) == 0) {
@@ -101,8 +101,8 @@ static const char *obstacle(const struct process *process, const struct site *si
         return "another process shares the memory";
     if (site_filter(site) && site_action(site, ACTION_TRACE | ACTION_RECORD))
         return "a monitor condition shares the address with a tracepoint or a recording";
-    if (site_recording(site) && site_recording(site)->tape && tape_is_jammed(site_recording(site)->tape))
-        return "a thread has never finished recording a hit";
+    if (patch_ring_of(process, site) && ring_is_jammed(patch_ring_of(process, site)))
+        return "a thread has never finished writing down a hit";
     if (site_action(site, ~(unsigned)(ACTION_FILTER | ACTION_REPORT | ACTION_TRACE | ACTION_RECORD)))
         return "rspd has a breakpoint of its own there";
     if (spot->jump && next < space->sites.count &&
@@ -129,12 +129,11 @@ static void compile(struct thread *thread, const struct site *site, struct hot_s
     if (patching->compiled.count == COMPILED_MAX)
         error_set(&err, ERROR_LIMIT, "%d conditions have been compiled into this process already", COMPILED_MAX);
     else
-        spot->jump = patch_build(thread, site, &err);
+        spot->jump = patch_build(thread, site, &spot->counters, &err);
     if (!spot->jump) {
         spot->refusal = xstrdup(err.text);
         return;
     }
-    spot->counters = patch_conditions_of(site).counters;
     VEC_PUSH(&patching->compiled, spot);
 }
 
@@ -147,8 +146,8 @@ static void publish_own_hits(struct process *process, const struct filter *filte
 bool patching_takes_hit(struct thread *thread, const struct site *site)
 {
     struct process *process = thread->process;
-    struct site_conditions conditions = patch_conditions_of(site);
-    bool is_traced = conditions.traced_count && process == process->control->traced;
+    struct site_conditions conditions = patch_conditions_of(process, site);
+    bool is_traced = (conditions.traced_count || conditions.captured.serial) && process == process->control->traced;
     if (!is_traced &&
         ((!conditions.filter && !conditions.count && !conditions.recorded) || !process_is_attended(process)))
         return false;
@@ -197,12 +196,27 @@ static const struct patching *patching_around(struct thread *thread, uint64_t *p
     return patching && patching->compiled.count && thread_pc(thread, pc) ? patching : NULL;
 }
 
+/* The captures outlast a site, and a recording's tape does not. */
+static void void_ticket(struct process *process, const struct hot_spot *spot, uint64_t ticket)
+{
+    struct ring *ring = &process->state->space->captures;
+    if (ring->address != spot->counters)
+        ring = patch_ring_of(process, site_find(process, spot->address));
+    if (!ring || ring->address != spot->counters)
+        return;
+    ring_void_ticket(ring, ticket);
+    if (ring_is_jammed(ring))
+        withdraw(process, spot);
+}
+
 /* Finishes a hit that the trampoline has begun. */
 static void take_over_hit(struct thread *thread, struct hot_spot *spot, struct trampoline_exit exit, bool has_given_up)
 {
     struct process *process = thread->process;
     const struct site *site = site_find(process, spot->address);
     const struct filter *filter = site_filter(site);
+    if (exit.progress == HIT_COUNTED)
+        void_ticket(process, spot, exit.count);
     if (exit.progress == HIT_BEHIND || (exit.progress == HIT_AHEAD && !has_given_up) || !site_is_live(site))
         return;
     if (exit.progress == HIT_JUDGED) {
@@ -212,12 +226,6 @@ static void take_over_hit(struct thread *thread, struct hot_spot *spot, struct t
     uint64_t number = 0;
     if (exit.progress == HIT_COUNTED && filter && filter->counters == spot->counters)
         number = bytecode_uses_hits(&filter->code) ? exit.count + filter->own_hits : filter_hits(process, filter);
-    struct tape *tape = site_recording(site) ? site_recording(site)->tape : NULL;
-    if (exit.progress == HIT_COUNTED && tape && tape->address == spot->counters) {
-        tape_void_ticket(tape, exit.count);
-        if (tape_is_jammed(tape))
-            withdraw(process, spot);
-    }
     bool collects = site_action(site, ACTION_TRACE | ACTION_RECORD);
     judge_hit(thread, spot->address, number);
     if (has_given_up && !thread->state->pending.count && !collects)

@@ -12,7 +12,7 @@ struct hot_spot {
     struct buf identity; /* the conditions, and the code that a jump would cover */
     unsigned hits;
     struct jump *jump;
-    uint64_t counters; /* a filter's, or a recording's tape */
+    uint64_t counters; /* a filter's, or a ring */
     char *refusal;     /* why it stays a trap for good */
 
     /* Traps that came to nothing, since `waste_start_ms`. */
@@ -27,7 +27,11 @@ struct patching {
     unsigned tape_count;
 };
 
-struct site_conditions patch_conditions_of(const struct site *site);
+struct site_conditions patch_conditions_of(const struct process *process, const struct site *site);
 
-/* Borrows the thread, which stands at the site. The jump is in the journal, and not yet applied. */
-struct jump *patch_build(struct thread *thread, const struct site *site, struct error *err);
+/* The one that the site's compiled code would write to, or null. */
+struct ring *patch_ring_of(const struct process *process, const struct site *site);
+
+/* Borrows the thread, which stands at the site. The jump is in the journal, and not yet applied. *counters
+ * is the memory in which its code counts hits, or 0. */
+struct jump *patch_build(struct thread *thread, const struct site *site, uint64_t *counters, struct error *err);

@@ -202,6 +202,7 @@ void space_leave(struct process *process)
     VEC_FREE(&space->sites);
     VEC_FREE(&space->slots);
     patching_free(space->patching);
+    ring_close(&space->captures);
     free(space);
 }
 

@@ -29,8 +29,18 @@ static void clear_up_if_ended(struct control *control)
         VEC_FREE(&(*thread)->state->traced_steps);
 }
 
+struct trace *tracing_catch_up(struct control *control)
+{
+    if (is_running(control)) {
+        trace_collect_captures(control->trace, &control->traced->state->space->captures);
+        clear_up_if_ended(control);
+    }
+    return control_trace(control);
+}
+
 void tracing_stop(struct control *control, enum trace_state why)
 {
+    tracing_catch_up(control);
     if (!is_running(control))
         return;
     trace_end_run(control->trace, why, 0);
@@ -55,8 +65,10 @@ static bool find_trap_kind(struct process *process, uint64_t address, unsigned *
 bool tracing_update(struct control *control, struct tracepoint *tracepoint, struct error *err)
 {
     struct process *process = control->traced;
+    tracing_catch_up(control);
     if (!is_running(control))
         return true;
+    tracepoint->serial = ++control->clock;
     uint64_t address = arch_code_address(process->arch, tracepoint->address);
     struct site *site = site_find(process, address);
     for (size_t i = site ? site->actions.count : 0; i-- > 0;) {
@@ -97,6 +109,7 @@ void tracing_on_hit(struct thread *thread, uint64_t address)
     const struct site *site = site_find(process, address);
     if (process != process->control->traced || !site_action(site, ACTION_TRACE))
         return;
+    trace_collect_captures(trace, &process->state->space->captures);
     VEC_EACH (action, &site->actions) {
         struct tracepoint *tracepoint = action->tracepoint;
         uint64_t steps = tracepoint ? trace_collect_hit(trace, tracepoint, &process->program, thread->tid) : 0;
@@ -117,6 +130,7 @@ void tracing_on_step(struct thread *thread)
     size_t kept = 0;
     if (!state->traced_steps.count)
         return;
+    trace_collect_captures(process->control->trace, &process->state->space->captures);
     VEC_EACH (steps, &state->traced_steps) {
         trace_collect_step(process->control->trace, steps->tracepoint, &process->program, thread->tid, !--steps->left);
         if (steps->left)

@@ -6,6 +6,9 @@
 
 struct trace *control_trace(struct control *control);
 
+/* The same, with the frames that the program has collected for itself. */
+struct trace *tracing_catch_up(struct control *control);
+
 /* `registers` are those that a frame is to have. A run that is under way gives way. */
 bool tracing_start(struct process *process, const struct register_table *registers, struct error *err);
 void tracing_stop(struct control *control, enum trace_state why);

@@ -142,12 +142,13 @@ static bool run_unary(struct machine *machine, struct instruction instruction)
     }
 }
 
-bool bytecode_read_register(const struct bytecode_scope *scope, uint64_t number, uint64_t *value, struct error *err)
+static bool read_register(const struct machine *machine, uint64_t number, uint64_t *value)
 {
+    const struct bytecode_scope *scope = machine->scope;
     if (number >= scope->program->registers->count)
-        return fail(err, ERROR_MALFORMED, "there is no register %u", (unsigned)number);
+        return fail(machine->err, ERROR_MALFORMED, "there is no register %u", (unsigned)number);
     const struct register_info *info = &scope->program->registers->registers[number];
-    const uint8_t *bytes = program_register(scope->program, scope->tid, info, err);
+    const uint8_t *bytes = program_register(scope->program, scope->tid, info, machine->err);
     if (bytes)
         *value = load_le(bytes, min_u64(info->size, sizeof *value));
     return bytes != NULL;
@@ -156,14 +157,13 @@ bool bytecode_read_register(const struct bytecode_scope *scope, uint64_t number,
 static bool push_register(struct machine *machine, uint64_t number)
 {
     uint64_t value;
-    if (!bytecode_read_register(machine->scope, number, &value, machine->err))
+    if (!read_register(machine, number, &value))
         return false;
     const struct register_table *registers = machine->scope->program->registers;
     struct cursor after = machine->code;
     uint64_t sp;
     if (instruction_may_truncate_frame_base(&registers->registers[number], &after) &&
-        bytecode_read_register(machine->scope, (uint64_t)register_named(registers, "sp"), &sp, machine->err) &&
-        value - sp < FRAME_SIZE_MAX)
+        read_register(machine, (uint64_t)register_named(registers, "sp"), &sp) && value - sp < FRAME_SIZE_MAX)
         machine->code = after;
     return push(machine, value);
 }

@@ -90,9 +90,6 @@ struct bytecode_scope {
     const struct bytecode_tracer *tracer;
 };
 
-/* The low 64 bits of the register with that number. */
-bool bytecode_read_register(const struct bytecode_scope *scope, uint64_t number, uint64_t *value, struct error *err);
-
 /* Refuses code that is too long, ends inside an instruction or jumps outside itself. An opcode that we do not run,
  * such as a floating-point one, is left to fail when it is reached. */
 bool bytecode_check(const struct bytecode *code, struct error *err);

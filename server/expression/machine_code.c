@@ -5,7 +5,7 @@
 #include "expression/tape_code.h"
 
 /* The value at each depth of the bytecode's stack lives in the slot of that number. Two more are needed as spares. */
-#define DEPTH_MAX (ASSEMBLER_SLOTS_MAX - 2)
+#define DEPTH_MAX (CAPTURE_SLOTS_START - 2)
 #define UNREACHED (-1)
 
 struct compiler {
@@ -17,6 +17,7 @@ struct compiler {
     unsigned first_label; /* there is one for each offset */
     unsigned if_true, if_false;
     bool counts;
+    bool captures;
     bool keeps_value; /* in slot 0, and goes to `if_false` whatever it is */
     struct error *err;
 };
@@ -120,6 +121,23 @@ static bool push_register(struct compiler *compiler, uint64_t number)
                               skip_truncation_of_frame_base(compiler, cursor_offset(&after)));
 }
 
+static bool keep_memory(struct compiler *compiler, struct instruction instruction)
+{
+    if (!compiler->captures)
+        return fail(compiler->err, ERROR_UNSUPPORTED, "the condition collects memory");
+    if (instruction.opcode != OP_TRACE)
+        assemble_constant(compiler->assembler, instruction.operand);
+    else if (!pop(compiler))
+        return false;
+    assemble_store(compiler->assembler, CAPTURE_LENGTH);
+    if (!pop(compiler))
+        return false;
+    assemble_store(compiler->assembler, CAPTURE_ADDRESS);
+    capture_memory(compiler->assembler);
+    compiler->depth += instruction.opcode != OP_TRACE;
+    return true;
+}
+
 static void end(struct compiler *compiler)
 {
     if (compiler->keeps_value) {
@@ -184,13 +202,17 @@ static bool compile_instruction(struct compiler *compiler, struct instruction in
     case OP_SWAP:
     case OP_ROT:
         return sink(compiler, opcode == OP_SWAP ? 2 : 3);
+    case OP_TRACE:
+    case OP_TRACE_QUICK:
+    case OP_TRACE16:
+        return keep_memory(compiler, instruction);
     case OP_GETV:
         if (instruction.operand != VARIABLE_HITS || !compiler->counts)
-            return fail(compiler->err, ERROR_UNSUPPORTED, "the condition reads a variable that only rspd has");
+            return fail(compiler->err, ERROR_UNSUPPORTED, "it reads a variable that only rspd has");
         assemble_hit_number(assembler);
         return push(compiler);
     default:
-        return fail(compiler->err, ERROR_UNSUPPORTED, "the condition has opcode %#x", opcode);
+        return fail(compiler->err, ERROR_UNSUPPORTED, "its bytecode has opcode %#x", opcode);
     }
 }
 
@@ -231,13 +253,44 @@ static bool compile_bytecode(struct compiler compiler, const struct bytecode *co
     return is_compiled;
 }
 
+/* Whatever its value, the code goes on after it. */
+static bool compile_action(struct compiler compiler, const struct bytecode *code)
+{
+    compiler.keeps_value = true;
+    compiler.if_false = assembler_new_labels(compiler.assembler, 1);
+    bool is_compiled = compile_bytecode(compiler, code);
+    assembler_bind(compiler.assembler, compiler.if_false);
+    return is_compiled;
+}
+
+static bool compile_capture(struct compiler compiler, const struct capture *capture, const struct bytecode *condition)
+{
+    compiler.if_true = assembler_new_labels(compiler.assembler, 1);
+    compiler.if_false = LABEL_GO_ON;
+    if (condition && !compile_bytecode(compiler, condition))
+        return false;
+    assembler_bind(compiler.assembler, compiler.if_true);
+    if (!capture_begin(compiler.assembler, capture, compiler.registers, compiler.err))
+        return false;
+    compiler.captures = true;
+    VEC_EACH (expression, &capture->expressions->list) {
+        if (!compile_action(compiler, expression))
+            return false;
+    }
+    capture_end(compiler.assembler);
+    return true;
+}
+
 bool machine_code_compile(const struct program *program, const struct site_conditions *conditions,
                           struct trampoline *trampoline, struct error *err)
 {
     struct assembler assembler;
     const struct bytecode *filter = conditions->filter;
+    bool captures = conditions->captured.serial;
     assembler_begin(&assembler, trampoline, conditions->counters,
-                    conditions->recorded || (filter && bytecode_uses_hits(filter)));
+                    !filter                      ? COUNT_BY_TICKET
+                    : bytecode_uses_hits(filter) ? COUNT_FIRST_WITH_NUMBER
+                                                 : COUNT_FIRST);
     struct compiler compiler = {.assembler = &assembler, .registers = program->registers, .err = err};
     bool is_compiled = true;
     if (filter) {
@@ -248,7 +301,7 @@ bool machine_code_compile(const struct program *program, const struct site_condi
         is_compiled = compile_bytecode(first, filter);
         assembler_bind(&assembler, first.if_true);
     }
-    for (size_t i = 0; is_compiled && i < conditions->count + conditions->traced_count; i++) {
+    for (size_t i = 0; is_compiled && i < conditions->count + (captures ? 0 : conditions->traced_count); i++) {
         compiler.if_true = LABEL_TRAP;
         compiler.if_false = assembler_new_labels(&assembler, 1);
         is_compiled = compile_bytecode(compiler, i < conditions->count ? &conditions->conditions[i]
@@ -256,11 +309,10 @@ bool machine_code_compile(const struct program *program, const struct site_condi
         assembler_bind(&assembler, compiler.if_false);
     }
     if (is_compiled && conditions->recorded) {
-        compiler.keeps_value = true;
-        compiler.if_false = assembler_new_labels(&assembler, 1);
-        is_compiled = compile_bytecode(compiler, conditions->recorded);
-        assembler_bind(&assembler, compiler.if_false);
+        is_compiled = compile_action(compiler, conditions->recorded);
         tape_code_assemble(&assembler, program, conditions->tid_offset);
     }
+    if (is_compiled && captures)
+        is_compiled = compile_capture(compiler, &conditions->captured, conditions->traced[0]);
     return assembler_finish(&assembler, &program->memory, is_compiled ? err : NULL) && is_compiled;
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "arch/trampoline/trampoline.h"
-#include "expression/bytecode.h"
+#include "expression/capture_code.h"
 
 /* A hit matters if `filter` is true, and then any of `conditions`. Either may be absent. */
 struct site_conditions {
@@ -19,6 +19,9 @@ struct site_conditions {
     /* A hit that does not matter has this value written to the tape at `counters`. It does not go with a filter. */
     const struct bytecode *recorded;
     int32_t tid_offset; /* see tape_code.h */
+
+    /* Or else this goes to the ring at `counters`, and `traced` has at most the condition for that. */
+    struct capture captured;
 };
 
 /* Whether it needs the number of the hit. */

@@ -4,11 +4,6 @@
 
 enum slot {
     VALUE,
-    SPARE,
-    ENTRY,
-    CHECK,
-    CURSOR, /* in the entry's rules */
-    CURSOR_END,
     PC,
     SP,
     FP,
@@ -17,69 +12,16 @@ enum slot {
     CFA,
 };
 
-/* The accumulator becomes itself combined with a constant, on its right. */
-static void apply(struct assembler *assembler, enum operation operation, uint64_t right)
-{
-    assemble_store(assembler, SPARE);
-    assemble_constant(assembler, right);
-    assemble_operation(assembler, SPARE, operation);
-}
-
-static void compute(struct assembler *assembler, enum slot left, enum operation operation, uint64_t right)
-{
-    assemble_constant(assembler, right);
-    assemble_operation(assembler, left, operation);
-}
-
-static void branch_unless(struct assembler *assembler, enum slot left, enum operation test, enum slot right,
-                          unsigned label)
-{
-    assemble_fetch(assembler, right);
-    assemble_operation(assembler, left, test);
-    assemble_branch(assembler, BRANCH_IF_ZERO, label);
-}
-
-/* Writes the accumulator at an offset from an address, and mixes it into the check. */
-static void put_checked(struct assembler *assembler, enum slot address, unsigned offset)
-{
-    assemble_write(assembler, address, offset);
-    assemble_store(assembler, SPARE);
-    compute(assembler, CHECK, OPERATION_MULTIPLY, TAPE_FACTOR);
-    assemble_operation(assembler, SPARE, OPERATION_ADD);
-    assemble_store(assembler, CHECK);
-}
-
-static void claim_entry(struct assembler *assembler)
-{
-    assemble_ticket(assembler);
-    assemble_store(assembler, CHECK);
-    assemble_constant(assembler, assembler->counters + TAPE_LIMIT);
-    assemble_load(assembler, 8);
-    assemble_store(assembler, SPARE);
-    assemble_fetch(assembler, CHECK);
-    assemble_operation(assembler, SPARE, OPERATION_LESS_UNSIGNED);
-    assemble_branch(assembler, BRANCH_IF_NOT_ZERO, LABEL_TRAP);
-
-    compute(assembler, CHECK, OPERATION_AND, TAPE_ENTRIES - 1);
-    apply(assembler, OPERATION_MULTIPLY, TAPE_ENTRY_SIZE);
-    apply(assembler, OPERATION_ADD, assembler->counters + TAPE_RING);
-    assemble_store(assembler, ENTRY);
-    compute(assembler, ENTRY, OPERATION_ADD, TAPE_ENTRY_RULES);
-    assemble_store(assembler, CURSOR);
-    compute(assembler, CURSOR, OPERATION_ADD, 2 * (uint64_t)TAPE_DEPTH_MAX);
-    assemble_store(assembler, CURSOR_END);
-}
-
 /* Sets RULE to that of PC, or traps. */
 static void find_rule(struct assembler *assembler)
 {
     unsigned next_place = assembler_new_labels(assembler, 2), found = next_place + 1;
-    compute(assembler, PC, OPERATION_MULTIPLY, TAPE_FACTOR);
-    apply(assembler, OPERATION_SHIFT_RIGHT_UNSIGNED, 64 - TAPE_RULE_BITS);
-    apply(assembler, OPERATION_MULTIPLY, sizeof(struct tape_rule));
-    apply(assembler, OPERATION_ADD, assembler->counters + TAPE_TABLE);
+    ring_compute(assembler, PC, OPERATION_MULTIPLY, RING_FACTOR);
+    ring_apply(assembler, OPERATION_SHIFT_RIGHT_UNSIGNED, 64 - TAPE_RULE_BITS);
+    ring_apply(assembler, OPERATION_MULTIPLY, sizeof(struct tape_rule));
+    ring_apply(assembler, OPERATION_ADD, assembler->counters + TAPE_TABLE);
     assemble_store(assembler, RULE);
-    compute(assembler, RULE, OPERATION_ADD, TAPE_RULE_PLACES * sizeof(struct tape_rule));
+    ring_compute(assembler, RULE, OPERATION_ADD, TAPE_RULE_PLACES * sizeof(struct tape_rule));
     assemble_store(assembler, RULE_END);
 
     assembler_bind(assembler, next_place);
@@ -87,7 +29,7 @@ static void find_rule(struct assembler *assembler)
     assemble_load(assembler, 8);
     assemble_operation(assembler, PC, OPERATION_XOR);
     assemble_branch(assembler, BRANCH_IF_ZERO, found);
-    compute(assembler, RULE, OPERATION_ADD, sizeof(struct tape_rule));
+    ring_compute(assembler, RULE, OPERATION_ADD, sizeof(struct tape_rule));
     assemble_store(assembler, RULE);
     assemble_operation(assembler, RULE_END, OPERATION_XOR);
     assemble_branch(assembler, BRANCH_IF_NOT_ZERO, next_place);
@@ -97,7 +39,7 @@ static void find_rule(struct assembler *assembler)
 
 static void load_field(struct assembler *assembler, size_t offset)
 {
-    compute(assembler, RULE, OPERATION_ADD, offset);
+    ring_compute(assembler, RULE, OPERATION_ADD, offset);
     assemble_load(assembler, 4);
 }
 
@@ -121,7 +63,7 @@ static void step_to_caller(struct assembler *assembler, unsigned if_outermost)
     assemble_store(assembler, CFA);
     load_field(assembler, offsetof(struct tape_rule, base));
     assemble_branch(assembler, BRANCH_IF_ZERO, if_outermost);
-    apply(assembler, OPERATION_XOR, TAPE_FROM_SP);
+    ring_apply(assembler, OPERATION_XOR, TAPE_FROM_SP);
     assemble_branch(assembler, BRANCH_IF_ZERO, has_base);
     assemble_fetch(assembler, FP);
     assemble_store(assembler, CFA);
@@ -132,7 +74,7 @@ static void step_to_caller(struct assembler *assembler, unsigned if_outermost)
 
     assemble_fetch(assembler, SP);
     assemble_operation(assembler, CFA, OPERATION_SUBTRACT);
-    apply(assembler, OPERATION_LESS_UNSIGNED, FRAME_SIZE_MAX);
+    ring_apply(assembler, OPERATION_LESS_UNSIGNED, FRAME_SIZE_MAX);
     assemble_branch(assembler, BRANCH_IF_ZERO, LABEL_TRAP);
     assemble_fetch(assembler, CFA);
     assemble_store(assembler, SP);
@@ -149,11 +91,11 @@ static void start_from(struct assembler *assembler, const struct program *progra
 void tape_code_assemble(struct assembler *assembler, const struct program *program, int32_t tid_offset)
 {
     unsigned next_frame = assembler_new_labels(assembler, 2), done = next_frame + 1;
-    claim_entry(assembler);
+    ring_begin_entry(assembler, (struct ring_shape){TAPE_ENTRIES, TAPE_ENTRY_SIZE});
     assemble_fetch(assembler, VALUE);
-    put_checked(assembler, ENTRY, TAPE_ENTRY_VALUE);
+    ring_put(assembler, 8);
     assemble_thread_word(assembler, tid_offset);
-    put_checked(assembler, ENTRY, TAPE_ENTRY_TID);
+    ring_put(assembler, 8);
     start_from(assembler, program, "sp", SP);
     start_from(assembler, program, "fp", FP);
     assemble_constant(assembler, TAPE_KEY_OF_SITE);
@@ -162,18 +104,16 @@ void tape_code_assemble(struct assembler *assembler, const struct program *progr
     assembler_bind(assembler, next_frame);
     find_rule(assembler);
     load_field(assembler, offsetof(struct tape_rule, number));
-    put_checked(assembler, CURSOR, 0);
-    compute(assembler, CURSOR, OPERATION_ADD, 2);
-    assemble_store(assembler, CURSOR);
-    branch_unless(assembler, CURSOR, OPERATION_LESS_UNSIGNED, CURSOR_END, done);
+    ring_put(assembler, 2);
+    ring_branch_unless_below(assembler, RING_CURSOR, RING_END, done);
     if (program->arch->has_link_register)
         start_from(assembler, program, "ra", PC);
     step_to_caller(assembler, done);
-    compute(assembler, PC, OPERATION_AND, program->arch->has_link_register ? program->info->address_mask : UINT64_MAX);
+    ring_compute(assembler, PC, OPERATION_AND,
+                 program->arch->has_link_register ? program->info->address_mask : UINT64_MAX);
     assemble_store(assembler, PC);
     assemble_branch(assembler, BRANCH_IF_NOT_ZERO, next_frame);
 
     assembler_bind(assembler, done);
-    assemble_fetch(assembler, CHECK);
-    assemble_write(assembler, ENTRY, TAPE_ENTRY_CHECK);
+    ring_end_entry(assembler);
 }

@@ -5,5 +5,5 @@
 #include "program/program.h"
 
 /* The value is in slot 0, and the assembler's counters are the tape. `tid_offset` is as assemble_thread_word takes it.
- * The entry is complete only with the last instruction, so a thread that is taken out earlier has recorded nothing. */
+ */
 void tape_code_assemble(struct assembler *assembler, const struct program *program, int32_t tid_offset);

@@ -1,35 +1,25 @@
-/* A tape: the memory in which a program records its own hits, and which rspd empties whenever it is full or asked
- * about.
+/* A tape: the ring in which a program records its own hits, and a table after it.
  *
  * The program unwinds its own stack by a table of rules, one for each return address. It traps at an address that has
- * none. rspd then walks that stack with everything it knows, and adds a rule for each frame that is plain enough.
- * Where the program writes never depends on what the tape holds, so overwriting the tape can spoil only the record. */
+ * none. rspd then walks that stack with everything it knows, and adds a rule for each frame that is plain enough. */
 #pragma once
 
-#include "arch/trampoline/assembler.h"
+#include "expression/ring_code.h"
 
 enum {
     TAPE_DEPTH_MAX = 32,
 
-    /* Each hit takes the next ticket, from 1, and writes the entry at the ticket modulo their number. */
+    /* After its check, an entry has a word each for the value and the low half of the thread's id. Then come two bytes
+     * for the number of each frame's rule, and a zero unless they are full. */
     TAPE_ENTRIES = 4096,
-    TAPE_ENTRY_CHECK = 0, /* written last: tape_mix of the ticket and all that follows */
-    TAPE_ENTRY_VALUE = 8,
-    TAPE_ENTRY_TID = 16,   /* its low 32 bits */
-    TAPE_ENTRY_RULES = 24, /* two bytes for the number of each frame's rule, and a zero unless they are full */
-    TAPE_ENTRY_SIZE = TAPE_ENTRY_RULES + 2 * TAPE_DEPTH_MAX + 8,
+    TAPE_ENTRY_SIZE = 3 * 8 + 2 * TAPE_DEPTH_MAX + 8,
+    TAPE_TABLE = RING_ENTRIES + TAPE_ENTRIES * TAPE_ENTRY_SIZE, /* its offset */
 
     /* A rule is at its tape_rule_index or in one of the next few places. Once it has a key it never changes. */
     TAPE_RULE_BITS = 14,
     TAPE_RULE_PLACES = 8,
     TAPE_RULES = (1 << TAPE_RULE_BITS) + TAPE_RULE_PLACES,
     TAPE_KEY_OF_SITE = 1,
-
-    /* Offsets. */
-    TAPE_LAST_TICKET = 0,       /* the assembler's counter */
-    TAPE_LIMIT = COUNTERS_LINE, /* the last ticket that has room */
-    TAPE_RING = 2 * COUNTERS_LINE,
-    TAPE_TABLE = TAPE_RING + TAPE_ENTRIES * TAPE_ENTRY_SIZE,
 };
 
 enum tape_base {
@@ -49,14 +39,8 @@ struct tape_rule {
 };
 
 #define TAPE_SIZE (TAPE_TABLE + TAPE_RULES * sizeof(struct tape_rule))
-#define TAPE_FACTOR UINT64_C(0x9e3779b97f4a7c15)
-
-static inline uint64_t tape_mix(uint64_t sum, uint64_t word)
-{
-    return sum * TAPE_FACTOR + word;
-}
 
 static inline size_t tape_rule_index(uint64_t key)
 {
-    return (size_t)(key * TAPE_FACTOR >> (64 - TAPE_RULE_BITS));
+    return (size_t)(key * RING_FACTOR >> (64 - TAPE_RULE_BITS));
 }

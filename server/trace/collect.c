@@ -1,4 +1,5 @@
-/* Making a frame from a stopped thread. Memory that cannot be read is left out, and gdb shows it as unavailable. */
+/* Making a frame, from a stopped thread or from what the program has captured. Memory that cannot be read is left out,
+ * and gdb shows it as unavailable. */
 #include "trace/trace.h"
 
 enum {
@@ -61,16 +62,6 @@ static bool keep_registers(struct collector *collector, struct error *err)
     return true;
 }
 
-static bool keep_range(struct collector *collector, const struct trace_range *range, struct error *err)
-{
-    struct bytecode_scope scope = {.program = collector->program, .tid = collector->tid};
-    uint64_t base = 0;
-    if (range->base != TRACE_NO_REGISTER && !bytecode_read_register(&scope, (uint64_t)range->base, &base, err))
-        return false;
-    keep_memory(collector, base + range->offset, range->len, false);
-    return true;
-}
-
 static bool evaluate(struct collector *collector, const struct bytecode *code, uint64_t *value, struct error *err)
 {
     struct bytecode_tracer tracer = trace_variables_only(collector->trace);
@@ -83,12 +74,8 @@ static bool evaluate(struct collector *collector, const struct bytecode *code, u
 
 static bool gather(struct collector *collector, const struct collection *collection, struct error *err)
 {
-    if (collection->has_registers && !keep_registers(collector, err))
+    if (collection->registers && !keep_registers(collector, err))
         return false;
-    VEC_EACH (range, &collection->ranges) {
-        if (!keep_range(collector, range, err))
-            return false;
-    }
     /* An expression that follows a bad pointer has kept what led there. */
     VEC_EACH (expression, &collection->expressions.list) {
         uint64_t ignored;
@@ -109,21 +96,27 @@ static bool make_room(struct trace *trace, uint64_t size)
     }
 }
 
+static void store_frame(struct trace *trace, struct tracepoint *tracepoint, uint64_t pc, uint64_t known_registers,
+                        struct buf *blocks)
+{
+    if (!make_room(trace, FRAME_HEADER_SIZE + blocks->len)) {
+        trace_end_run(trace, TRACE_FULL, 0);
+        return;
+    }
+    frames_add(&trace->frames, (struct trace_frame){tracepoint->number, pc, cursor_over(buf_text(blocks), blocks->len),
+                                                    known_registers});
+    trace->frames_created++;
+    tracepoint->bytes_used += FRAME_HEADER_SIZE + blocks->len;
+}
+
 static void add_frame(struct collector *collector, struct tracepoint *tracepoint, const struct collection *collection)
 {
     struct trace *trace = collector->trace;
     const union general_regs *regs = program_general(collector->program, collector->tid, &trace->failure);
-    if (!regs || !gather(collector, collection, &trace->failure)) {
+    if (regs && gather(collector, collection, &trace->failure))
+        store_frame(trace, tracepoint, arch_pc(collector->program->arch, regs), 0, &collector->blocks);
+    else
         trace_end_run(trace, TRACE_FAILED, tracepoint->number);
-    } else if (!make_room(trace, FRAME_HEADER_SIZE + collector->blocks.len)) {
-        trace_end_run(trace, TRACE_FULL, 0);
-    } else {
-        frames_add(&trace->frames,
-                   (struct trace_frame){tracepoint->number, arch_pc(collector->program->arch, regs),
-                                        cursor_over(buf_text(&collector->blocks), collector->blocks.len)});
-        trace->frames_created++;
-        tracepoint->bytes_used += FRAME_HEADER_SIZE + collector->blocks.len;
-    }
     buf_free(&collector->blocks);
     buf_free(&collector->piece);
 }
@@ -167,4 +160,86 @@ void trace_collect_step(struct trace *trace, struct tracepoint *tracepoint, cons
     add_frame(&(struct collector){trace, program, .tid = tid}, tracepoint, &tracepoint->at_step);
     if (is_last)
         check_pass_count(trace, tracepoint);
+}
+
+/* gdb needs pc and the stack's registers to make anything of the others. */
+struct capture trace_capture_of(const struct trace *trace, const struct tracepoint *tracepoint)
+{
+    if (!tracepoint->fast_size || tracepoint->step_count || tracepoint->is_incomplete)
+        return (struct capture){0};
+    uint64_t registers = tracepoint->at_hit.registers;
+    return (struct capture){tracepoint->serial, registers ? registers | trace->frame_registers : 0,
+                            &tracepoint->at_hit.expressions};
+}
+
+struct capture_reader {
+    struct trace *trace;
+    struct tracepoint *tracepoint; /* that of the last entry, or null */
+    struct buf blocks;
+    uint64_t check;
+};
+
+static uint64_t read_word(struct capture_reader *reader, struct cursor *entry)
+{
+    uint64_t word = cursor_u64(entry);
+    reader->check = ring_mix(reader->check, word);
+    return word;
+}
+
+static void read_registers(struct capture_reader *reader, struct cursor *entry, uint64_t mask)
+{
+    const struct register_table *table = reader->trace->registers;
+    buf_put_byte(&reader->blocks, BLOCK_REGISTERS);
+    size_t end = reader->blocks.len + reader->trace->registers_size;
+    for (size_t i = 0; i < table->count && mask; i++, mask >>= 1) {
+        if (mask & 1)
+            buf_put_le(&reader->blocks, 8, read_word(reader, entry));
+        else
+            buf_put_zeros(&reader->blocks, table->registers[i].size);
+    }
+    buf_put_zeros(&reader->blocks, end - min_u64(end, reader->blocks.len));
+}
+
+static void read_stretches(struct capture_reader *reader, struct cursor *entry)
+{
+    for (uint64_t len; (len = read_word(reader, entry)) && len < CAPTURE_ENTRY_SIZE;) {
+        uint64_t address = read_word(reader, entry);
+        const uint8_t *words = entry->at;
+        for (uint64_t offset = 0; offset < address % 8 + len; offset += 8)
+            read_word(reader, entry);
+        if (cursor_ok(entry))
+            block_put(&reader->blocks, (struct block){BLOCK_MEMORY, address, cursor_over(words + address % 8, len)});
+    }
+}
+
+/* An entry of a tracepoint that has since been taken out is only checked. */
+static bool take_capture(void *context, uint64_t ticket, uint64_t expected, struct cursor entry)
+{
+    struct capture_reader *reader = context;
+    struct trace *trace = reader->trace;
+    reader->check = ticket;
+    reader->blocks.len = 0;
+    uint64_t serial = read_word(reader, &entry), registers = read_word(reader, &entry);
+    if (registers)
+        read_registers(reader, &entry, registers);
+    read_stretches(reader, &entry);
+    if (!cursor_ok(&entry) || !serial || reader->check != expected)
+        return false;
+    for (size_t i = 0; i < trace->tracepoints.count && (!reader->tracepoint || reader->tracepoint->serial != serial);
+         i++)
+        reader->tracepoint = trace->tracepoints.items[i];
+    struct tracepoint *tracepoint = reader->tracepoint;
+    if (tracepoint && tracepoint->serial == serial && trace->state == TRACE_RUNNING) {
+        tracepoint->hits++;
+        store_frame(trace, tracepoint, tracepoint->address, registers, &reader->blocks);
+        check_pass_count(trace, tracepoint);
+    }
+    return true;
+}
+
+void trace_collect_captures(struct trace *trace, struct ring *captures)
+{
+    struct capture_reader reader = {.trace = trace};
+    ring_drain(captures, take_capture, &reader);
+    buf_free(&reader.blocks);
 }

@@ -12,14 +12,15 @@ struct trace_frame frames_at(const struct frames *frames, size_t number)
 {
     const struct frame_entry *entry = &frames->index.items[frames->dropped + number];
     struct cursor bytes = cursor_over(frames->bytes.data + entry->offset, frames->bytes.len - entry->offset);
-    struct trace_frame frame = {.tracepoint = cursor_u16(&bytes), .pc = entry->pc};
+    struct trace_frame frame = {
+        .tracepoint = cursor_u16(&bytes), .pc = entry->pc, .known_registers = entry->known_registers};
     frame.blocks = cursor_slice(&bytes, cursor_u32(&bytes));
     return frame;
 }
 
 void frames_add(struct frames *frames, struct trace_frame frame)
 {
-    VEC_PUSH(&frames->index, (struct frame_entry){frames->bytes.len, frame.pc});
+    VEC_PUSH(&frames->index, (struct frame_entry){frames->bytes.len, frame.pc, frame.known_registers});
     buf_put_le(&frames->bytes, 2, frame.tracepoint);
     buf_put_le(&frames->bytes, 4, cursor_left(&frame.blocks));
     buf_put(&frames->bytes, frame.blocks.at, cursor_left(&frame.blocks));

@@ -8,7 +8,7 @@
 #define FRAME_HEADER_SIZE 6
 
 struct frame_entry {
-    uint64_t offset, pc;
+    uint64_t offset, pc, known_registers;
 };
 
 /* A queue. A zeroed one is empty. */
@@ -22,6 +22,7 @@ struct trace_frame {
     unsigned tracepoint;
     uint64_t pc;
     struct cursor blocks;
+    uint64_t known_registers; /* if not 0, a bit for the only ones that its BLOCK_REGISTERS truly has */
 };
 
 static inline size_t frames_count(const struct frames *frames)

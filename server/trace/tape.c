@@ -5,7 +5,6 @@
 enum {
     /* Of a C library's record of a thread. */
     THREAD_RECORD_SIZE_MAX = 2048,
-    SETTLED_MAX = 1 << 16,
 };
 
 /* Linux's C libraries have the record on the side of the pointer where the program's own variables are not. */
@@ -27,107 +26,54 @@ bool tape_find_tid(const struct program *program, uint64_t tid, int32_t *offset,
     return fail(err, ERROR_UNSUPPORTED, "its threads do not know their ids, as in another pid namespace");
 }
 
-static bool put(const struct tape *tape, uint64_t offset, const void *bytes, size_t len)
-{
-    return tape->memory.write(tape->memory.memory.context, tape->address + offset, bytes, len, NULL);
-}
-
-static void publish_limit(const struct tape *tape)
-{
-    uint64_t limit = tape->next_ticket + TAPE_ENTRIES - 1;
-    put(tape, TAPE_LIMIT, &limit, sizeof limit);
-}
-
 struct tape *tape_new(uint64_t address, struct writable_memory memory, uint64_t tid)
 {
     struct tape *tape = xcalloc(1, sizeof *tape);
-    tape->address = address;
-    tape->memory = memory;
+    ring_open(&tape->ring, address, memory, (struct ring_shape){TAPE_ENTRIES, TAPE_ENTRY_SIZE});
     tape->tid_high_bits = tid >> 32 << 32;
-    tape->next_ticket = 1;
-    publish_limit(tape);
     return tape;
 }
 
 void tape_free(struct tape *tape)
 {
     if (tape)
-        map_free(&tape->settled);
+        ring_close(&tape->ring);
     free(tape);
 }
 
-static void settle(struct tape *tape, uint64_t ticket)
-{
-    if (ticket > tape->next_ticket)
-        map_put(&tape->settled, ticket, tape);
-    if (ticket != tape->next_ticket)
-        return;
-    do
-        tape->next_ticket++;
-    while (tape->settled.count && map_remove(&tape->settled, tape->next_ticket));
-}
+struct drain {
+    const struct tape *tape;
+    struct hit_log *log;
+    uint64_t hits;
+};
 
-bool tape_is_jammed(const struct tape *tape)
+static bool take_entry(void *context, uint64_t ticket, uint64_t expected, struct cursor entry)
 {
-    return tape->settled.count >= SETTLED_MAX;
-}
-
-void tape_void_ticket(struct tape *tape, uint64_t ticket)
-{
-    if (!tape_is_jammed(tape))
-        settle(tape, ticket);
-}
-
-/* False if it is not yet that ticket's, or not all of it. */
-static bool read_entry(const struct tape *tape, const uint8_t *entry, uint64_t ticket, struct logged_hit *hit,
-                       struct past_stack *stack)
-{
-    hit->value = load_u64(entry + TAPE_ENTRY_VALUE);
-    hit->tid = load_u64(entry + TAPE_ENTRY_TID);
-    uint64_t check = tape_mix(tape_mix(ticket, hit->value), hit->tid);
-    hit->tid |= tape->tid_high_bits;
+    struct drain *drain = context;
+    struct past_stack stack;
+    uint64_t value = cursor_u64(&entry), tid = cursor_u64(&entry), check = ring_mix(ring_mix(ticket, value), tid);
     enum unwind_method method = UNWIND_BY_REGISTERS;
-    for (stack->depth = 0; stack->depth < TAPE_DEPTH_MAX; stack->depth++) {
-        unsigned number = load_u16(entry + TAPE_ENTRY_RULES + 2 * stack->depth);
+    for (stack.depth = 0; stack.depth < TAPE_DEPTH_MAX; stack.depth++) {
+        unsigned number = cursor_u16(&entry);
         if (!number || number > TAPE_RULES)
             break;
-        const struct taught_rule *rule = &tape->rules[number - 1];
-        stack->frames[stack->depth] = (struct past_frame){rule->pc, stack->depth > 0, method};
+        const struct taught_rule *rule = &drain->tape->rules[number - 1];
+        stack.frames[stack.depth] = (struct past_frame){rule->pc, stack.depth > 0, method};
         method = rule->callers_method;
-        check = tape_mix(check, number);
+        check = ring_mix(check, number);
     }
-    return stack->depth && check == load_u64(entry + TAPE_ENTRY_CHECK);
-}
-
-/* The tickets from `first` to `last` lie side by side. */
-static void drain_stretch(struct tape *tape, uint64_t first, uint64_t last, struct hit_log *log, uint64_t *hits)
-{
-    size_t size = (last - first + 1) * TAPE_ENTRY_SIZE;
-    uint8_t *entries = xrealloc(NULL, size, 1);
-    bool is_read = memory_read(&tape->memory.memory, tape->address + TAPE_RING + first % TAPE_ENTRIES * TAPE_ENTRY_SIZE,
-                               entries, size);
-    for (uint64_t ticket = first; is_read && ticket <= last; ticket++) {
-        struct logged_hit hit;
-        struct past_stack stack;
-        if (ticket < tape->next_ticket || (tape->settled.count && map_get(&tape->settled, ticket)) ||
-            !read_entry(tape, entries + (ticket - first) * TAPE_ENTRY_SIZE, ticket, &hit, &stack))
-            continue;
-        hit.number = ++*hits;
-        hit_log_add(log, hit, &stack);
-        settle(tape, ticket);
-    }
-    free(entries);
+    if (!stack.depth || check != expected)
+        return false;
+    hit_log_add(drain->log, (struct logged_hit){++drain->hits, tid | drain->tape->tid_high_bits, .value = value},
+                &stack);
+    return true;
 }
 
 void tape_drain(struct tape *tape, struct hit_log *log, uint64_t *hits)
 {
-    uint64_t last;
-    if (!memory_read_le(&tape->memory.memory, tape->address + TAPE_LAST_TICKET, 8, &last))
-        return;
-    last = min_u64(last, tape->next_ticket + TAPE_ENTRIES - 1);
-    for (uint64_t first = tape->next_ticket; first <= last; first = (first | (TAPE_ENTRIES - 1)) + 1)
-        drain_stretch(tape, first, min_u64(last, first | (TAPE_ENTRIES - 1)), log, hits);
-    publish_limit(tape);
+    struct drain drain = {tape, log, *hits};
+    ring_drain(&tape->ring, take_entry, &drain);
+    *hits = drain.hits;
 }
 
 /* How far below the caller's sp the step found a register, or 0 if it has the value that `unchanged` had before. */
@@ -175,6 +121,7 @@ void tape_teach(struct tape *tape, const struct frame *callee, const struct walk
     rule.number = (uint32_t)index + 1;
     uint64_t offset = TAPE_TABLE + index * sizeof rule;
     tape->rules[index] = (struct taught_rule){rule.key, callee->values[UNWIND_PC], walk->frame.method};
-    if (put(tape, offset + sizeof rule.key, (const uint8_t *)&rule + sizeof rule.key, sizeof rule - sizeof rule.key))
-        put(tape, offset, &rule.key, sizeof rule.key);
+    if (ring_write(&tape->ring, offset + sizeof rule.key, (const uint8_t *)&rule + sizeof rule.key,
+                   sizeof rule - sizeof rule.key))
+        ring_write(&tape->ring, offset, &rule.key, sizeof rule.key);
 }

@@ -11,8 +11,7 @@ static uint64_t microseconds(void)
 
 static void collection_clear(struct collection *collection)
 {
-    collection->has_registers = false;
-    VEC_FREE(&collection->ranges);
+    collection->registers = 0;
     bytecodes_free(&collection->expressions);
 }
 
@@ -131,6 +130,9 @@ void trace_begin_run(struct trace *trace, const struct register_table *registers
     trace->registers_size = 0;
     for (size_t i = 0; i < registers->count; i++)
         trace->registers_size += registers->registers[i].size;
+    trace->frame_registers = 0;
+    for (const char *const *role = (const char *const[]){"pc", "sp", "fp", NULL}; *role; role++)
+        trace->frame_registers |= UINT64_C(1) << register_named(registers, *role);
 }
 
 void trace_end_run(struct trace *trace, enum trace_state why, unsigned tracepoint)

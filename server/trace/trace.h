@@ -2,31 +2,25 @@
  * the program. control/tracing.h has threads stop where it needs them. */
 #pragma once
 
-#include "expression/bytecode.h"
+#include "expression/capture_code.h"
 #include "trace/frames.h"
+#include "trace/ring.h"
 
 enum {
     TRACEPOINTS_MAX = 4096,
     TRACE_VARIABLES_MAX = 4096,
-    TRACE_DEFINITIONS_SIZE_MAX = 16 << 20, /* of the packets that define a run */
+    TRACE_DEFINITIONS_SIZE_MAX = 4 << 20, /* of the packets that define a run */
     TRACE_BUFFER_DEFAULT = 5 << 20,
     TRACE_BUFFER_MAX = 256 << 20,
     TRACE_TEXT_MAX = 1024, /* a name or a note */
-    TRACE_NO_REGISTER = -1,
 };
 
 /* The built-in variable that gdb's manual promises: microseconds since 1970. */
 #define TRACE_CLOCK_NAME "trace_timestamp"
 
-struct trace_range {
-    int base; /* a register's number, or TRACE_NO_REGISTER */
-    uint64_t offset, len;
-};
-
 /* What goes into a frame. */
 struct collection {
-    bool has_registers;
-    VEC(struct trace_range) ranges;
+    uint64_t registers; /* a bit for each that is asked for, and the last for all beyond. A trap collects all or none */
     struct bytecodes expressions;
 };
 
@@ -40,9 +34,10 @@ struct tracepoint {
     struct bytecode condition; /* empty if it has none */
     struct collection at_hit, at_step;
     bool defines_steps;  /* the actions that come now are for `at_step` */
-    uint64_t fast_size;  /* for `ftrace`, which is kept only to be told to the next client */
-    VEC(char *) sources; /* the same goes for these: "TYPE:START:LENGTH:HEX" */
+    uint64_t fast_size;  /* not 0 for `ftrace` */
+    VEC(char *) sources; /* kept for the next client: "TYPE:START:LENGTH:HEX" */
     uint64_t hits, bytes_used;
+    uint64_t serial; /* changes whenever it is put in or taken out */
 };
 
 struct trace_variable {
@@ -77,6 +72,7 @@ struct trace {
     uint64_t start_time, stop_time;         /* as TRACE_CLOCK_NAME */
     const struct register_table *registers; /* those of a BLOCK_REGISTERS */
     size_t registers_size;
+    uint64_t frame_registers; /* a bit each for pc, sp and fp */
     struct frames frames;
     uint64_t frames_created;
 };
@@ -107,9 +103,15 @@ void trace_begin_run(struct trace *trace, const struct register_table *registers
 /* Does nothing unless it is running. */
 void trace_end_run(struct trace *trace, enum trace_state why, unsigned tracepoint);
 
-/* ---- collect.c. Each is for a stopped thread, and may end the run. ---- */
+/* ---- collect.c. Collecting may end the run. ---- */
 
-/* Returns how many steps of the thread are now to be collected. */
+/* What the program could collect for itself at this tracepoint. */
+struct capture trace_capture_of(const struct trace *trace, const struct tracepoint *tracepoint);
+
+/* Takes in the frames that it has. */
+void trace_collect_captures(struct trace *trace, struct ring *captures);
+
+/* These two are for a stopped thread. The first returns how many steps of the thread are now to be collected. */
 uint64_t trace_collect_hit(struct trace *trace, struct tracepoint *tracepoint, const struct program *program,
                            uint64_t tid);
 void trace_collect_step(struct trace *trace, struct tracepoint *tracepoint, const struct program *program, uint64_t tid,

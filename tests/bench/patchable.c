@@ -58,14 +58,15 @@ static bool fits(const struct arch *arch, enum os os, const struct memory *memor
     if (!is_placed)
         return false;
     struct assembler assembler;
-    assembler_begin(&assembler, trampoline, 0, false);
+    assembler_begin(&assembler, trampoline, 0, COUNT_FIRST);
     bool is_whole = assembler_finish(&assembler, memory, err);
     trampoline_free(trampoline);
     return is_whole;
 }
 
 /* LAYOUT is `below` for a library or a position-independent program on Linux, and `above` for a program that has free
- * memory only above it, as on Darwin. Lines of input that start with `>` are the targets of branches, and come first. */
+ * memory only above it, as on Darwin. Lines of input that start with `>` are the targets of branches, and come first.
+ */
 int main(int argc, char **argv)
 {
     struct error err;
@@ -83,7 +84,8 @@ int main(int argc, char **argv)
         struct trampoline trampoline;
         if (line[0] == '>') {
             map_put(&targets, address, image);
-        } else if (!fits(arch_of(image->cpu), is_below ? OS_LINUX : OS_DARWIN, &memory, address, low, high, &trampoline, &err)) {
+        } else if (!fits(arch_of(image->cpu), is_below ? OS_LINUX : OS_DARWIN, &memory, address, low, high, &trampoline,
+                         &err)) {
             tally(err.text);
         } else {
             bool is_entered = false;

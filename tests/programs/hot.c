@@ -39,7 +39,7 @@ static void *worker(void *unused)
         }
         item.id = round + 1;
         item.weight = round == 700 ? (long *)0x5000 : round == 800 ? NULL : &one;
-        errno = 42;
+        errno = 42; /* checking */
         if (work(&item, round) != 4 * round + 3 || errno != 42)
             wrong = 1;
     }

@@ -44,28 +44,51 @@ static struct tracepoint *parse_tracepoint(struct client *client, struct cursor 
     return cursor_ok(args) ? tracepoint : NULL;
 }
 
-static struct trace_range parse_trace_range(struct cursor *args)
+static void put_instruction(struct buf *code, enum opcode opcode, size_t size, uint64_t operand)
 {
+    buf_put_byte(code, opcode);
+    while (size-- > 0)
+        buf_put_byte(code, (uint8_t)(operand >> 8 * size));
+}
+
+/* BASE,OFFSET,LENGTH, where BASE is a register's number or -1. Gives the bytecode that collects that memory. */
+static struct bytecode parse_stretch(struct cursor *args)
+{
+    struct buf code = {0};
     uint64_t base = cursor_accept_text(args, "-1") ? UINT32_MAX : cursor_hex(args);
     cursor_expect(args, ',');
     struct range range = parse_range(args, ',');
-    if (base > UINT16_MAX && base != UINT32_MAX)
+    put_instruction(&code, OP_CONST64, 8, range.address);
+    if (base <= UINT16_MAX) {
+        put_instruction(&code, OP_REG, 2, base);
+        buf_put_byte(&code, OP_ADD);
+    } else if (base != UINT32_MAX) {
         cursor_fail(args, "the number of a register");
-    return (struct trace_range){base > UINT16_MAX ? TRACE_NO_REGISTER : (int)base, range.address, range.len};
+    }
+    put_instruction(&code, OP_CONST64, 8, range.len);
+    buf_put(&code, (uint8_t[]){OP_TRACE, OP_END}, 2);
+    return (struct bytecode){code.data, code.len};
+}
+
+static uint64_t parse_register_mask(struct cursor *args)
+{
+    uint64_t mask = 0;
+    while (hex_digit_value(cursor_peek(args)) >= 0)
+        mask = mask << 4 | (uint64_t)hex_digit_value(cursor_u8(args)) | (mask >> 60 ? UINT64_C(1) << 63 : 0);
+    return mask;
 }
 
 static bool parse_action(struct cursor *args, struct collection *collection, struct error *err)
 {
     struct bytecode code;
     if (cursor_accept(args, 'R')) {
-        /* A frame has all of them or none, whatever the mask. */
-        while (hex_digit_value(cursor_peek(args)) >= 0)
-            cursor_u8(args);
-        collection->has_registers = true;
+        collection->registers |= parse_register_mask(args);
     } else if (cursor_accept(args, 'M')) {
-        struct trace_range range = parse_trace_range(args);
+        code = parse_stretch(args);
         if (cursor_ok(args))
-            VEC_PUSH(&collection->ranges, range);
+            VEC_PUSH(&collection->expressions.list, code);
+        else
+            free(code.bytes);
     } else if (!cursor_accept(args, 'X')) {
         return fail(err, ERROR_UNSUPPORTED, "rspd collects only registers, memory and expressions");
     } else if (parse_bytecode(args, &code, err)) {
@@ -88,7 +111,7 @@ static bool add_actions(struct client *client, struct cursor *args, struct error
             return false;
     }
     tracepoint->is_incomplete = cursor_accept(args, '-');
-    return cursor_finish(args, err) && reply_ok(client);
+    return cursor_finish(args, err) && tracing_update(client->control, tracepoint, err) && reply_ok(client);
 }
 
 /* The caller frees its condition. */
@@ -122,6 +145,7 @@ static bool define_tracepoint(struct client *client, struct cursor *args, struct
     if (cursor_accept(args, '-'))
         return add_actions(client, args, err);
     bool ok = parse_definition(args, &parsed, err);
+    tracing_catch_up(client->control);
     struct tracepoint *tracepoint = trace_find_tracepoint(trace, parsed.number, parsed.address);
     if (ok && !tracepoint && trace->tracepoints.count == TRACEPOINTS_MAX)
         ok = fail(err, ERROR_LIMIT, "a trace takes at most %d tracepoints", TRACEPOINTS_MAX);
@@ -199,6 +223,7 @@ static bool define_variable(struct client *client, struct cursor *args, struct e
 static bool describe_use(struct client *client, struct cursor *args, struct error *err)
 {
     const struct tracepoint *tracepoint = parse_tracepoint(client, args, NULL);
+    tracing_catch_up(client->control);
     buf_printf(&client->reply, "V%" PRIx64 ":%" PRIx64, tracepoint ? tracepoint->hits : 0,
                tracepoint ? tracepoint->bytes_used : 0);
     return cursor_finish(args, err);

@@ -95,7 +95,7 @@ static void put_end(const struct trace *trace, struct buf *out)
 
 static bool describe_status(struct client *client, struct cursor *args UNUSED, struct error *err UNUSED)
 {
-    const struct trace *trace = control_trace(client->control);
+    const struct trace *trace = tracing_catch_up(client->control);
     struct buf *out = &client->reply;
     struct cursor used = frames_bytes(&trace->frames);
     buf_printf(out, "T%d;", trace->state == TRACE_RUNNING);

@@ -7,7 +7,7 @@
 /* A copy of the selected frame, which a circular buffer may drop meanwhile. */
 struct view {
     size_t number;
-    uint64_t pc;
+    uint64_t pc, known_registers;
     struct buf blocks;
 };
 
@@ -65,7 +65,7 @@ static struct frame_query parse_query(struct client *client, struct cursor *args
 /* A search that fails leaves the selection as it was, and gdb counts on that. */
 static bool select_frame(struct client *client, struct cursor *args, struct error *err)
 {
-    const struct frames *frames = &control_trace(client->control)->frames;
+    const struct frames *frames = &tracing_catch_up(client->control)->frames;
     struct frame_query query = parse_query(client, args);
     if (!cursor_finish(args, err))
         return false;
@@ -81,6 +81,7 @@ static bool select_frame(struct client *client, struct cursor *args, struct erro
         struct view *view = view_of(client);
         view->number = number;
         view->pc = frame.pc;
+        view->known_registers = frame.known_registers;
         view->blocks.len = 0;
         buf_put(&view->blocks, frame.blocks.at, cursor_left(&frame.blocks));
         client->is_in_trace_frame = true;
@@ -128,7 +129,7 @@ static bool read_variable(struct client *client, struct cursor *args, struct err
 
 static bool read_buffer(struct client *client, struct cursor *args, struct error *err)
 {
-    struct cursor bytes = frames_bytes(&control_trace(client->control)->frames);
+    struct cursor bytes = frames_bytes(&tracing_catch_up(client->control)->frames);
     struct range range = parse_range(args, ',');
     if (range.address >= cursor_size(&bytes))
         buf_put_byte(&client->reply, 'l');
@@ -190,13 +191,14 @@ static void put_registers(struct client *client, size_t first, size_t last)
     const struct register_table *table = control_trace(client->control)->registers;
     struct block block;
     bool has_all = next_block(client, BLOCK_REGISTERS, &(size_t){0}, &block);
+    uint64_t known = view_of(client)->known_registers;
     uint8_t pc[8];
     store_le(pc, sizeof pc, view_of(client)->pc);
     for (size_t i = 0; i <= last && i < table->count; i++) {
         size_t size = table->registers[i].size;
         const char *role = table->registers[i].role;
         const uint8_t *bytes = has_all ? cursor_take(&block.bytes, size) : role && strcmp(role, "pc") == 0 ? pc : NULL;
-        if (i >= first && bytes)
+        if (i >= first && bytes && (!known || (i < 64 && (known >> i & 1))))
             buf_put_hex(&client->reply, bytes, size);
         else if (i >= first)
             memset(buf_extend(&client->reply, 2 * size), 'x', 2 * size);
