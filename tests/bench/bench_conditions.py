@@ -30,6 +30,8 @@ CASES = [
     ("false condition", "lldb", "rspd", 200_000_000, SCRIPT + LLDB_CONDITION),
     ("fast tracepoint, false condition", "gdb", "gdbserver", 5_000_000, ["ftrace hit if index < 0", *COLLECT]),
     ("fast tracepoint, false condition", "gdb", "rspd", 200_000_000, ["ftrace hit if index < 0", *COLLECT]),
+    ("fast tracepoint", "gdb", "gdbserver", 200_000, ["ftrace hit", *COLLECT]),
+    ("fast tracepoint", "gdb", "rspd", 500_000, ["ftrace hit", *COLLECT]),
     ("tracepoint", "gdb", "gdbserver", 3_000, ["trace hit", *COLLECT]),
     ("tracepoint", "gdb", "rspd", 5_000, ["trace hit", *COLLECT]),
     ("monitor record", "gdb", "rspd", 3_000_000, ["monitor record hit $arg1"]),

@@ -11,7 +11,6 @@ PROGRAMS = [
     ("x86-64", "glibc", "/usr/lib/x86_64-linux-gnu/libc.so.6"),
     ("x86-64", "libasan", "/usr/lib/x86_64-linux-gnu/libasan.so.8"),
     ("arm64", "libasan", "/usr/aarch64-linux-gnu/lib/libasan.so.8"),
-    ("arm64", "libtsan", "/usr/aarch64-linux-gnu/lib/libtsan.so.2"),
 ]
 
 
@@ -32,7 +31,7 @@ def addresses(path):
 
 
 print("| CPU | Program | Free memory | Addresses | Outcome | Share |\n|---|---|---|---|---|---|")
-for cpu, name, path in PROGRAMS[1:3] if "--quick" in sys.argv else PROGRAMS:
+for cpu, name, path in PROGRAMS[1:] if "--quick" in sys.argv else PROGRAMS:
     places = addresses(path)
     for layout in ("below", "above"):
         lines = output(BUILD / "patchable", path, layout, text_in=places).splitlines()
