@@ -275,9 +275,10 @@ static void on_packet(struct client *client, struct cursor packet)
     client->owed = OWED_NOTHING;
     client->reply.len = 0;
     struct cursor name = packet;
-    /* A reply that may be asked for again, or is compressed, or is a record of a fetch, is needed whole. */
+    /* Parts are run-length encoded. A reply that may be asked for again, is compressed or belongs to a fetch is needed
+     * whole. */
     client->wire->may_send_parts = client->host.takes_parts && client->wire->no_acks && !client->wire->compresses &&
-                                   !cursor_accept_text(&name, FETCH_PACKET);
+                                   !client->dialect.lacks_runs && !cursor_accept_text(&name, FETCH_PACKET);
     bool handled = dispatch_request(client, packet, &err);
     client->wire->may_send_parts = false;
     if (handled && client->owed != OWED_NOTHING) {
