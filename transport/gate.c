@@ -1,6 +1,8 @@
 #include "transport/gate.h"
 
+#include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/framer.h"
@@ -499,6 +501,15 @@ void gate_announce(const struct gate *gate)
 uint16_t gate_port(const struct gate *gate)
 {
     return gate->listener ? listener_port(gate->listener) : 0;
+}
+
+struct entrance gate_entrance(const struct gate *gate, const struct address *address)
+{
+    struct entrance entrance = {.port = gate_port(gate)};
+    char path[PATH_MAX];
+    if (address->kind == ADDRESS_UNIX && realpath(address->name, path) && strlen(path) < sizeof entrance.socket)
+        copy_text(entrance.socket, sizeof entrance.socket, path);
+    return entrance;
 }
 
 bool gate_is_exposed(const struct gate *gate)

@@ -69,6 +69,9 @@ void gate_announce(const struct gate *gate);
 /* 0 unless it listens on TCP. */
 uint16_t gate_port(const struct gate *gate);
 
+/* `address` is the one that it was opened with. */
+struct entrance gate_entrance(const struct gate *gate, const struct address *address);
+
 /* Whether another machine can reach it. */
 bool gate_is_exposed(const struct gate *gate);
 

@@ -23,8 +23,12 @@ void link_hello_put(struct buf *payload, const struct link_hello *hello)
         buf_put_text(payload, ";token:");
         buf_put_hex(payload, hello->token.bytes, hello->token.len);
     }
-    if (hello->port)
-        buf_printf(payload, ";port:%x", hello->port);
+    if (hello->entrance.port)
+        buf_printf(payload, ";port:%x", hello->entrance.port);
+    if (hello->entrance.socket[0]) {
+        buf_put_text(payload, ";socket:");
+        buf_put_hex_text(payload, hello->entrance.socket);
+    }
     buf_put_text(payload, hello->is_hosted ? ";hosted" : "");
 }
 
@@ -42,7 +46,11 @@ bool link_hello_parse(struct cursor fields, struct link_hello *hello)
             hello->token.len = min_u64(cursor_left(&field) / 2, TOKEN_MAX);
             cursor_hex_bytes(&field, hello->token.bytes, hello->token.len);
         } else if (cursor_accept_text(&field, "port:")) {
-            hello->port = (uint16_t)cursor_hex(&field);
+            hello->entrance.port = (uint16_t)cursor_hex(&field);
+        } else if (cursor_accept_text(&field, "socket:")) {
+            char *path = cursor_hex_string(&field);
+            copy_text(hello->entrance.socket, sizeof hello->entrance.socket, path);
+            free(path);
         } else {
             hello->is_hosted |= cursor_is(&field, "hosted");
             continue;

@@ -3,6 +3,7 @@
  *
  *   $qRspdLink:VERSION;beat:MS;token:HEX    the link's first packet; the fields after the version are optional
  *       ;port:PORT                          where the debugger reaches the link, for the sessions of lldb's platform
+ *       ;socket:HEX                         or the path of its Unix socket
  *       ;hosted                             the link has started the debugger itself
  *   $rspd:VERSION  or  $E.REASON            rspd's answer
  *       ;platform:NAME                      to a hosted link: rspd has no process, and is this platform of lldb's
@@ -30,11 +31,17 @@
 /* The most that one compressed frame may expand to. */
 #define LINK_UNPACKED_MAX 0x1000000
 
+/* Where a debugger connects: a port, or the absolute path of a Unix socket, or neither. */
+struct entrance {
+    uint16_t port;
+    char socket[108];
+};
+
 struct link_hello {
     uint64_t version;
     unsigned beat_ms;   /* 0 for no heartbeat */
     struct token token; /* empty for none */
-    uint16_t port;
+    struct entrance entrance;
     bool is_hosted;
 };
 

@@ -26,6 +26,7 @@ struct daemon {
     struct platform platform;
     bool has_had_client;
     struct gate *gate;
+    struct entrance entrance;
     struct token token;
     uv_timer_t idle_timer;
     uint64_t started_at; /* on the loop's clock */
@@ -48,8 +49,8 @@ static void on_client(void *context, struct stream *stream, const struct arrival
     struct daemon *daemon = context;
     struct newcomer newcomer = {.arrival = *arrival};
     copy_text(newcomer.name, sizeof newcomer.name, stream_name(stream));
-    if (!arrival->hello.port)
-        newcomer.arrival.hello.port = gate_port(daemon->gate);
+    if (!arrival->hello.entrance.port && !arrival->hello.entrance.socket[0])
+        newcomer.arrival.hello.entrance = daemon->entrance;
     if (arrival->stopped_acks) {
         struct buf frame = {0};
         frame_put(&frame, '$', GATE_NO_ACKS, strlen(GATE_NO_ACKS));
@@ -159,6 +160,8 @@ static bool open_gate(struct daemon *daemon, struct error *err)
         .platform = is_platform ? platform_name() : NULL,
     };
     daemon->gate = gate_open(&daemon->loop.uv, &options->address, &gate_options, err);
+    if (daemon->gate)
+        daemon->entrance = gate_entrance(daemon->gate, &options->address);
     return daemon->gate;
 }
 

@@ -198,13 +198,13 @@ static bool kill_spawned(void *context UNUSED, int pid)
     return spawned_kill(pid);
 }
 
-static bool expect_session(void *context, const char *directory, uint16_t *port, struct error *err)
+static bool expect_session(void *context, const char *directory, struct entrance *entrance, struct error *err)
 {
     struct session *session = context;
-    *port = session->newcomer.arrival.hello.port;
-    if (!session->may_expect || !*port) {
+    *entrance = session->newcomer.arrival.hello.entrance;
+    if (!session->may_expect || !(entrance->port || entrance->socket[0])) {
         error_set(err, ERROR_UNSUPPORTED,
-                  "only an rspd that listens on a port and was given no process starts sessions for lldb's platform");
+                  "only an rspd that listens and was given no process starts sessions for lldb's platform");
         log_notice("%s", err->text);
         return false;
     }

@@ -8,7 +8,7 @@ import socket
 
 import pytest
 from harness import CommandError, is_error, until
-from harness.linking import tcp_link, token_file, what_the_user_sees
+from harness.linking import LINK, tcp_link, token_file, what_the_user_sees
 
 pytestmark = pytest.mark.heavy
 
@@ -85,6 +85,25 @@ def test_lldbs_speed_test_gets_replies_of_the_size_that_it_asks_for(backend):
 
     platform.ok("qSpeedTest:response_size:0;data:;")
     assert len(platform.request("qSpeedTest:response_size:1000;data:abc;").removeprefix("data:")) == 1000
+
+
+@pytest.mark.backends("native")
+@pytest.mark.needs("host")
+@pytest.mark.parametrize("owner", ["rspd", "link"])
+def test_the_platform_works_on_a_unix_socket(backend, new_debugger, owner):
+    lldb = new_debugger("lldb21")
+    if owner == "rspd":
+        listener = backend.start("unix:socket", cwd=backend.folder)
+    else:
+        server = backend.start("127.0.0.1:0", cwd=backend.folder).listening()
+        words = ["--listen", "unix:socket", "--tcp", "127.0.0.1", server.port]
+        listener = backend.spawn(LINK, *words, cwd=backend.folder)
+    listener.stderr.expect("Listening")
+    lldb.command("platform select remote-" + ("macosx" if backend.is_mach else "linux"))
+    lldb.command(f"platform connect unix-connect://{backend.folder}/socket")
+    lldb.command(f"file {backend.build('calls')}")
+
+    assert lldb.run("process launch").status == 42
 
 
 def test_two_debuggers_run_at_once(backend, new_debugger):

@@ -63,7 +63,7 @@ bool hosted_start(uv_loop_t *loop, char **words, struct session_options *session
     signal(SIGPIPE, SIG_IGN);
     bool ok = debugger_recognise(words[0], &debugger.kind, err) &&
               upload_probe(&session->route, &session->hello, platform, err) &&
-              debugger_prepare(&debugger, words, session->hello.port, platform, err) && spawn(loop, err);
+              debugger_prepare(&debugger, words, session->hello.entrance.port, platform, err) && spawn(loop, err);
     if (!ok) {
         debugger_remove_files(&debugger);
         return false;

@@ -171,7 +171,8 @@ static bool open_gate(const struct address *address, struct session_options *ses
                                    .vet = is_private ? peer_is_own_user : NULL,
                                    .is_relay = true};
     gate = gate_open(uv_default_loop(), address, &options, err);
-    session->hello.port = gate ? gate_port(gate) : 0;
+    if (gate)
+        session->hello.entrance = gate_entrance(gate, address);
     return gate;
 }
 

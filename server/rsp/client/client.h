@@ -9,6 +9,8 @@
 #include "rsp/client/dialect.h"
 #include "transport/fetch.h"
 
+struct entrance;
+
 /* What a client needs of the server around it. */
 struct client_host {
     void (*send)(void *context, const void *bytes, size_t len);
@@ -30,8 +32,8 @@ struct client_host {
     /* Starts a program that is not debugged, in a process group of its own; and kills that group. */
     bool (*spawn)(void *context, const struct launch *launch, int passed_fd, int *pid, struct error *err);
     bool (*kill_spawned)(void *context, int pid);
-    /* The client will open another connection, for a session that works in `directory`. Says to which port. */
-    bool (*expect_session)(void *context, const char *directory, uint16_t *port, struct error *err);
+    /* The client will open another connection, for a session that works in `directory`. Says where to. */
+    bool (*expect_session)(void *context, const char *directory, struct entrance *entrance, struct error *err);
     void (*quit)(void *context);
     void *context;
     char *const *default_argv; /* the program on rspd's command line, or null */

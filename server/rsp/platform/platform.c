@@ -6,6 +6,7 @@
 
 #include "rsp/platform/launch.h"
 #include "rsp/platform/modules.h"
+#include "transport/link_protocol.h"
 
 extern char **environ;
 
@@ -17,10 +18,11 @@ enum {
 /* No process serves the session until it connects, and to lldb a pid of 0 is none to kill if it fails to. */
 static bool expect_session(struct client *client, struct cursor *args UNUSED, struct error *err)
 {
-    uint16_t port;
-    if (!client->host.expect_session(client->host.context, launch_directory(client), &port, err))
+    struct entrance entrance;
+    if (!client->host.expect_session(client->host.context, launch_directory(client), &entrance, err))
         return false;
-    buf_printf(&client->reply, "pid:0;port:%u;", port);
+    buf_printf(&client->reply, "pid:0;port:%u;", entrance.port);
+    put_hex_field(&client->reply, "socket_name", entrance.socket);
     return true;
 }
 
