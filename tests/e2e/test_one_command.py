@@ -173,14 +173,25 @@ def test_an_rspd_that_has_a_process_is_connected_to_that(backend, client):
     assert re.search(r"(?s)inner.*outer.*main", seen) and phone.copies() == 0
 
 
-@pytest.mark.backends("native")
 def test_gdb_follows_a_file_that_is_named_later_and_two_may_run_at_once(backend):
     phone = Phone(backend)
     phone.app("calls")
-    first = phone.start(tool("gdb"), "-q", "-ex", "starti", "./app")
+    first = phone.start(tool("gdb-multiarch"), "-q", "-ex", "starti", "./app")
     first.stdout.expect("Program stopped")
 
     assert "status 42" in phone.debug("gdb", "file app", "run", program=None)
+
+
+@pytest.mark.parametrize("client", ["gdb", "gdb16"])
+def test_a_front_end_changes_gdbs_program(backend, client):
+    phone = Phone(backend)
+    phone.app("identity")
+    other = backend.build("calls").copy(phone.host / "other app")
+    change = f'interpreter-exec mi "-file-exec-and-symbols \\"{other}\\""'
+
+    seen = phone.debug(client, "file absent", change, f"b {other.at('after inner')}", "run", "continue")
+
+    assert re.search(r"(?s)absent: No such file.*\^done.*after inner.*status 42", seen) and "Python" not in seen, seen
 
 
 @pytest.mark.backends("native")

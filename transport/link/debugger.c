@@ -151,24 +151,20 @@ static bool is_mach_o(const char *path)
     return is_read && ((load_le(magic, 4) | 1) == 0xfeedfacf || (load_le(magic, 4) | 1 << 24) == 0xbfbafeca);
 }
 
-/* gdb cannot read Mach-O, so it is given rspd's view of the program, which each `run` brings up to date. */
-static bool present_as_elf(struct debugger *debugger, const char *program, char **word, FILE *commands,
-                           struct error *err)
+#define MAKE_VIEW                                                                                                      \
+    "[ -z \"$RSPD_PROGRAM\" ] || [ \"$RSPD_VIEW\" -nt \"$RSPD_PROGRAM\" ] || "                                         \
+    "\"$RSPD\" elf-view \"$RSPD_PROGRAM\" --output \"$RSPD_VIEW\""
+
+/* gdb cannot read Mach-O, so it is given rspd's view of $RSPD_PROGRAM, which each `run` brings up to date. */
+static void prepare_view(const struct debugger *debugger, FILE *commands)
 {
-    static const char make_view[] =
-        "[ \"$RSPD_VIEW\" -nt \"$RSPD_PROGRAM\" ] || \"$RSPD\" elf-view \"$RSPD_PROGRAM\" --output \"$RSPD_VIEW\"";
     static const char *const starters[] = {"run", "start", "starti"};
-    char rspd[PATH_MAX];
-    struct buf view = {0};
-    buf_printf(&view, "%s/view", debugger->folder);
-    *word = buf_text(&view);
+    char rspd[PATH_MAX], view[PATH_MAX + 16];
+    snprintf(view, sizeof view, "%s/view", debugger->folder);
     setenv("RSPD", find_beside("rspd", rspd) ? rspd : "rspd", true);
-    setenv("RSPD_PROGRAM", program, true);
-    setenv("RSPD_VIEW", *word, true);
+    setenv("RSPD_VIEW", view, true);
     for (size_t i = 0; i < COUNT(starters); i++)
-        fprintf(commands, "define hook-%s\nshell %s\nend\n", starters[i], make_view);
-    return system(make_view) == 0 || /* NOLINT(cert-env33-c) */
-           fail(err, ERROR_UNSUPPORTED, "gdb cannot read Mach-O, and `rspd elf-view` could not convert %s", program);
+        fprintf(commands, "define hook-%s\nshell %s\nend\n", starters[i], MAKE_VIEW);
 }
 
 /* The program that a later `file` names is followed only by a gdb that has Python. */
@@ -176,11 +172,34 @@ static const char follow_file[] = "python\n"
                                   "import os\n"
                                   "def _rspd_follow(event):\n"
                                   "    name = event.new_objfile.filename or ''\n"
-                                  "    if name == gdb.current_progspace().filename and os.path.isfile(name) and "
-                                  "name != os.path.realpath(os.environ.get('RSPD_VIEW', '/')):\n"
-                                  "        gdb.execute('set remote exec-file " RUN_HOST_MARK "' + name)\n"
+                                  "    if name == gdb.current_progspace().filename and os.path.isfile(name):\n"
+                                  "        is_view = name == os.path.realpath(os.environ.get('RSPD_VIEW', '/'))\n"
+                                  "        gdb.execute('set remote exec-file " RUN_HOST_MARK
+                                  "' + (os.environ['RSPD_PROGRAM'] if is_view else name))\n"
                                   "gdb.events.new_objfile.connect(_rspd_follow)\n"
                                   "end\n";
+
+/* gdb's own `file` is these two commands, and MI's -file-exec-and-symbols runs whatever has that name. */
+static const char view_later_files[] =
+    "python\n"
+    "import os, subprocess\n"
+    "class _RspdFile(gdb.Command):\n"
+    "    'Use FILE as the program to be debugged. Of a Mach-O, rspd makes a view that gdb can read.'\n"
+    "    def invoke(self, text, from_tty):\n"
+    "        self.dont_repeat()\n"
+    "        path = os.path.realpath(os.path.expanduser(['', *gdb.string_to_argv(text)][-1]))\n"
+    "        if os.path.isfile(path) and open(path, 'rb').read(4) != b'\\x7fELF':\n"
+    "            view = os.environ['RSPD_VIEW']\n"
+    "            if subprocess.call([os.environ['RSPD'], 'elf-view', path, '--output', view]):\n"
+    "                raise gdb.GdbError('`rspd elf-view` could not convert ' + path)\n"
+    "            os.environ['RSPD_PROGRAM'], text = path, '\"' + view + '\"'\n"
+    "        try:\n"
+    "            gdb.execute('exec-file ' + text, from_tty)\n"
+    "            gdb.execute('symbol-file ' + text, from_tty)\n"
+    "        except gdb.error as error:\n"
+    "            raise gdb.GdbError(error)\n"
+    "_RspdFile('file', gdb.COMMAND_FILES, gdb.COMPLETE_FILENAME)\n"
+    "end\n";
 
 static bool prepare_gdb(struct debugger *debugger, char **words, uint16_t port, const char *platform, FILE *commands,
                         struct error *err)
@@ -188,8 +207,17 @@ static bool prepare_gdb(struct debugger *debugger, char **words, uint16_t port, 
     char **word = find_gdbs_program(words);
     char program[PATH_MAX];
     bool has_program = word && realpath(*word, program);
-    if (has_program && is_mach_o(program) && !present_as_elf(debugger, program, word, commands, err))
-        return false;
+    bool has_mach_o = has_program && is_mach_o(program);
+    bool needs_views = has_mach_o || (platform[0] && strcmp(platform, "remote-linux") != 0);
+    if (needs_views)
+        prepare_view(debugger, commands);
+    setenv("RSPD_PROGRAM", has_mach_o ? program : "", true);
+    if (has_mach_o) {
+        *word = getenv("RSPD_VIEW");
+        if (system(MAKE_VIEW) != 0) /* NOLINT(cert-env33-c) */
+            return fail(err, ERROR_UNSUPPORTED, "gdb cannot read Mach-O, and `rspd elf-view` could not convert %s",
+                        program);
+    }
     fputs("set auto-connect-native-target off\n", commands);
     if (platform[0])
         fputs("set remotetimeout " PATIENCE_SECONDS "\n", commands);
@@ -201,6 +229,8 @@ static bool prepare_gdb(struct debugger *debugger, char **words, uint16_t port, 
     }
     if (platform[0])
         fputs(follow_file, commands);
+    if (needs_views)
+        fputs(view_later_files, commands);
     /* With a process, gdb must have its program before it connects; without one, before it attaches for -p. */
     add(debugger, platform[0] ? "-iex" : "-ex");
     add(debugger, "target %s 127.0.0.1:%u", platform[0] ? "extended-remote" : "remote", port);
