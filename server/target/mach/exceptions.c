@@ -177,6 +177,10 @@ static void on_breakpoint(struct mach_process *process, struct mach_thread *thre
             tell(process, thread, (struct target_event){.kind = EVENT_WATCH, .address = debug_retag(thread, detail)});
     } else if (cpu == CPU_ARM64 && code == CODE_ARM_BREAKPOINT && detail == 0) {
         on_step_trap(process, thread);
+    } else if (cpu == CPU_ARM64 && has_breakpoint_slot(thread, detail)) {
+        /* The exception is that of a brk. Control may have dropped the breakpoint since, and would blame the program.
+         */
+        tell(process, thread, (struct target_event){.kind = EVENT_HW_BREAK, .address = detail});
     } else {
         tell(process, thread, (struct target_event){.kind = EVENT_TRAP});
     }
