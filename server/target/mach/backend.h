@@ -69,7 +69,7 @@ struct mach_thread {
     bool running; /* as control sees it */
     bool suspended;
     bool waits_to_start; /* it counts as running, but is suspended until syscall_settle is done */
-    bool waits_to_halt;  /* likewise, until the kernel has built the frame for its signal */
+    bool waits_to_halt;  /* likewise, until the kernel has built the frame for its signal, or has ended it */
     bool may_be_in_sendsig;
     bool is_known_stuck;
     struct sleeper sleeper;
@@ -331,6 +331,9 @@ bool stop_advance(struct mach_process *process);
 bool stop_has_come(struct mach_process *process, struct mach_thread *thread);
 
 /* ---- syscalls.c ---- */
+
+/* Whether it has exited, or is at work in the call that ends it. No suspension holds that back. */
+bool syscall_ends_thread(struct mach_process *process, struct mach_thread *thread);
 
 /* Gives the kernel the registers that the thread is to run with. False if that takes another tick. */
 bool syscall_settle(struct mach_process *process, struct mach_thread *thread);

@@ -107,6 +107,8 @@ static void report_halted(struct mach_process *process, struct mach_thread *thre
         return;
     /* Its registers must not change under control's eyes. */
     thread->waits_to_halt = thread->may_be_in_sendsig && thread_is_busy(thread) && thread_hold(thread);
+    /* Nor may it vanish from the list of a stopped process. Its exit will answer for it. */
+    thread->waits_to_halt |= process->threads_by_id.count > 1 && syscall_ends_thread(process, thread);
     if (thread->waits_to_halt) {
         watch_timer(process);
         return;
@@ -159,8 +161,19 @@ void target_halt_process(int pid)
     }
 }
 
+static bool any_waits_to_halt(const struct mach_process *process)
+{
+    EACH_THREAD (thread, process) {
+        if (thread->waits_to_halt)
+            return true;
+    }
+    return false;
+}
+
 void run_advance(struct mach_process *process)
 {
+    if (any_waits_to_halt(process))
+        threads_scan(process);
     EACH_THREAD (thread, process) {
         if (thread->waits_to_halt)
             report_halted(process, thread);

@@ -28,6 +28,7 @@ enum {
     CALL_PSYNCH_LAST = 312,
     CALL_SIGWAIT = 330,
     CALL_SEMWAIT_SIGNAL = 334,
+    CALL_THREAD_TERMINATE = 361,
     CALL_KEVENT = 363,
     CALL_WORKQ_RETURN = 368,
     CALL_KEVENT64 = 369,
@@ -155,6 +156,15 @@ void syscall_undo_interruption(struct mach_process *process, struct mach_thread 
     union general_regs onward = onward_from(process, inside, &outside, true);
     if (!are_same(&onward, &outside))
         registers_write(process, thread, &onward, NULL);
+}
+
+bool syscall_ends_thread(struct mach_process *process, struct mach_thread *thread)
+{
+    union general_regs regs;
+    struct error err;
+    if (!registers_read(process, thread, &regs, &err))
+        return err.kind == ERROR_NOT_FOUND;
+    return view_of(process->info.cpu, &regs).number == CALL_THREAD_TERMINATE && thread_is_busy(thread);
 }
 
 bool target_get_general(int pid, uint64_t tid, union general_regs *regs, struct error *err)
