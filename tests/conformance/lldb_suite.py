@@ -49,7 +49,7 @@ def _fill_prefix(prefix):
     modules = Path(subprocess.run([prefix / "bin/lldb", "-P"], capture_output=True, text=True).stdout.strip())
     assert modules.is_relative_to(prefix), f"the copy of lldb looks for its modules in {modules}"
     module = next(LLVM.glob("lib/python3*/site-packages/lldb"))
-    shutil.copytree(module, modules / "lldb", ignore=shutil.ignore_patterns("*.so*", "lldb-argdumper"))
+    shutil.copytree(module, new_folder(modules) / "lldb", ignore=shutil.ignore_patterns("*.so*", "lldb-argdumper"))
     (modules / "lldb/_lldb.so").symlink_to(library)
 
 
