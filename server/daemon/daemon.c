@@ -148,7 +148,8 @@ static bool open_gate(struct daemon *daemon, struct error *err)
     const struct options *options = daemon->options;
     if (options->token_file && !token_load(options->token_file, &daemon->token, err))
         return false;
-    bool is_platform = !options_name_process(options) && !options_give_one_peer(options);
+    bool has_process = options_name_process(options);
+    bool is_platform = (!has_process || options->is_lldb_platform) && !options_give_one_peer(options);
     daemon->session.may_expect = is_platform;
     struct gate_options gate_options = {
         .token = options->token_file ? &daemon->token : NULL,
@@ -157,7 +158,7 @@ static bool open_gate(struct daemon *daemon, struct error *err)
         .on_client = on_client,
         .on_exhausted = quit,
         .judge = is_platform ? judge : NULL,
-        .platform = is_platform ? platform_name() : NULL,
+        .platform = is_platform && !has_process ? platform_name() : NULL,
     };
     daemon->gate = gate_open(&daemon->loop.uv, &options->address, &gate_options, err);
     if (daemon->gate)

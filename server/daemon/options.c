@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "base/arguments.h"
+#include "base/vec.h"
 #include "target/apps.h"
 
 enum {
@@ -166,6 +167,16 @@ static void take_wrapper(struct arguments *arguments, const char *value UNUSED)
         arguments_refuse(arguments, "--wrapper needs a command, and -- after it");
 }
 
+/* lldb-server takes its own options from among the program's arguments too, up to a `--`. */
+static char **gather_program(struct arguments *arguments, char *first)
+{
+    static VEC(char *) words;
+    for (char *word = first; word; word = *arguments_next(arguments))
+        VEC_PUSH(&words, word);
+    VEC_PUSH(&words, NULL);
+    return words.items;
+}
+
 void options_parse(char **argv, struct options *options)
 {
     const char *linger = NULL, *port_pipe = NULL, *stdio = NULL, *max_sessions = NULL;
@@ -224,9 +235,9 @@ void options_parse(char **argv, struct options *options)
     };
     /* lldb-server's subcommands. */
     const char *first = argv[1] ? argv[1] : "";
-    bool is_platform = !strcmp(first, "platform") || !strcmp(first, "p");
+    options->is_lldb_platform = !strcmp(first, "platform") || !strcmp(first, "p");
     options->is_lldb_server = !strcmp(first, "gdbserver") || !strcmp(first, "g");
-    argv += is_platform || options->is_lldb_server;
+    argv += options->is_lldb_platform || options->is_lldb_server;
     struct arguments arguments = {"rspd", usage, flags, options, .has_several_forms = true, .argv = argv};
     char **word = arguments_next(&arguments);
     if (*word && options->address.kind == ADDRESS_NONE) {
@@ -235,6 +246,8 @@ void options_parse(char **argv, struct options *options)
     }
     if (options->app)
         *--word = (char *)options->app; /* over a word that has been read */
+    else if (options->is_lldb_server)
+        word = gather_program(&arguments, *word);
     options->program = *word ? word : NULL;
 
     enum address_kind kind = options->address.kind;
@@ -245,7 +258,7 @@ void options_parse(char **argv, struct options *options)
     if (reverses && kind != ADDRESS_TCP && kind != ADDRESS_UNIX)
         arguments_refuse(&arguments, "--reverse-connect needs HOST:PORT or unix:PATH to connect to");
     options->address.reverse |= reverses;
-    options->once |= (is_platform && !is_server) || options_give_one_peer(options);
+    options->once |= (options->is_lldb_platform && !is_server) || options_give_one_peer(options);
     for (size_t i = 0; i < COUNT(options->stdio); i++)
         options->stdio[i] = options->stdio[i] ? options->stdio[i] : stdio;
     options->logs = options->log_file || options->logs_packets;

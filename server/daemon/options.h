@@ -41,7 +41,7 @@ struct options {
     bool logs, logs_packets;
 
     /* For lldb, when it starts the server itself. */
-    bool is_lldb_server, new_session;
+    bool is_lldb_server, is_lldb_platform, new_session;
     const char *port_pipe_path, *port_file;
     int port_pipe_fd; /* or -1 */
 };

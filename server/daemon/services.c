@@ -214,6 +214,15 @@ static bool expect_session(void *context, const char *directory, struct entrance
     return true;
 }
 
+/* Only the process of the command line: lldb connects to it at once, which would stop one that is held for another. */
+static bool find_waiting_session(void *context, struct entrance *entrance)
+{
+    const struct session *session = context;
+    const struct control *daemons = &session->loop->control;
+    *entrance = session->newcomer.arrival.hello.entrance;
+    return options_name_process(session->options) && daemons->unattended && daemons->processes.count;
+}
+
 static void quit(void *context)
 {
     struct session *session = context;
@@ -254,6 +263,7 @@ struct client_host services_for(struct session *session)
         .spawn = spawn,
         .kill_spawned = kill_spawned,
         .expect_session = expect_session,
+        .find_waiting_session = find_waiting_session,
         .quit = quit,
         .context = session,
         .default_argv = options->program,

@@ -280,7 +280,8 @@ bool session_open(struct session *session, const struct options *options, struct
         .loop = loop,
         .control = &loop->control,
         .state = has_process ? SESSION_STARTING : SESSION_READY,
-        .outlives_process = !has_process || options->multi || options->address.kind == ADDRESS_LAUNCHD,
+        .outlives_process =
+            !has_process || options->multi || options->is_lldb_platform || options->address.kind == ADDRESS_LAUNCHD,
     };
     loop->listener = (struct control_listener){on_report, services_print, session};
     if ((options->logs && !log_open(options->log_file, options->logs_packets, err)) || !loop_open(loop, err))

@@ -20,6 +20,7 @@ FILES = [
     "gdb.threads/leader-exit.exp",
     "gdb.threads/non-ldr-exc-1.exp",
     "gdb.threads/watchthreads.exp",
+    "commands/platform/connect/TestPlatformConnect.py",
     "commands/watchpoints/hello_watchpoint/TestMyFirstWatchpoint.py",
     "functionalities/dyld-launch-linux/TestDyldLaunchLinux.py",
     "functionalities/memory/cache/TestMemoryCache.py",

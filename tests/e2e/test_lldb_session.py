@@ -142,10 +142,12 @@ def test_an_lldb_without_xml_unwinds_and_calls(backend, lldb):
 @pytest.mark.backends("linux")
 @pytest.mark.parametrize(("features", "is_lldb"), [("", True), (":multiprocess+;qRelocInsn+", False)])
 def test_in_lldb_servers_place_a_client_is_lldb_unless_it_is_gdb(backend, features, is_lldb):
-    server = backend.start("gdbserver", "127.0.0.1:0", "--", backend.build("calls")).listening()
+    server = backend.start("gdbserver", "127.0.0.1:0", backend.build("calls"), "--once").listening()
     client = backend.connect(server, None)
 
     offered = client.request("qSupported" + features)
 
     assert ("native-signals+" in offered, "QCatchSyscalls+" in offered) == (is_lldb, not is_lldb)
     assert ("reason:signal;" in client.request("?")) == is_lldb
+    client.close()
+    assert server.wait() == 0, "the option after the program was not taken"

@@ -34,6 +34,8 @@ struct client_host {
     bool (*kill_spawned)(void *context, int pid);
     /* The client will open another connection, for a session that works in `directory`. Says where to. */
     bool (*expect_session)(void *context, const char *directory, struct entrance *entrance, struct error *err);
+    /* Whether a process waits for a platform's user to connect to it, and where. */
+    bool (*find_waiting_session)(void *context, struct entrance *entrance);
     void (*quit)(void *context);
     void *context;
     char *const *default_argv; /* the program on rspd's command line, or null */

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/json.h"
 #include "rsp/platform/launch.h"
 #include "rsp/platform/modules.h"
 #include "transport/link_protocol.h"
@@ -26,11 +27,19 @@ static bool expect_session(struct client *client, struct cursor *args UNUSED, st
     return true;
 }
 
-/* lldb would connect to each at once, and so stop a program that is held for someone else. */
 static bool list_waiting_sessions(struct client *client, struct cursor *args UNUSED, struct error *err UNUSED)
 {
-    buf_put_text(&client->reply, "[]");
-    return true;
+    struct entrance entrance;
+    struct buf list = {0};
+    json_open_array(&list, NULL);
+    if (client->host.find_waiting_session(client->host.context, &entrance)) {
+        json_open_object(&list, NULL);
+        json_put_number(&list, "port", entrance.port);
+        json_put_string(&list, "socket_name", entrance.socket);
+        json_close_object(&list);
+    }
+    json_close_array(&list);
+    return reply_json(client, &list);
 }
 
 static bool kill_spawned(struct client *client, struct cursor *args, struct error *err)
