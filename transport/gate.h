@@ -47,7 +47,8 @@ struct gate_options {
     /* Null admits each as the client. It is asked again about a peer that has found the gate busy. */
     enum admission (*judge)(void *context, const struct arrival *arrival, struct error *reason);
 
-    /* lldb's name for the platform that the owner serves, or null. */
+    /* lldb's name for the platform that the owner serves, or null. Empty if a link is to connect to its process
+     * instead. */
     const char *platform;
 
     /* The only peer that the address could give (stdio, a connected descriptor, a reverse connection) has gone

@@ -150,6 +150,7 @@ static bool open_gate(struct daemon *daemon, struct error *err)
         return false;
     bool has_process = options_name_process(options);
     bool is_platform = (!has_process || options->is_lldb_platform) && !options_give_one_peer(options);
+    const char *name_for_links = has_process ? "" : platform_name();
     daemon->session.may_expect = is_platform;
     struct gate_options gate_options = {
         .token = options->token_file ? &daemon->token : NULL,
@@ -158,7 +159,7 @@ static bool open_gate(struct daemon *daemon, struct error *err)
         .on_client = on_client,
         .on_exhausted = quit,
         .judge = is_platform ? judge : NULL,
-        .platform = is_platform && !has_process ? platform_name() : NULL,
+        .platform = is_platform ? name_for_links : NULL,
     };
     daemon->gate = gate_open(&daemon->loop.uv, &options->address, &gate_options, err);
     if (daemon->gate)
