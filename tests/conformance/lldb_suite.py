@@ -18,8 +18,11 @@ TESTSUITE = TOOLS / "lldb-suite/lldb/test/API"
 PLATFORM_PORT = 4321
 
 # Starts a platform server, and the suite once that listens. The namespace's end takes the server with it.
+# /usr/lib is read-only there: lldb sets the mode of a link to ld.so to 0700, and lldb-server follows the link.
 _WITH_PLATFORM = f"""
-import pathlib, subprocess, sys, time
+import os, pathlib, subprocess, sys, time
+if os.access("/usr/lib", os.W_OK):
+    subprocess.run(["mount", "--bind", "-o", "ro", "/usr/lib", "/usr/lib"], check=True)
 server = subprocess.Popen([sys.argv[1], "platform", "--server", "--listen", "127.0.0.1:{PLATFORM_PORT}"])
 while ":{PLATFORM_PORT:04X} " not in pathlib.Path("/proc/net/tcp").read_text() and server.poll() is None:
     time.sleep(0.01)

@@ -106,6 +106,20 @@ def test_the_platform_works_on_a_unix_socket(backend, new_debugger, owner):
     assert lldb.run("process launch").status == 42
 
 
+@pytest.mark.backends("native")
+@pytest.mark.needs("host")
+def test_installing_a_symbolic_link_leaves_the_mode_of_its_target(backend, lldb):
+    program = backend.build("calls").copy(backend.folder / "calls").path
+    program.chmod(0o755)
+    (alias := backend.folder / "alias").symlink_to(program)
+    directory = connect(backend, lldb, backend.serve())
+    lldb.command(f"file {alias}")
+
+    assert lldb.run("process launch").status == 42
+
+    assert (directory / "alias").is_symlink() and program.stat().st_mode & 0o777 == 0o755
+
+
 def test_two_debuggers_run_at_once(backend, new_debugger):
     _, link = served(backend)
     debuggers = [new_debugger("lldb"), new_debugger("lldb")]

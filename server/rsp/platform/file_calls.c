@@ -50,6 +50,17 @@ static int complete(struct file_call *call)
     return 0;
 }
 
+/* lldb installs a program that is a symbolic link as another link, and then sets its mode to 0700. Followed, that would
+ * take one of the device's own programs away from its other users. */
+static int change_mode(const struct file_call *call)
+{
+    struct stat status;
+    if (lstat(call->path, &status) != 0 || !S_ISLNK(status.st_mode))
+        return chmod(call->path, (mode_t)call->mode);
+    errno = EPERM;
+    return -1;
+}
+
 static int64_t make(struct file_call *call)
 {
     switch (call->operation) {
@@ -79,7 +90,7 @@ static int64_t make(struct file_call *call)
     case FILE_MKDIR:
         return mkdir(call->path, (mode_t)call->mode);
     case FILE_CHMOD:
-        return chmod(call->path, (mode_t)call->mode);
+        return change_mode(call);
     case FILE_SYMLINK:
         return symlink(buf_text(&call->bytes), call->path);
     case FILE_MD5:
