@@ -8,11 +8,11 @@ from test_link_sessions import watched_link
 
 def file_session(backend, through_link):
     """Opens the program over and over, among other files and resumes, and returns every reply."""
+    plain = backend.folder / "plain"
+    plain.write_text("no view")
     server = start_server(backend, "calls")
     client = backend.connect(tcp_link(backend, server) if through_link else server)
     thread = client.status().thread
-    plain = backend.folder / "plain"
-    plain.write_text("no view")
     view, other = (f"vFile:open:{str(path).encode().hex()},0,0" for path in (server.program, plain))
     setfs = f"vFile:setfs:{thread[1:].partition('.')[0]}"
     reads = [f"vFile:pread:{handle},40,{offset}" for offset in (10, 0) for handle in range(1, 9)]
