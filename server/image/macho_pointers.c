@@ -146,33 +146,38 @@ static const char *chained_import_name(struct cursor chains, uint64_t index)
     return cursor_cstring(&chains);
 }
 
+/* In the first arm64e files the opcodes only number the imports, for the chains. That number is then the slot. */
 static void read_binds(struct macho_pointers *pointers)
 {
     struct image *image = pointers->image;
     struct cursor code = macho_read_table(image, MACHO_BINDS, 8);
-    uint64_t word = image->pointer_size, segment = 0, offset = 0;
+    uint64_t word = image->pointer_size, offset = 0;
+    const struct macho_segment *segment = NULL;
     const char *name = NULL;
     while (cursor_left(&code)) {
         unsigned byte = cursor_u8(&code), opcode = byte >> 4, operand = byte & 15;
-        if (opcode == BIND_DONE || opcode >= BIND_THREADED)
+        if (opcode == BIND_DONE || byte > BIND_THREADED << 4 || pointers->binds.count == BINDS_MAX)
             break;
-        if (opcode == BIND_ORDINAL_ULEB || opcode == BIND_ADDEND) {
+        if (opcode == BIND_ORDINAL_ULEB || opcode == BIND_ADDEND || opcode == BIND_THREADED) {
             cursor_leb(&code, opcode == BIND_ADDEND);
         } else if (opcode == BIND_SYMBOL) {
             name = cursor_cstring(&code);
         } else if (opcode == BIND_SEGMENT) {
-            segment = operand < image->macho.segments.count ? image->macho.segments.items[operand].address : 0;
+            segment = operand < image->macho.segments.count ? &image->macho.segments.items[operand] : NULL;
             offset = cursor_uleb(&code);
         } else if (opcode == BIND_ADVANCE) {
-            offset += cursor_uleb(&code);
+            offset = (offset + cursor_uleb(&code)) & (UINT64_MAX >> (64 - 8 * word)); /* backwards, by wrapping */
+        } else if (opcode == BIND_DO && pointers->chain_format) {
+            VEC_PUSH(&pointers->binds, (struct macho_bind){pointers->binds.count, name});
         } else if (opcode >= BIND_DO) {
             uint64_t times = opcode == BIND_DO_TIMES ? cursor_uleb(&code) : 1;
             uint64_t gap = opcode == BIND_DO                  ? 0
                            : opcode == BIND_DO_ADVANCE_SCALED ? operand * word
                                                               : cursor_uleb(&code);
-            for (; times && pointers->binds.count < BINDS_MAX; times--, offset += word + gap)
-                VEC_PUSH(&pointers->binds,
-                         (struct macho_bind){word == 4 ? (uint32_t)(segment + offset) : segment + offset, name});
+            for (; times && segment && offset < segment->size && pointers->binds.count < BINDS_MAX; times--) {
+                VEC_PUSH(&pointers->binds, (struct macho_bind){segment->address + offset, name});
+                offset += word + gap;
+            }
         }
     }
     sort_array(pointers->binds.items, pointers->binds.count, sizeof *pointers->binds.items, compare_keys);
@@ -185,7 +190,9 @@ const char *macho_bind_at(struct macho_pointers *pointers, uint64_t slot)
         return NULL;
     if (pointers->chain_format) {
         uint64_t link = macho_number_at(pointers, slot, pointers->image->pointer_size);
-        return chained_import_name(pointers->chains, (uint64_t)chained_import(pointers->chain_format, link));
+        slot = (uint64_t)chained_import(pointers->chain_format, link);
+        if (cursor_size(&pointers->chains))
+            return chained_import_name(pointers->chains, slot);
     }
     if (!pointers->has_read_binds)
         read_binds(pointers);

@@ -32,9 +32,11 @@ struct metadata {
     struct buf name;
 };
 
-static bool take_step(struct metadata *metadata)
+/* On to the next entry of a list. None starts with zeros, which is how what is unreadable reads. */
+static bool take_step(struct metadata *metadata, uint64_t entry)
 {
-    return metadata->steps_left && metadata->steps_left--;
+    return metadata->steps_left && metadata->steps_left-- &&
+           macho_number_at(&metadata->pointers, entry, metadata->word);
 }
 
 static uint64_t word_of(struct metadata *metadata, uint64_t object, uint64_t index)
@@ -88,7 +90,8 @@ static void add_method_list(struct metadata *metadata, uint64_t list)
     uint32_t flags = u32_at(metadata, list), size = flags & ENTRY_SIZE_MASK;
     size_t prefix_len = metadata->name.len;
     uint64_t method = list + LIST_HEADER_SIZE;
-    for (uint32_t left = size ? u32_at(metadata, list + 4) : 0; left && take_step(metadata); left--, method += size) {
+    for (uint32_t left = size ? u32_at(metadata, list + 4) : 0; left && take_step(metadata, method);
+         left--, method += size) {
         uint64_t code =
             flags & METHODS_ARE_RELATIVE ? relative_to(metadata, method + 8, method + 8) : word_of(metadata, method, 2);
         if (code - metadata->text->address < metadata->text->size &&
@@ -107,7 +110,8 @@ static void add_methods(struct metadata *metadata, uint64_t list)
     if (list && !(list & 1))
         add_method_list(metadata, list);
     uint64_t entry = list - 1 + LIST_HEADER_SIZE;
-    for (uint32_t left = list & 1 ? u32_at(metadata, entry - 4) : 0; left && take_step(metadata); left--, entry += 8)
+    for (uint32_t left = list & 1 ? u32_at(metadata, entry - 4) : 0; left && take_step(metadata, entry);
+         left--, entry += 8)
         add_method_list(metadata,
                         entry + (uint64_t)sign_extend(macho_number_at(&metadata->pointers, entry, 8) >> 16, 48));
 }
@@ -161,11 +165,10 @@ static void add_category(struct metadata *metadata, uint64_t category)
 static void add_listed(struct metadata *metadata, const struct image_section *list,
                        void (*add)(struct metadata *metadata, uint64_t object))
 {
-    for (uint64_t i = 0; list && i < list->size / metadata->word && take_step(metadata); i++) {
-        uint64_t object = word_of(metadata, list->address, i);
-        if (object)
-            add(metadata, object);
-    }
+    uint64_t count = list && image_section_bytes(metadata->image, list) ? list->size / metadata->word : 0;
+    for (uint64_t i = 0; i < count; i++)
+        if (take_step(metadata, list->address + i * metadata->word)) /* A linker may leave a null. */
+            add(metadata, word_of(metadata, list->address, i));
 }
 
 /* A stub starts by loading its selector as the second argument. 0 if none starts at `address`. */
@@ -188,7 +191,8 @@ static uint64_t selector_of_stub(struct metadata *metadata, uint64_t address)
 static void add_stubs(struct metadata *metadata, const struct image_section *stubs)
 {
     bool is_x86 = metadata->image->cpu == CPU_X86_64;
-    for (uint64_t offset = 0; stubs && offset < stubs->size && take_step(metadata); offset += is_x86 ? 1 : 4) {
+    for (uint64_t offset = 0; stubs && offset < stubs->size && take_step(metadata, stubs->address + offset);
+         offset += is_x86 ? 1 : 4) {
         begin_name(metadata, STUB_PREFIX);
         if (put_string(metadata, selector_of_stub(metadata, stubs->address + offset))) {
             add_symbol(metadata, stubs->address + offset);

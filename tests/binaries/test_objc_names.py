@@ -44,6 +44,30 @@ def test_each_method_and_stub_gets_the_name_that_the_linker_gave_it(tmp_path, cp
     assert names_in_view(tmp_path, kit) == expected
 
 
+SYSTEM = "--- !tapi-tbd\ntbd-version: 4\ntargets: [arm64e-ios]\ninstall-name: /usr/lib/libSystem.B.dylib\n...\n"
+
+
+@pytest.mark.parametrize("chains", ["-no_fixup_chains", "-fixup_chains"])
+def test_signed_pointers_are_followed(tmp_path, chains):
+    """Only Apple's linker knows arm64e, and this one makes no message stubs."""
+    (tmp_path / "system.tbd").write_text(SYSTEM)
+    source, kit = ROOT / "tests/programs/objc_kit.m", tmp_path / "kit"
+    output_of("clang", "--target=arm64e-apple-ios15", "-U__LP64__", "-c", source, "-o", f"{kit}.o")
+    linker = [
+        downloaded("apple-tools/bin/arm64-apple-darwin20.0.0-ld"),
+        "-arch",
+        "arm64e",
+        "-dylib",
+        "-Z",
+        "-w",
+        chains,
+    ]
+    options = ["-platform_version", "ios", "15.0", "15.0", "-undefined", "dynamic_lookup", "-no_objc_category_merging"]
+    subprocess.run([*linker, *options, tmp_path / "system.tbd", f"{kit}.o", "-o", kit], check=True)
+    assert "+[Root(Kit) shared]" in objc_names(kit).values()
+    assert names_in_view(tmp_path, kit) == objc_names(kit)
+
+
 def listed_by_objdump(binary):
     """{address: (class, selector)}. It shows an implementation's address only if that has no symbol."""
     found, owner = {}, None
