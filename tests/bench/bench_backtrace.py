@@ -1,4 +1,4 @@
-"""The cost of a warm walk on saved stacks, and `rspd backtrace` beside `eu-stack` and `gcore`."""
+"""`rspd backtrace` beside `eu-stack` and `gcore`."""
 
 import contextlib
 import re
@@ -8,10 +8,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from binaries.shadow import runs
 from harness import ROOT, RSPD
 
 THREADS, FRAMES, ROUNDS = 64, 40, 21
+PATIENCE = 60  # seconds
 MAPPING = """
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -19,28 +19,9 @@ __attribute__((constructor)) static void map(void) { mmap(0, 1 << 30, PROT_READ,
 """
 
 
-SAVED_STACKS = [
-    "Mach-O-arm64-clang-O2-fomit-frame-pointer",
-    "Mach-O-armv7-clang-O2-fomit-frame-pointer-mthumb",
-    "ELF-x86_64-gcc-O2-fomit-frame-pointer",
-    "ELF-armv7-gcc-O2-fomit-frame-pointer-mthumb",
-    "PE-arm64-clang-O2-fomit-frame-pointer",
-    "Mach-O-arm64-libsqlite3",
-    "ELF-arm64-glibc",
-]
-
-
-def warm_walks():
-    print("| Saved stacks | Frames | ns a frame |\n|---|--:|--:|")
-    for run in runs.RUNS:
-        if str(run) in SAVED_STACKS:
-            counts, _ = runs.score(run, 400_000, ["--time"])
-            print(f"| {run} | {counts['frames']:,} | {counts['nanoseconds_per_frame']:.0f} |")
-
-
 def timed(command):
     start = time.perf_counter()
-    output = subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL)
+    output = subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL, timeout=PATIENCE)
     return time.perf_counter() - start, len(re.findall(r"^#\d", output, re.MULTILINE))
 
 
@@ -56,15 +37,20 @@ def parked(folder):
     """The pid of a program with many threads, and a gigabyte of a file mapped and untouched."""
     program, library = f"{folder}/parked", f"{folder}/mapping.so"
     Path(f"{folder}/mapping.c").write_text(MAPPING)
-    runs.call("cc", "-shared", "-fPIC", f"{folder}/mapping.c", "-o", library)
-    runs.call("cc", "-O2", "-g", "-pthread", "-D_GNU_SOURCE", ROOT / "tests/programs/parked.c", "-o", program)
+    subprocess.check_call(["cc", "-shared", "-fPIC", f"{folder}/mapping.c", "-o", library])
+    subprocess.check_call(
+        ["cc", "-O2", "-g", "-pthread", "-D_GNU_SOURCE", ROOT / "tests/programs/parked.c", "-o", program]
+    )
     with open(f"{folder}/clean", "wb") as clean:
         clean.truncate(1 << 30)
     # Five of a thread's frames are not the recursion's.
     command = ["env", f"LD_PRELOAD={library}", program, str(THREADS), str(FRAMES - 5)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=folder) as process:
         process.stdout.readline()
-        yield str(process.pid)
+        try:
+            yield str(process.pid)
+        finally:
+            process.kill()
 
 
 def live_stacks(pid):
@@ -96,14 +82,15 @@ def cores(pid, folder):
     }
     print(f"| Core of {THREADS} threads and 1 GB of clean mappings | Seconds | MB |\n|---|--:|--:|")
     for name, command in tools.items():
-        seconds, _ = timed(command)
-        print(f"| {name} | {seconds:.3f} | {core.stat().st_size / 1e6:,.1f} |")
+        try:
+            seconds = f"{timed(command)[0]:.3f}"
+        except subprocess.TimeoutExpired:
+            seconds = f"unfinished after {PATIENCE}"
+        print(f"| {name} | {seconds} | {core.stat().st_size / 1e6:,.1f} |")
         core.unlink()
 
 
 if __name__ == "__main__":
-    warm_walks()
-    print()
     with tempfile.TemporaryDirectory() as scratch, parked(scratch) as process:
         live_stacks(process)
         print()

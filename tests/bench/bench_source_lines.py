@@ -42,11 +42,12 @@ REDIS = """
 exec redis-server --port 0 --unixsocket socket --save "" >/dev/null
 """
 POSTGRES = """
-chmod a+rwx . && if [ $(id -u) = 0 ]; then user="setpriv --reuid nobody"; fi
-$user initdb --no-sync data >/dev/null && mkfifo queries
+set -e
+if [ $(id -u) = 0 ]; then user="unshare --map-user=1000"; fi # postgres refuses root
+$user initdb --no-sync data >/dev/null
 yes "select relkind, count(*), max(attname::text || attnum) \
-from pg_class join pg_attribute on attrelid = oid group by 1" >queries &
-(sleep 1; echo ready) &
+from pg_class join pg_attribute on attrelid = oid group by 1" | head -n 20000 >queries
+echo ready
 exec $user postgres --single -D data postgres <queries >/dev/null
 """
 IN_GDB = """
