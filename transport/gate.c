@@ -22,6 +22,7 @@ enum {
     PROBE_MS = 1000,
     REFUSED_SILENCE_MS = 2000,
     NOTICE_MS = 1000,
+    OVERDUE_MS = 500,
 };
 
 #define NEVER UINT64_MAX
@@ -395,6 +396,12 @@ static void on_connection(void *context, int fd)
 
 static void reach_deadline(struct peer *peer)
 {
+    /* The loop was held up, as by cleaning up after the last client, and has had no chance to hear this peer. */
+    if (peer->state == PEER_NEW && now(peer->gate) - peer->deadline > OVERDUE_MS) {
+        peer->arrival = now(peer->gate);
+        enter(peer, PEER_NEW, age_limit(peer));
+        return;
+    }
     switch (peer->state) {
     case PEER_GUESSING:
         judge_token(peer);
