@@ -140,8 +140,9 @@ def test_attach(backend, client):
     backend.machine.put(service.program.path)
     server = backend.serve()
     words = ["-batch", "-ex", "bt"] if client == "gdb" else ["-b", "-o", "bt", "-o", "detach"]
+    debugger = tool("gdb-multiarch" if client == "gdb" else client)
 
-    link = backend.spawn(LINK, "--tcp", "127.0.0.1", server.port, "--", tool(client), *words, "-p", service.pid)
+    link = backend.spawn(LINK, "--tcp", "127.0.0.1", server.port, "--", debugger, *words, "-p", service.pid)
 
     assert link.wait() == 0 and "read_line" in link.stdout.all()
     server.stderr.find(f"detached from process {service.pid}")
