@@ -122,6 +122,7 @@ bool services_launch(void *context, const struct launch *launch, int *pid, struc
 {
     struct session *session = context;
     const struct options *options = session->options;
+    bool opens_app = !options->wrapper_count && is_app(options, launch);
     VEC(char *) argv = {0};
     for (size_t i = 0; i < options->wrapper_count; i++)
         VEC_PUSH(&argv, options->wrapper[i]);
@@ -135,8 +136,8 @@ bool services_launch(void *context, const struct launch *launch, int *pid, struc
     whole.envp = envp.list.items;
     whole.is_wrapped = options->wrapper_count > 0;
     *pid = 0;
-    bool ok = !whole.is_wrapped && is_app(options, launch) ? waiter_open_app(&session->waiter, &whole, err)
-                                                           : control_launch(session->control, &whole, pid, err);
+    bool ok =
+        opens_app ? waiter_open_app(&session->waiter, &whole, err) : control_launch(session->control, &whole, pid, err);
     VEC_FREE(&argv);
     VEC_FREE(&envp.list);
     return ok;

@@ -145,6 +145,7 @@ def test_in_lldb_servers_place_a_client_is_lldb_unless_it_is_gdb(backend, featur
     server = backend.start("gdbserver", "127.0.0.1:0", backend.build("calls"), "--once").listening()
     client = backend.connect(server, None)
 
+    assert client.request("?").startswith("T13"), "SIGSTOP has Linux's number"
     offered = client.request("qSupported" + features)
 
     assert ("native-signals+" in offered, "QCatchSyscalls+" in offered) == (is_lldb, not is_lldb)

@@ -68,6 +68,7 @@ static bool read_piece(struct client *client, const struct packet *row, struct c
     uint64_t offset = cursor_hex(args);
     cursor_expect(args, ',');
     uint64_t len = min_u64(cursor_hex(args), PACKET_MAX / 2 - 1);
+    cursor_accept(args, ':'); /* as lldb-server does */
     if (!cursor_finish(args, err))
         return false;
 
