@@ -93,11 +93,13 @@ static bool find_saved(const struct frame *callee, const struct walk *walk, unsi
            (callee->values[unchanged] & mask) == caller->values[column];
 }
 
+/* A guess that suits one stack could make the program read outside another. */
 static bool make_rule(const struct frame *callee, const struct walk *walk, struct tape_rule *rule)
 {
     const struct unwind_abi *abi = walk->abi;
     const struct frame *caller = &walk->frame;
-    if ((walk->cfa_base != abi->sp && walk->cfa_base != abi->fp) || !caller->pc_is_return || caller->sp_is_guess)
+    if ((walk->cfa_base != abi->sp && walk->cfa_base != abi->fp) || !caller->pc_is_return ||
+        caller->method == UNWIND_BY_FRAME_POINTER)
         return false;
     uint64_t above = caller->values[abi->sp] - callee->values[walk->cfa_base];
     rule->base = walk->cfa_base == abi->sp ? TAPE_FROM_SP : TAPE_FROM_FP;

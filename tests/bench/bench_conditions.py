@@ -77,9 +77,7 @@ for work, client, server, hits, commands in CASES:
     ]
     print(f"| {work} | {client} | {server} | {cells[0]:,.1f} | {cells[1]:,.1f} |", flush=True)
 
-print(
-    "\n| rspd's | Client | Beside gdbserver's | Times the rate, one thread | Two threads | Aim |\n|---|---|---|---|---|---|"
-)
+print("\n| rspd's | Client | Beside gdbserver's | Times the rate | With two threads | Aim |\n|---|---|---|---|---|---|")
 for work, client, peers_work, aim in AIMS:
     ours, theirs = results[work, client, "rspd"], results[peers_work, "gdb", "gdbserver"]
     print(f"| {work} | {client} | {peers_work} | {theirs[0] / ours[0]:,.1f} | {theirs[1] / ours[1]:,.1f} | {aim:,} |")

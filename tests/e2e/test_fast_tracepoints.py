@@ -12,7 +12,7 @@ FLAGS = ["-fomit-frame-pointer"]
 
 
 def saved(gdb, backend):
-    """Each frame's tracepoint and memory, from the file that `tsave` writes: see "Trace File Format" in gdb's manual."""
+    """Each frame's tracepoint and memory, from `tsave`'s file: see "Trace File Format" in gdb's manual."""
     gdb.command(f"tsave {backend.folder}/saved.tf")
     header, _, data = (backend.folder / "saved.tf").read_bytes().partition(b"\n\n")
     registers_size = int(re.search(rb"^R (\w+)", header, re.M)[1], 16)

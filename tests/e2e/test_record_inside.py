@@ -104,3 +104,32 @@ def test_a_recording_says_why_it_traps(backend):
 
     assert re.search(r"Each hit traps: .*only rspd has", client.monitor("record")[1])
     assert [number for number, _, _ in found(client, 150)] == [150]
+
+
+@pytest.mark.parametrize("ending", ["detach", "lost client"])
+def test_a_recording_program_is_let_go_unharmed(backend, ending):
+    service = backend.service(backend.build("hot", opt="-O2", flags=["-fomit-frame-pointer"]), "serve")
+    client = backend.connect(backend.attach(service))
+    client.status()
+    client.monitor("record work $arg2")
+    client.monitor("condition poll $hits == 2")
+    client.resume()
+    assert counts(client)[1] > 0
+    client.send("vCont;c")
+
+    if ending == "detach":
+        client.interrupt()
+        client.detach()
+    else:
+        client.close()
+        backend.connect(client.server).detach()
+
+    assert service.finish() == 0
+
+
+def test_a_child_is_rid_of_the_recording(backend):
+    client, _ = backend.client(backend.build("hot", opt="-O2", flags=["-fomit-frame-pointer"]), "fork")
+    client.ok("QPassSignals:14")
+    client.monitor("record work $arg2")
+
+    assert client.resume().text.startswith("W00")

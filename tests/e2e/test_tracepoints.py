@@ -177,10 +177,11 @@ def test_bad_trace_packets_are_refused_and_huge_ones_bounded(backend):
     client, _ = backend.client("counter", 5)
     place = f"1:{client.address('tick') & ~1:x}"
     client.ok(f"QTDP:{place}:E:0:0")
-    refused = f"""QTDP: QTDP:0:10:E:0:0 QTDP:8000:10:E:0:0 QTDP:{place}:Q:0:0 QTDP:{place}:E:0:0:X5,22 QTDP:{place}:E:0:0:S
-        QTDP:-9:10:R1 QTDP:-{place}:L QTDP:-{place}:M1ffff,0,1 QTDP:-{place}:M-1,0 QTDP:-{place}:X3,21ffff
-        QTDPsrc:{place}:x:0:1:61 QTDV:ffff:0:0:61 QTDV:2:0:0:{"61" * 2000} QTEnable:7:0 QTBuffer:size:zz QTBuffer:circular:2
-        QTNotes:user:6 QTFrame:range:1 QTFrame:zz qTV: qTBuffer:0 qXfer:traceframe-info:read::0,100"""
+    refused = f"""QTDP: QTDP:0:10:E:0:0 QTDP:8000:10:E:0:0 QTDP:{place}:Q:0:0 QTDP:{place}:E:0:0:X5,22
+        QTDP:{place}:E:0:0:S QTDP:-9:10:R1 QTDP:-{place}:L QTDP:-{place}:M1ffff,0,1 QTDP:-{place}:M-1,0
+        QTDP:-{place}:X3,21ffff QTDPsrc:{place}:x:0:1:61 QTDV:ffff:0:0:61 QTDV:2:0:0:{"61" * 2000} QTEnable:7:0
+        QTBuffer:size:zz QTBuffer:circular:2 QTNotes:user:6 QTFrame:range:1 QTFrame:zz qTV: qTBuffer:0
+        qXfer:traceframe-info:read::0,100"""
     assert [packet for packet in refused.split() if not client.request(packet).startswith("E")] == []
 
     # All of memory from the stack up, again and again.

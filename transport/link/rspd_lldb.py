@@ -350,7 +350,8 @@ class StandIns:
         for number, key in list(self.originals.items()):
             location = target.FindBreakpointByID(key[0]).FindLocationByID(key[1])
             is_over = not is_wanted(location) or not target.FindBreakpointByID(number).IsValid()
-            if is_over and self.originals.pop(number, None):
+            if is_over:
+                self.originals.pop(number, None)
                 location.SetEnabled(True)
                 target.BreakpointDelete(number)
 
