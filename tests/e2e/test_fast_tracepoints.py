@@ -11,11 +11,15 @@ COMPILED = "the program judges hits itself"
 FLAGS = ["-fomit-frame-pointer"]
 
 
-def saved(gdb, backend):
-    """Each frame's tracepoint and memory, from `tsave`'s file: see "Trace File Format" in gdb's manual."""
-    gdb.command(f"tsave {backend.folder}/saved.tf")
-    header, _, data = (backend.folder / "saved.tf").read_bytes().partition(b"\n\n")
-    registers_size = int(re.search(rb"^R (\w+)", header, re.M)[1], 16)
+def ask(gdb, packet):
+    return re.search(r'received: "(.*)"', gdb.command(f"maintenance packet {packet}"))[1]
+
+
+def saved(gdb):
+    """Each frame's tracepoint and memory: see "Trace File Format" in gdb's manual. `tsave` is slower."""
+    data, registers_size = b"", len(ask(gdb, "g")) // 2
+    while (piece := ask(gdb, f"qTBuffer:{len(data):x},10000")) != "l":
+        data += bytes.fromhex(piece)
     found, at = [], 0
     while number := int.from_bytes(data[at : at + 2], "little"):
         end, at, memory = at + 6 + int.from_bytes(data[at + 2 : at + 6], "little"), at + 6, []
@@ -41,7 +45,7 @@ def test_two_tracepoints_keep_their_order_and_their_values(backend, gdb):
 
     assert gdb.monitor("condition").count(COMPILED) == 2
     gdb.command("tstop")
-    kept = saved(gdb, backend)
+    kept = saved(gdb)
     expected = [(number, round) for round in range(rounds) for number in [first + 1] * (round % 3 == 0) + [first]]
     assert [number for number, _ in kept] == [number for number, _ in expected]
     for (number, round), (_, memory) in zip(expected, kept, strict=True):
@@ -70,13 +74,13 @@ def test_no_frame_is_lost_or_doubled_across_threads_and_signals(backend, gdb):
     assert gdb.mi("-trace-status")["frames"] == str(3 * rounds)
     gdb.command("tstop")
     if rounds == 2000:
-        ids = sorted(int.from_bytes(memory[-1], "little") for _, memory in saved(gdb, backend))
+        ids = sorted(int.from_bytes(memory[-1], "little") for _, memory in saved(gdb))
         assert ids == [number for number in range(1, rounds + 1) for _ in range(3)]
     assert gdb.resume().status == 0
 
 
 @pytest.mark.heavy
-def test_a_pass_count_is_exact_and_a_second_run_starts_afresh(backend, gdb):
+def test_a_pass_count_is_exact_and_a_second_run_starts_afresh(gdb):
     gdb.launch("counter", 3000)
     trace(gdb, "tick", "collect ticks", kind="ftrace")
     gdb.command("passcount 150")
@@ -88,6 +92,4 @@ def test_a_pass_count_is_exact_and_a_second_run_starts_afresh(backend, gdb):
         gdb.resume()
 
         assert gdb.mi("-trace-status")["stop-reason"] == "passcount"
-        assert [memory for _, memory in saved(gdb, backend)] == [
-            [(first + n).to_bytes(4, "little")] for n in range(150)
-        ]
+        assert [memory for _, memory in saved(gdb)] == [[(first + n).to_bytes(4, "little")] for n in range(150)]
