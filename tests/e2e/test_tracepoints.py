@@ -228,3 +228,18 @@ def test_a_breakpoint_and_steps_share_an_address_with_a_tracepoint(gdb):
 
     gdb.command("tstop")
     assert frames(gdb, "ticks") == [(number,) for number in range(6)]
+
+
+@pytest.mark.travels
+def test_each_hit_is_followed_by_its_steps_and_the_program_goes_on(backend):
+    client, _ = backend.client("counter", 3)
+    place = f"1:{client.address('tick') & ~1:x}"
+    for packet in (f"QTDP:{place}:E:4:0-", f"QTDP:-{place}:SM-1,{client.address('ticks'):x},4", "QTStart"):
+        client.ok(packet)
+
+    client.run_to("done")
+
+    assert "tframes:f;" in client.request("qTStatus")
+    assert [client.request(f"QTFrame:pc:{place[2:]}") for _ in range(4)] == ["F0T1", "F5T1", "FaT1", "F-1"]
+    client.ok("QTFrame:ffffffff")
+    assert client.resume().text.startswith("W00")

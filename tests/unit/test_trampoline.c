@@ -230,7 +230,8 @@ TEST(compiled_conditions_agree_with_the_interpreter)
             at_site = random_case(m, (struct family){cpus[i] == CPU_X86_64 ? 0x0000441f0f : 0xd503201f, 0});
             set_sp(m, &at_site);
             struct bytecode codes[] = {random_condition(m, &scope), random_condition(m, &scope)};
-            struct site_conditions conditions = {&codes[0], &codes[1], !bytecode_uses_hits(&codes[1]), COUNTERS};
+            struct site_conditions conditions = {&codes[0], &codes[1], !bytecode_uses_hits(&codes[1]),
+                                                 .counters = COUNTERS};
             bool has_failed, expected = needs_rspd(&codes[0], &scope, &has_failed);
             if (expected && !has_failed && conditions.count)
                 expected = needs_rspd(&codes[1], &scope, &has_failed);
@@ -272,7 +273,8 @@ TEST(what_cannot_be_compiled_is_refused_with_the_reason)
         struct bytecode code = {(uint8_t *)cases[i].bytes, cases[i].len};
         REQUIRE(trampoline_plan(m->arch, OS_LINUX, &m->memory, CODE, 0, &trampoline, NULL) &&
                 trampoline_place(&trampoline, 0, UINT32_MAX));
-        CHECK(!machine_code_compile(&program, &(struct site_conditions){NULL, &code, 1, 0}, &trampoline, &err));
+        CHECK(!machine_code_compile(&program, &(struct site_conditions){.conditions = &code, .count = 1}, &trampoline,
+                                    &err));
         CHECK_CONTAINS("the reason", err.text, cases[i].reason);
         trampoline_free(&trampoline);
     }
@@ -345,7 +347,7 @@ static void check_moved(enum cpu cpu, const struct family *families, size_t coun
         for (int round = 0; checked < rounds(4) && round < rounds(400); round++) {
             random_site(m, families[i]);
             struct trampoline trampoline;
-            if (!install(m, &(struct site_conditions){NULL, &never, 1, 0}, &trampoline))
+            if (!install(m, &(struct site_conditions){.conditions = &never, .count = 1}, &trampoline))
                 continue;
             for (unsigned offset = 0; offset < trampoline.jump_size; offset++)
                 CHECK(!trampoline_guards(&trampoline, CODE + offset) || trampoline.jump[offset] == 0xcc);
