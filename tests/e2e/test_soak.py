@@ -36,14 +36,31 @@ def soak(backend, cycles):
     return held
 
 
+def assert_memory_levels_off(backend):
+    """Apple's malloc takes pages for each CPU's caches over the first hundreds of cycles, and as many as it likes."""
+    service = backend.service("service", 3)
+    server = backend.serve()
+    sizes = []
+    for number in range(max(CYCLES, 600)):
+        cycle(backend, server, service, number)
+        if number % 20 == 0:
+            sizes.append(backend.machine.usage(server.pid).resident)
+        if len(sizes) > 4 and sizes[-1] <= sizes[-5]:
+            return
+    pytest.fail(f"resident memory grows in every 80 cycles: {sizes}")
+
+
 @pytest.mark.heavy
 @pytest.mark.seeds
 def test_nothing_grows(backend):
     brief = soak(backend, 30)
 
-    long = soak(backend, CYCLES)
+    long = soak(backend, 60 if backend.name == "darwin" else CYCLES)
 
-    print(f"after 30 cycles {brief}, after {CYCLES} {long}")
-    assert long["bytes"] <= brief["bytes"] + 16 * 1024
+    print(f"after 30 cycles {brief}, at the end {long}")
+    if backend.name == "darwin":
+        assert_memory_levels_off(backend)
+    else:
+        assert long["bytes"] <= brief["bytes"] + 16 * 1024
     assert long["descriptors"] == brief["descriptors"]
     assert long["rights"] <= brief["rights"] + 6  # Each of three threads may or may not have an exception in flight.
