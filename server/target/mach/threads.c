@@ -265,6 +265,13 @@ mach_port_t thread_find_port(task_t task, uint64_t id)
     return found;
 }
 
+/* A short-lived thread may be on its way out by the time that it is first seen. */
+static bool is_leaving_unseen(struct mach_process *process, mach_port_t port)
+{
+    return process->phase == PHASE_ACTIVE && MACH_PORT_VALID(port) && !map_get(&process->threads_by_port, port) &&
+           syscall_ends_thread(process, &(struct mach_thread){.port = {port, 1}});
+}
+
 bool threads_scan(struct mach_process *process)
 {
     thread_act_array_t ports;
@@ -275,6 +282,10 @@ bool threads_scan(struct mach_process *process)
     process->scans++;
     size_t listed = 0;
     for (mach_msg_type_number_t i = 0; i < count; i++) {
+        if (is_leaving_unseen(process, ports[i])) {
+            port_release(ports[i]);
+            continue;
+        }
         struct mach_thread *thread = thread_adopt(process, ports[i]);
         if (thread) {
             thread->last_scan = process->scans;
