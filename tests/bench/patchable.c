@@ -1,5 +1,5 @@
-/* patchable FILE LAYOUT: says what would come of a hot condition at each hex address on standard input, and prints how many
- * addresses share each outcome. It plans and assembles a trampoline as rspd does, but runs nothing. */
+/* patchable FILE LAYOUT: says what would come of a hot condition at each hex address on standard input, and prints how
+ * many addresses share each outcome. It plans and assembles a trampoline as rspd does, but runs nothing. */
 #include <inttypes.h>
 #include <stdio.h>
 

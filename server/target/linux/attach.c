@@ -44,7 +44,7 @@ bool attach_check_cpu(int tid, const char *subject, struct error *err)
     unsigned bits = identity[EI_CLASS] == ELFCLASS64 ? 64 : 32;
     if (!is_elf || bits == 8 * sizeof(void *) || load_u16(identity + offsetof(Elf32_Ehdr, e_machine)) == EM_386)
         return true;
-    if (HOST_CPU == CPU_X86_64)
+    if (target_host()->cpu == CPU_X86_64)
         return fail(err, ERROR_UNSUPPORTED, "%s is a 32-bit program for the x32 ABI. Build it for x86-64 or i386",
                     subject);
     return fail(err, ERROR_UNSUPPORTED,

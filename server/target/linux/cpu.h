@@ -5,10 +5,13 @@
 
 #if defined(__x86_64__)
 #define HOST_CPU CPU_X86_64
+#define NARROW_CPU CPU_I386 /* that of a 32-bit program */
 #elif defined(__aarch64__)
 #define HOST_CPU CPU_ARM64
+#define NARROW_CPU HOST_CPU
 #elif defined(__arm__)
 #define HOST_CPU CPU_ARMV7
+#define NARROW_CPU HOST_CPU
 #else
 #error "the Linux backend runs on x86-64, arm64 and armv7"
 #endif

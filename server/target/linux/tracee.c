@@ -161,7 +161,7 @@ void process_open_memory(struct traced_process *process)
     proc_read(tid, "auxv", &process->auxv);
     /* Every entry's type is small, so in 64-bit words the second half of the first is zero. */
     bool is_narrow = process->auxv.len >= 8 && load_u32(process->auxv.data + 4) != 0;
-    process->cpu = HOST_CPU == CPU_X86_64 && is_narrow ? CPU_I386 : HOST_CPU;
+    process->cpu = is_narrow ? NARROW_CPU : HOST_CPU;
     process->mappings.epoch = 0;
     process->knows_slack = false;
 }
