@@ -118,7 +118,8 @@ static bool has_none(void *context UNUSED, int pid UNUSED)
     return false;
 }
 
-static bool refuse_session(void *context UNUSED, const char *directory UNUSED, uint16_t *port UNUSED, struct error *err)
+static bool refuse_session(void *context UNUSED, const char *directory UNUSED, struct entrance *entrance UNUSED,
+                           struct error *err)
 {
     return fail(err, ERROR_DENIED, "no other session");
 }

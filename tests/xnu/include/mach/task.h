@@ -27,6 +27,6 @@ kern_return_t task_swap_exception_ports(task_t name, exception_mask_t mask, mach
 
 #define TASK_FLAVOR_CONTROL 0
 
-kern_return_t task_identity_token_get_task_port(mach_port_t token, task_flavor_t flavor, mach_port_t *task);
+kern_return_t task_identity_token_get_task_port(mach_port_t token, task_flavor_t flavor, mach_port_t *name);
 
 #endif
