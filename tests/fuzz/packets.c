@@ -124,6 +124,11 @@ static bool refuse_session(void *context UNUSED, const char *directory UNUSED, s
     return fail(err, ERROR_DENIED, "no other session");
 }
 
+static bool has_no_session(void *context UNUSED, struct entrance *entrance UNUSED)
+{
+    return false;
+}
+
 static bool refuse_name(void *context UNUSED, const char *name, enum attach_mode mode UNUSED, struct error *err)
 {
     return fail(err, ERROR_NOT_FOUND, "not attaching to %s", name);
@@ -263,6 +268,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         .spawn = refuse_spawn,
         .kill_spawned = has_none,
         .expect_session = refuse_session,
+        .find_waiting_session = has_no_session,
         .attach_by_name = refuse_name,
         .cancel_attach = never_waits,
         .quit = do_nothing,
