@@ -70,6 +70,10 @@ static int64_t make(struct file_call *call)
         return replace(call);
     case FILE_CLOSE:
         return close(call->fd);
+    case FILE_CLOSE_ALL:
+        for (size_t at = 0; at < call->bytes.len; at += sizeof(int))
+            close((int)load_u32(call->bytes.data + at));
+        return 0;
     case FILE_READ:
         return pread(call->fd, call->bytes.data, call->bytes.len, (off_t)call->offset);
     case FILE_WRITE:

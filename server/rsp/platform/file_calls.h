@@ -7,13 +7,14 @@
 #include "target/target.h"
 
 enum file_operation {
-    FILE_OPEN,    /* path, flags, mode */
-    FILE_REPLACE, /* the same, but a program that is there gets a new file, since the old one may be running */
-    FILE_CLOSE,   /* fd */
-    FILE_READ,    /* fd, offset; fills `bytes` up to its length */
-    FILE_WRITE,   /* fd, offset, bytes */
-    FILE_FSTAT,   /* fd */
-    FILE_STAT,    /* path, as have the rest */
+    FILE_OPEN,      /* path, flags, mode */
+    FILE_REPLACE,   /* the same, but a program that is there gets a new file, since the old one may be running */
+    FILE_CLOSE,     /* fd */
+    FILE_CLOSE_ALL, /* bytes: the descriptors */
+    FILE_READ,      /* fd, offset; fills `bytes` up to its length */
+    FILE_WRITE,     /* fd, offset, bytes */
+    FILE_FSTAT,     /* fd */
+    FILE_STAT,      /* path, as have the rest */
     FILE_LSTAT,
     FILE_READLINK,
     FILE_REALPATH,

@@ -47,10 +47,16 @@ static int release_file(struct open_file *file)
 static void release_files(void *state)
 {
     struct files *files = state;
+    struct file_call closing = {.operation = FILE_CLOSE_ALL};
     VEC_EACH (file, &files->handles) {
-        if (file->is_open)
-            release_file(file);
+        if (file->is_open && file->view)
+            served_view_close(file->view);
+        else if (file->is_open)
+            buf_put(&closing.bytes, &file->fd, sizeof file->fd);
     }
+    if (closing.bytes.len)
+        file_call(&closing);
+    buf_free(&closing.bytes);
     VEC_FREE(&files->handles);
     buf_free(&files->block.bytes);
 }
