@@ -332,7 +332,7 @@ bool stop_has_come(struct mach_process *process, struct mach_thread *thread);
 
 /* ---- syscalls.c ---- */
 
-/* Whether it has exited, or is at work in the call that ends it. No suspension holds that back. */
+/* Whether it has exited, or is inside the call that ends it. No suspension holds that back. */
 bool syscall_ends_thread(struct mach_process *process, struct mach_thread *thread);
 
 /* Gives the kernel the registers that the thread is to run with. False if that takes another tick. */

@@ -164,7 +164,7 @@ bool syscall_ends_thread(struct mach_process *process, struct mach_thread *threa
     struct error err;
     if (!registers_read(process, thread, &regs, &err))
         return err.kind == ERROR_NOT_FOUND;
-    return view_of(process->info.cpu, &regs).number == CALL_THREAD_TERMINATE && thread_is_busy(thread);
+    return view_of(process->info.cpu, &regs).number == CALL_THREAD_TERMINATE && follows_system_call(process, &regs);
 }
 
 bool target_get_general(int pid, uint64_t tid, union general_regs *regs, struct error *err)
