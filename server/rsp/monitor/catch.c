@@ -338,8 +338,10 @@ bool catch_set(struct process *process, enum catch_mode mode, struct buf *out, s
     if (!enabled)
         buf_put_text(out, "Catch is off.\n");
     else
-        buf_printf(out, "Catch is on: the program stops where an exception is %s%s.\n",
+        buf_printf(out, "Catch is on: the program stops where a C++ exception is %s%s.\n",
                    catcher->stops_at_throws ? "thrown or caught" : "caught",
                    has_role(catcher, ROLE_THROW) ? "" : ", once it has loaded a C++ runtime with symbols");
+    if (enabled && target_host()->os == OS_DARWIN)
+        buf_put_text(out, "Objective-C's exceptions count too.\n");
     return true;
 }
