@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -36,8 +37,8 @@ void log_switch(enum log_part part, bool is_on)
 
 static void write_line(int fd, const char *label, const void *bytes, size_t len)
 {
-    static unsigned dropped[2]; /* from the log file, and from stderr */
-    unsigned *missing = &dropped[fd == STDERR_FILENO];
+    static atomic_uint dropped[2]; /* from the log file, and from stderr */
+    atomic_uint *missing = &dropped[fd == STDERR_FILENO];
     int saved_errno = errno;
     struct buf line = {0};
     if (*missing)

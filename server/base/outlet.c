@@ -58,9 +58,9 @@ __attribute__((destructor)) static void flush_at_exit(void)
 bool outlet_write(int fd, const void *bytes, size_t len)
 {
     struct outlet *outlet = &outlets[fd == STDOUT_FILENO || fd == STDERR_FILENO ? fd : 0];
+    pthread_mutex_lock(&lock);
     if (!outlet->bytes)
         outlet->bytes = xrealloc(NULL, QUEUE_SIZE, 1);
-    pthread_mutex_lock(&lock);
     bool was_empty = !outlet->queued, fits = len <= QUEUE_SIZE - outlet->queued;
     if (fits && len) {
         memcpy(outlet->bytes + outlet->queued, bytes, len);

@@ -1,9 +1,15 @@
 /* Expected values come from GDB's manual ("Overview" of the remote protocol), RFC 8259, DWARF 5 and signal(7). */
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "base/framer.h"
 #include "base/json.h"
 #include "base/map.h"
+#include "base/outlet.h"
 #include "base/signals.h"
 #include "base/text.h"
 #include "check.h"
@@ -215,4 +221,36 @@ TEST(signals_translate_both_ways)
         CHECK_TEXT("name", signal_name(cases[i].os, cases[i].native), cases[i].name);
     }
     CHECK(signal_from_gdb(OS_DARWIN, 46) == -1);
+}
+
+static void *write_one_line(void *waiting)
+{
+    for (__atomic_sub_fetch((int *)waiting, 1, __ATOMIC_SEQ_CST); __atomic_load_n((int *)waiting, __ATOMIC_SEQ_CST);)
+        continue;
+    outlet_write(STDOUT_FILENO, "line\n", 5);
+    return NULL;
+}
+
+/* Each round is a new process, since the queue is made at its first use. */
+TEST(the_first_lines_of_two_threads_both_arrive)
+{
+    for (int round = 0; round < 50; round++) {
+        int ends[2], waiting = 2;
+        REQUIRE(pipe(ends) == 0);
+        fflush(stdout);
+        if (fork() == 0) {
+            pthread_t other;
+            dup2(ends[1], STDOUT_FILENO);
+            pthread_create(&other, NULL, write_one_line, &waiting);
+            write_one_line(&waiting);
+            pthread_join(other, NULL);
+            exit(0);
+        }
+        close(ends[1]);
+        wait(NULL);
+        char text[16] = "";
+        CHECK(read(ends[0], text, sizeof text - 1) >= 0);
+        CHECK_TEXT("output", text, "line\nline\n");
+        close(ends[0]);
+    }
 }
