@@ -40,6 +40,7 @@ struct control {
     bool unattended;        /* there is no client: nothing stops the program */
     bool awaiting;          /* all-stop: the client has resumed and waits for a report */
     bool interrupted;       /* a ^C is still to be honoured */
+    int latest_pid;         /* of the last launch or attach */
     bool stop_shown;
     bool forbids_patching;
     bool awaits_thread; /* that may turn out to be stuck */

@@ -106,7 +106,7 @@ static void on_trap(struct thread *thread, struct target_event *event, bool was_
 void finish_step(struct thread *thread)
 {
     uint64_t pc;
-    if (thread->want == WANT_STEP && thread_pc(thread, &pc) && !thread_step_goes_on_at(thread, pc))
+    if (thread_pc(thread, &pc) && thread_step_ends_at(thread, pc))
         stop_pend(thread, (struct stop){.kind = STOP_STEPPED, .address = pc});
 }
 

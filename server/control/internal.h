@@ -262,9 +262,13 @@ static inline bool thread_is_stepped(const struct thread *thread)
     return thread->want == WANT_STEP || thread->state->traced_steps.count;
 }
 
-static inline bool thread_step_goes_on_at(const struct thread *thread, uint64_t pc)
+/* A halt does not call off a step that has run: gdb would take the instruction for undone, and leave a displaced call
+ * with a return address in its copy. */
+static inline bool thread_step_ends_at(const struct thread *thread, uint64_t pc)
 {
-    return pc >= thread->state->request.range_start && pc < thread->state->request.range_end;
+    const struct run_request *request = &thread->state->request;
+    return thread->want >= WANT_STEP && request->want == WANT_STEP &&
+           (pc < request->range_start || pc >= request->range_end);
 }
 
 struct thread *thread_new(struct process *process, uint64_t tid);
@@ -505,6 +509,9 @@ void drop_stale_stops(struct thread *thread);
 bool report_is_due(struct control *control);
 void report_all_stop(struct control *control);
 void report_non_stop(struct control *control);
+
+/* Non-stop: picks the thread that ^C is to stop, and another each time that one stops for a reason of its own. */
+void aim_interrupt(struct control *control);
 bool thread_waits_for_vfork(const struct thread *thread);
 
 /* Hides a child from the client for good. It runs on, and is detached once it has its own memory. */

@@ -31,8 +31,7 @@ static bool still_holds(struct thread *thread, const struct stop *stop)
     case STOP_HW_BREAKPOINT:
         return breakpoint_is_set(process, stop->address) && thread_is_at(thread, stop->address);
     case STOP_STEPPED:
-        return thread->want == WANT_STEP && thread_is_at(thread, stop->address) &&
-               !thread_step_goes_on_at(thread, stop->address);
+        return thread_step_ends_at(thread, stop->address) && thread_is_at(thread, stop->address);
     case STOP_WATCHPOINT:
         return watchpoint_is_set(process, &stop->watch);
     case STOP_SYSCALL_ENTRY:
@@ -139,6 +138,7 @@ void report_non_stop(struct control *control)
             if (!reportable_stop(thread))
                 continue;
             publish(thread);
+            control->interrupted &= thread->last_stop.kind != STOP_INTERRUPTED;
             report_now(control, &thread->last_stop);
         }
     }
@@ -146,18 +146,30 @@ void report_non_stop(struct control *control)
         report_oldest_end(control);
 }
 
+static struct thread *find_thread_in(const struct process *process, bool (*visit)(struct thread *thread))
+{
+    VEC_EACH (thread, &process->threads) {
+        if (process_is_visible(process) && visit(*thread))
+            return *thread;
+    }
+    return NULL;
+}
+
 /* Calls `visit` for each thread that the client can see, until it returns true, and returns that thread. */
 static struct thread *find_thread(const struct control *control, bool (*visit)(struct thread *thread))
 {
-    VEC_EACH (process, &control->processes) {
-        if (!process_is_visible(*process))
-            continue;
-        VEC_EACH (thread, &(*process)->threads) {
-            if (visit(*thread))
-                return *thread;
-        }
-    }
-    return NULL;
+    struct thread *thread = NULL;
+    for (size_t i = 0; !thread && i < control->processes.count; i++)
+        thread = find_thread_in(control->processes.items[i], visit);
+    return thread;
+}
+
+/* As under gdbserver, ^C is for the program that the client started or attached to last. */
+static struct thread *find_thread_to_interrupt(const struct control *control, bool (*suits)(struct thread *thread))
+{
+    const struct process *latest = process_with_pid(control, control->latest_pid);
+    struct thread *thread = latest ? find_thread_in(latest, suits) : NULL;
+    return thread ? thread : find_thread(control, suits);
 }
 
 static bool is_resumed(struct thread *thread)
@@ -185,6 +197,25 @@ static bool is_resumed_and_alive(struct thread *thread)
 static bool is_resumed_and_stoppable(struct thread *thread)
 {
     return is_resumed_and_alive(thread) && thread->state->motion != MOTION_STUCK;
+}
+
+static bool is_being_interrupted(struct thread *thread)
+{
+    return thread->want == WANT_INTERRUPT;
+}
+
+static bool runs_on(struct thread *thread)
+{
+    return (thread->want == WANT_CONTINUE || thread->want == WANT_STEP) && !thread->state->pending.count;
+}
+
+void aim_interrupt(struct control *control)
+{
+    if (!control->interrupted || find_thread(control, is_being_interrupted))
+        return;
+    struct thread *thread = find_thread_to_interrupt(control, runs_on);
+    if (thread)
+        thread->want = WANT_INTERRUPT;
 }
 
 static void hold(struct process *process, enum pause pause)
@@ -278,7 +309,7 @@ static struct thread *pend_plain_stop(struct control *control)
         VEC_PUSH(&control->unreported_ends, (struct stop){.kind = STOP_NO_RESUMED});
         return NULL;
     }
-    struct thread *thread = find_thread(control, is_resumed_and_stoppable);
+    struct thread *thread = find_thread_to_interrupt(control, is_resumed_and_stoppable);
     if (!thread)
         thread = find_thread(control, is_resumed_and_alive);
     if (!thread)
@@ -311,7 +342,8 @@ void report_all_stop(struct control *control)
 
     if (chosen) {
         publish(chosen);
-        if (control->interrupted && policy->keeps_late_interrupt && chosen->last_stop.kind == STOP_STEPPED)
+        if (control->interrupted && policy->keeps_late_interrupt && chosen->last_stop.kind == STOP_STEPPED &&
+            !chosen->state->recovery.client_step)
             chosen->last_stop.kind = STOP_INTERRUPTED;
         if (policy->hears_all_threads && !is_vfork)
             find_thread(control, publish_alongside);

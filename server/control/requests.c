@@ -27,8 +27,9 @@ void control_close(struct control *control)
 
 static bool make_room(struct control *control, struct error *err)
 {
-    /* A wait for a process that the client has since killed or detached must not apply to the new one. */
-    control->awaiting = control->awaiting && control_is_running(control);
+    /* A wait or a ^C for a process that has since gone must not apply to the new one. */
+    if (!control_is_running(control))
+        control->awaiting = control->interrupted = false;
     if (control->processes.count >= PROCESSES_MAX)
         return fail(err, ERROR_LIMIT, "rspd already holds %d processes", PROCESSES_MAX);
     return true;
@@ -39,6 +40,7 @@ bool control_launch(struct control *control, const struct launch *launch, int *p
     if (!make_room(control, err) || !target_launch(launch, pid, err))
         return false;
     process_new(control, *pid, NULL, false)->launched = true;
+    control->latest_pid = *pid;
     return true;
 }
 
@@ -49,6 +51,7 @@ bool control_attach(struct control *control, int pid, struct error *err)
     if (!make_room(control, err) || !target_attach(pid, err))
         return false;
     process_new(control, pid, NULL, false);
+    control->latest_pid = pid;
     return true;
 }
 
@@ -92,25 +95,15 @@ void control_await(struct control *control)
 
 void control_interrupt(struct control *control)
 {
-    if (!control->policy.non_stop) {
-        control->interrupted = control->awaiting || control->policy.keeps_late_interrupt;
-        return;
-    }
-    VEC_EACH (process, &control->processes) {
-        VEC_EACH (thread, &(*process)->threads) {
-            if (process_is_visible(*process) && ((*thread)->want == WANT_CONTINUE || (*thread)->want == WANT_STEP)) {
-                (*thread)->want = WANT_INTERRUPT;
-                return;
-            }
-        }
-    }
+    bool is_running = control->policy.non_stop ? control_is_running(control) : control->awaiting;
+    control->interrupted = is_running || control->policy.keeps_late_interrupt;
 }
 
 void control_stop_shown(struct control *control)
 {
     if (control->awaiting)
         return;
-    control->interrupted = false;
+    control->interrupted &= control->policy.non_stop; /* there gdb also lists threads on its way past a breakpoint */
     control->stop_shown = true;
     VEC_EACH (process, &control->processes) {
         if ((*process)->state->pause == PAUSE_UNSEEN)

@@ -231,6 +231,8 @@ static bool has_breakpoints_to_leave(const struct process *process)
 
 static void settle(struct control *control)
 {
+    if (control->policy.non_stop)
+        aim_interrupt(control);
     for (size_t i = 0; i < control->processes.count; i++) {
         struct process *process = control->processes.items[i];
         advance_release(process);

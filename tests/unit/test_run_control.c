@@ -22,8 +22,9 @@ struct view {
     bool held;        /* it believes that the thread is stopped */
     bool at_hit;      /* reported at the breakpoint, and not yet past it */
     uint64_t next_hit, next_write;
-    uint64_t laps[2]; /* that the two hooks saw */
-    int owed_signals; /* reported, and not yet handed back */
+    uint64_t laps[2];   /* that the two hooks saw */
+    uint64_t step_from; /* pc, if it was last resumed for a single step */
+    int owed_signals;   /* reported, and not yet handed back */
 };
 
 static struct {
@@ -31,7 +32,7 @@ static struct {
     struct scripted_places places;
     struct view views[SCRIPTED_THREADS_MAX + 1];
     uint64_t random;
-    bool waiting, attended, watches, has_family, has_execed;
+    bool waiting, attended, watches, has_family, has_execed, is_interrupting;
     int breakpoint_is_out_of; /* a pid */
     const char *fault;
 } world;
@@ -165,6 +166,9 @@ static void note_stop(struct thread *thread)
     expect(!scripted_is_running(thread->tid), "a thread that was reported stopped is running");
     uint64_t pc = arch_pc(thread->process->arch, thread_general(thread, NULL));
     expect(pc - world.places.first < 0x100, "the client saw a scratch address");
+    if (world.control.policy.non_stop && (stop->kind == STOP_HALTED || stop->kind == STOP_INTERRUPTED))
+        expect(!view->step_from || pc == view->step_from, "a step that had run was reported as a halt");
+    world.is_interrupting &= stop->kind != STOP_INTERRUPTED;
     if (stop->kind == STOP_BREAKPOINT) {
         expect(pc == world.places.first && counter_of(thread, 0) == view->next_hit, "a hit was false or doubled");
         view->next_hit += STOP_EVERY;
@@ -207,6 +211,8 @@ static void resume(struct thread *thread, enum want want)
         request.range_start = world.places.first;
         request.range_end = world.places.jump;
     }
+    bool is_single_step = want == WANT_STEP && !request.range_end;
+    view->step_from = is_single_step ? arch_pc(thread->process->arch, thread_general(thread, NULL)) : 0;
     view->owed_signals -= hands_back;
     view->held = false;
     control_run(thread, request);
@@ -270,12 +276,16 @@ static void resume_non_stop(struct thread *thread, bool all)
 static void client_move(bool all)
 {
     pump();
-    if (world.control.policy.non_stop)
-        resume_non_stop(any_thread(), all);
-    else if (!world.waiting)
-        resume_all_stop(all);
-    else if (!all && !choose(4))
+    if (world.control.policy.non_stop && !all && !choose(16)) {
+        world.is_interrupting = true;
         control_interrupt(&world.control);
+    } else if (world.control.policy.non_stop) {
+        resume_non_stop(any_thread(), all);
+    } else if (!world.waiting) {
+        resume_all_stop(all);
+    } else if (!all && !choose(4)) {
+        control_interrupt(&world.control);
+    }
     pump();
 }
 
@@ -416,8 +426,10 @@ TEST(no_order_of_events_loses_a_hit_a_signal_or_a_thread)
         begin(seed);
         for (int move = 0; move < MOVES && !world.fault; move++)
             random_move();
-        if (choose(2))
+        if (choose(2)) {
             expect_progress(2000);
+            expect(!world.is_interrupting, "a ^C was lost");
+        }
         pump();
         end();
         char name[32];
