@@ -1,6 +1,7 @@
 """Where a quick answer would be a wrong one, rspd gives the right one or an error."""
 
 import re
+import signal
 
 import pytest
 from harness import CommandError, frame
@@ -62,3 +63,27 @@ def test_gdb_knows_each_threads_pthread_t(backend):
     known = [client.read(client.address("handles") + size * index, size).hex() for index in range(3)]
 
     assert re.findall(r'handle="(\w+)"', client.transfer("threads").decode()) == known
+
+
+def test_an_interrupt_stops_in_the_program_that_was_attached_last(backend, gdb):
+    """As gdbserver's does. gdb makes that inferior current, and the next command is for it."""
+    services = [backend.service("service") for _ in range(2)]
+    gdb.open(f"127.0.0.1:{backend.serve().port}", stopped=False)
+    gdb.command("set schedule-multiple on")
+    gdb.command("add-inferior")
+    for inferior, service in zip((2, 1), services, strict=True):
+        gdb.command(f"inferior {inferior}")
+        gdb.run(f"attach {service.pid}")
+    gdb.go()
+    services[0].ask("2", "answer 4\n")
+
+    gdb.interrupt()
+
+    assert gdb.value("$_inferior") == 1
+
+
+@pytest.mark.backends("linux")
+def test_a_thread_that_was_only_halted_shows_sigstop_as_under_gdbserver(gdb):
+    gdb.attach("service")
+
+    assert gdb.value("$_siginfo.si_signo") == signal.SIGSTOP

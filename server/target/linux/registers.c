@@ -137,6 +137,8 @@ bool target_get_siginfo(int pid, uint64_t tid, struct buf *out, struct error *er
         return false;
     if (trace(PTRACE_GETSIGINFO, (int)tid, 0, (uintptr_t)&info) != 0)
         return fail_thread(err, "read the signal", tid);
+    if (is_event_stop(&info, PTRACE_EVENT_STOP)) /* our halt, which other debuggers make with this signal */
+        info = (siginfo_t){.si_signo = SIGSTOP, .si_code = SI_TKILL};
     if (tracee->process->cpu == CPU_I386)
         i386_narrow_siginfo(&info);
     buf_put(out, &info, sizeof info);
