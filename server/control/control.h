@@ -93,8 +93,11 @@ bool control_is_running(const struct control *control);
 /* ^C. */
 void control_interrupt(struct control *control);
 
-/* The client is showing this stop to its user, and is not about to resume by itself. A ^C that came too late for the
- * stop has then had its effect. */
+/* The client has been silent for as long as a person takes. A ^C that came too late for this stop has then had its
+ * effect, which it has not if a breakpoint's commands resume the program. */
+void control_client_paused(struct control *control);
+
+/* The client is showing this stop to its user. */
 void control_stop_shown(struct control *control);
 
 /* Whether the end of a thread or a process has yet to be reported. */

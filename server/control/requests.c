@@ -99,11 +99,16 @@ void control_interrupt(struct control *control)
     control->interrupted = is_running || control->policy.keeps_late_interrupt;
 }
 
+void control_client_paused(struct control *control)
+{
+    if (control->interrupted && !control->awaiting && !control_is_running(control))
+        control->interrupted = false;
+}
+
 void control_stop_shown(struct control *control)
 {
     if (control->awaiting)
         return;
-    control->interrupted &= control->policy.non_stop; /* there gdb also lists threads on its way past a breakpoint */
     control->stop_shown = true;
     VEC_EACH (process, &control->processes) {
         if ((*process)->state->pause == PAUSE_UNSEEN)

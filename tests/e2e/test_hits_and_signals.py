@@ -1,7 +1,7 @@
 """No hit and no signal is lost or doubled, whatever else the program and the client are doing."""
 
 import pytest
-from harness import scaled
+from harness import frame, scaled
 
 NEVER = 1 << 30
 
@@ -46,6 +46,16 @@ def test_an_interrupt_races_a_step(backend, dialect):
     if stop.kind == "T":  # The last interrupt came too late for its step.
         stop = client.resume()
     assert (stop.kind, stop.number) == ("W", 0)
+
+
+def test_an_interrupt_that_crosses_a_hit_ends_a_loop_of_breakpoint_commands(backend):
+    """gdb shows such a stop, for which it lists the threads, and then runs the `continue` among its commands."""
+    client, thread = backend.client("counter", 5000)
+
+    client.write(frame("qC") + b"\x03" + frame("qfThreadInfo") + frame("vCont;c"))
+
+    assert thread in client.receive() and thread in client.receive()
+    assert client.wait().text[:3] == "T02"
 
 
 @pytest.mark.heavy

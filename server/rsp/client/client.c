@@ -8,12 +8,14 @@
 enum {
     TEXT_PER_PACKET = 16384,
     COMPRESS_FROM = 384,
-    COMPRESS_PAUSE = 16
+    COMPRESS_PAUSE = 16,
+    PERSONS_PAUSE_MS = 1000, /* between a reply and the next packet */
 };
 
 struct wire {
     struct framer framer;
     struct buf frame; /* the last reply, kept for a client that asks for it again */
+    uint64_t replied_ms;
     bool no_acks, no_acks_next;
     bool owes_ack;
     bool withholds_reply;
@@ -142,6 +144,7 @@ void client_send_part(struct client *client)
 void client_send(struct client *client, const void *payload, size_t len)
 {
     struct wire *wire = client->wire;
+    wire->replied_ms = now_ms();
     if (wire->withholds_reply) {
         wire->withholds_reply = false;
         send_ack(client);
@@ -268,6 +271,8 @@ static void on_packet(struct client *client, struct cursor packet)
     log_packet("received", packet.at, cursor_left(&packet));
     client->wire->owes_ack = !client->wire->no_acks;
     cancel_wait(client);
+    if (now_ms() - client->wire->replied_ms >= PERSONS_PAUSE_MS)
+        control_client_paused(client->control);
 
     /* A packet may come while the program runs. The stop is then still owed after its reply. */
     enum owed owed_before = client->owed;
