@@ -87,3 +87,15 @@ def test_a_thread_that_was_only_halted_shows_sigstop_as_under_gdbserver(gdb):
     gdb.attach("service")
 
     assert gdb.value("$_siginfo.si_signo") == signal.SIGSTOP
+
+
+@pytest.mark.backends("linux")
+def test_gdb_warns_that_a_breakpoints_code_has_been_unmapped(gdb):
+    gdb.launch("calls")
+    gdb.command("set breakpoint always-inserted on")
+    page = gdb.value("((long (*)(long, long, int, int, int, long))mmap)(0, 4096, 7, 0x22, -1, 0)")
+    number = gdb.break_at(f"*{page}")
+    gdb.value(f"((int (*)(long, long))munmap)({page}, 4096)")
+
+    assert "Error removing breakpoint" in gdb.command(f"delete {number}")
+    assert gdb.resume().status == 42

@@ -40,6 +40,7 @@ static void become_gdb(struct dialect *dialect, struct control_policy *policy)
     dialect->kind = CLIENT_GDB;
     dialect->needs_elf = true;
     dialect->reads_before_breakpoints = true;
+    dialect->warns_of_unmapped_code = true;
     dialect->shows_attach_errors = true;
     policy->keeps_late_interrupt = true;
 }

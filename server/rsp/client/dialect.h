@@ -29,6 +29,7 @@ struct dialect {
     bool takes_empty_thread_list;  /* and does not conclude that there was a process, which has exited */
     bool reads_all_registers;      /* of a thread, with `g` */
     bool reads_before_breakpoints; /* it looks at the code wherever it is about to set one */
+    bool warns_of_unmapped_code;   /* if a breakpoint there is refused its removal */
     bool lacks_xml;                /* so it asks for threads one by one, and walks the loader's list itself */
     bool lacks_runs;               /* it may not know run-length encoding */
     bool sends_signals_to_process; /* a plain `C` is its user's kill, to be reported like any signal */

@@ -71,7 +71,11 @@ static bool change_point(struct client *client, struct cursor *args, bool insert
     }
     if (!cursor_finish(args, err))
         return false;
-    breakpoint_clear(client->process, address, breakpoint.hardware, NULL);
+    uint8_t code;
+    if (breakpoint_clear(client->process, address, breakpoint.hardware, NULL) && !breakpoint.hardware &&
+        client->dialect.warns_of_unmapped_code && !process_read(client->process, address, &code, 1))
+        return fail(err, ERROR_NOT_FOUND, "the code at %#llx is no longer mapped, and its breakpoint went with it",
+                    (unsigned long long)address);
     return reply_ok(client);
 }
 
