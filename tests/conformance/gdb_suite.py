@@ -75,4 +75,4 @@ def run(name, server, extended=False):
     failed = re.findall(r"^(?:FAIL|UNRESOLVED): .*", summary, re.MULTILINE)
     if "=== gdb Summary" not in summary:
         failed.append("runtest did not finish")
-    return Score(len(re.findall(r"^PASS: ", summary, re.MULTILINE)), len(failed), failed, seconds)
+    return Score(len(re.findall(r"^[KX]?PASS: ", summary, re.MULTILINE)), len(failed), failed, seconds)
