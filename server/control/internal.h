@@ -319,6 +319,7 @@ struct process_state {
     const char *note;            /* from the backend, for the next report */
     bool halt_sent;              /* and no thread has been resumed since */
     bool arriving;               /* is being stopped for a new client */
+    uint64_t last_vector_reader; /* a thread */
     struct thread *vfork_parent; /* its vfork was reported and is not over */
 
     VEC(struct watch) watches; /* hardware breakpoints included */

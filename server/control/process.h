@@ -68,6 +68,7 @@ bool thread_is_running(const struct thread *thread);
 
 /* Registers are fetched once in a stop. These fail for a running thread. The pointers last until it is resumed. */
 const union general_regs *thread_general(struct thread *thread, struct error *err);
+/* These last only until another thread's are read. */
 const union vector_regs *thread_vector(struct thread *thread, struct error *err);
 
 /* Writes on the client's behalf. What they replace is remembered, in case the client is lost during a call. */

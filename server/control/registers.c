@@ -27,11 +27,26 @@ const union general_regs *thread_general(struct thread *thread, struct error *er
     return cache->general_state == CACHE_EMPTY ? NULL : &cache->general;
 }
 
+/* A debugger goes through the threads one by one, and a copy takes 2 KiB. One that waits in vfork keeps its own, which
+ * could not be read again. */
+static union vector_regs *take_vector_cache(const struct thread *thread)
+{
+    struct process *process = thread->process;
+    const struct thread *last = process_find_thread(process, process->state->last_vector_reader);
+    process->state->last_vector_reader = thread->tid;
+    if (!last || !last->state->cache.vector || !thread_is_at_rest(last))
+        return xcalloc(1, sizeof(union vector_regs));
+    union vector_regs *vector = last->state->cache.vector;
+    last->state->cache.vector = NULL;
+    last->state->cache.vector_state = CACHE_EMPTY;
+    return memset(vector, 0, sizeof *vector);
+}
+
 const union vector_regs *thread_vector(struct thread *thread, struct error *err)
 {
     struct register_cache *cache = &thread->state->cache;
     if (!cache->vector)
-        cache->vector = xcalloc(1, sizeof *cache->vector);
+        cache->vector = take_vector_cache(thread);
     if (cache->vector_state == CACHE_EMPTY && check_stopped(thread, err) &&
         target_get_vector(thread->process->pid, thread->tid, cache->vector, err))
         cache->vector_state = CACHE_FILLED;
