@@ -326,7 +326,7 @@ def test_rspd_answers_while_the_launcher_is_slow_and_kills_an_app_that_comes_too
 
 def hold_app(backend, how, options=()):
     """(client, pid), with the app stopped."""
-    backend.env["XNU_WATCHDOG"] = 300
+    backend.env["XNU_WATCHDOG"] = backend.folder / "watchdog"
     if how == "launch":
         install(backend)
         server = backend.serve("--app", ID, options=options)
@@ -335,12 +335,18 @@ def hold_app(backend, how, options=()):
     return backend.connect(backend.attach(service, options=options)), service.pid
 
 
+def rouse_watchdog(backend):
+    backend.env["XNU_WATCHDOG"].touch()
+
+
 def test_the_watchdog_ends_a_stopped_app_that_has_no_assertion(backend):
     backend.env["XNU_WITHHOLD"] = "apps"
     client, pid = hold_app(backend, "attach")
+    client.status()
+
+    rouse_watchdog(backend)
 
     client.server.report.expect(f"the watchdog kills pid {pid}")
-
     assert re.match("X09", client.request("vCont;c"))
     client.server.stderr.find(f"iOS may end process {pid} .*entitlement com.apple.backboardd.*ldid")
 
@@ -350,6 +356,8 @@ def test_the_watchdog_ends_a_stopped_app_that_has_no_assertion(backend):
 def test_the_watchdog_spares_an_app_for_as_long_as_rspd_holds_it(backend, how, ending):
     client, pid = hold_app(backend, how, options=["--multi", "--linger", 1])
     server = client.server
+    server.report.expect(f"pid {pid} has a watchdog assertion")
+    rouse_watchdog(backend)
     server.report.expect(f"the watchdog spares pid {pid}")
     assert "released" not in server.report.text
 

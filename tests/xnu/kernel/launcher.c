@@ -15,6 +15,8 @@
 #define ASSERTIONS PRIVATE("AssertionServices")
 #define CORE_SERVICES "/System/Library/Frameworks/MobileCoreServices.framework/MobileCoreServices"
 
+#define WATCHDOG_PATIENCE (300 * MILLISECOND)
+
 enum {
     CLIENT_PORT = 0x1b03,
     SEQUENCE_NUMBER = 1208,
@@ -31,7 +33,8 @@ struct app {
 static struct app *apps;
 static size_t app_count;
 static unsigned unanswered;
-static uint64_t watchdog_patience, next_round = NEVER;
+static const char *watchdog_trigger;
+static uint64_t next_round = NEVER;
 static char stack_block_class;
 
 static char *property(const char *list, const char *key)
@@ -71,8 +74,8 @@ void launcher_boot(void)
     for (; app_count < lists.gl_pathc; app_count++)
         apps[app_count] = read_app(lists.gl_pathv[app_count]);
     globfree(&lists);
-    watchdog_patience = getenv("XNU_WATCHDOG") ? strtoull(getenv("XNU_WATCHDOG"), NULL, 10) * MILLISECOND : 0;
-    next_round = watchdog_patience ? now() : NEVER;
+    watchdog_trigger = getenv("XNU_WATCHDOG");
+    next_round = watchdog_trigger ? now() : NEVER;
 }
 
 static struct app *app_with_id(word id)
@@ -109,7 +112,7 @@ static void watch(struct app *app)
         app->stopped_since = 0;
     } else if (!app->stopped_since) {
         app->stopped_since = now();
-    } else if (app->stopped_since != NEVER && now() - app->stopped_since > watchdog_patience) {
+    } else if (app->stopped_since != NEVER && now() - app->stopped_since > WATCHDOG_PATIENCE) {
         report(false, "the watchdog %s pid %d", app->assertions ? "spares" : "kills", proc->pid);
         app->stopped_since = app->assertions ? 0 : NEVER;
         if (!app->assertions)
@@ -121,9 +124,9 @@ void launcher_advance(void)
 {
     if (now() < next_round)
         return;
-    for (size_t i = 0; i < app_count; i++)
+    for (size_t i = 0; i < app_count && access(watchdog_trigger, F_OK) == 0; i++)
         watch(&apps[i]);
-    next_round = now() + watchdog_patience / 4;
+    next_round = now() + WATCHDOG_PATIENCE / 4;
 }
 
 uint64_t launcher_next_round(void)
