@@ -324,6 +324,26 @@ def test_rspd_answers_while_the_launcher_is_slow_and_kills_an_app_that_comes_too
     server.report.expect(f"pid {started_app(server)} was killed by signal 9")
 
 
+@pytest.mark.parametrize("how", ["interrupt", "SIGTERM"])
+def test_an_output_is_private_again_though_the_launcher_never_answers(backend, how):
+    install(backend)
+    output = backend.folder / "output"
+    output.touch(mode=0o600)
+    server = backend.serve(env={"XNU_LAUNCHER": f"when={backend.folder}/never"})
+    client = backend.connect(server, "lldb")
+    client.ok(f"QSetSTDOUT:{bytes(output).hex()}")
+    client.send(run(ID))
+    server.report.expect("the launcher is asked")
+    assert output.stat().st_mode & 0o777 == 0o666
+
+    if how == "interrupt":
+        assert is_error(client.interrupt().text)
+    else:
+        server.stop()
+
+    assert output.stat().st_mode & 0o777 == 0o600
+
+
 def hold_app(backend, how, options=()):
     """(client, pid), with the app stopped."""
     backend.env["XNU_WATCHDOG"] = backend.folder / "watchdog"

@@ -87,7 +87,8 @@ bool target_list_apps(struct apps *apps, struct error *err)
     return target_has_apps(err) && list_apps(apps, err);
 }
 
-/* The app gets a path, which is opened for it as another user. */
+/* The app gets a path, which is opened for it as another user. The loop lends it and takes it back, since the thread
+ * may never hear from the launcher. */
 struct output {
     int fd; /* also keeps a terminal from hanging up meanwhile */
     char path[TARGET_PATH_MAX];
@@ -106,10 +107,11 @@ struct app_launch {
     struct error err;
 };
 
-static void lend_output(struct output *output)
+static void lend_output(struct output *output, int fd)
 {
     const mode_t for_others = S_IROTH | S_IWOTH | S_IRGRP | S_IWGRP;
     struct stat status;
+    output->fd = fcntl(fd, F_DUPFD_CLOEXEC, 3);
     if (fstat(output->fd, &status) != 0 || !(S_ISCHR(status.st_mode) || S_ISREG(status.st_mode)) ||
         fcntl(output->fd, F_GETPATH, output->path) != 0) {
         copy_text(output->path, sizeof output->path, "/dev/null");
@@ -119,12 +121,15 @@ static void lend_output(struct output *output)
     output->was_private = (~output->mode & for_others) && fchmod(output->fd, output->mode | for_others) == 0;
 }
 
-static void take_output_back(const struct output *output)
+static void take_outputs_back(const struct app_launch *request)
 {
-    if (output->was_private)
-        fchmod(output->fd, output->mode);
-    if (output->fd >= 0)
-        close(output->fd);
+    for (size_t i = 0; i < COUNT(request->outputs); i++) {
+        const struct output *output = &request->outputs[i];
+        if (output->was_private)
+            fchmod(output->fd, output->mode);
+        if (output->fd >= 0)
+            close(output->fd);
+    }
 }
 
 /* The launcher would only bring that one to the front. One that this rspd holds may be on its way out. */
@@ -161,8 +166,6 @@ static bool start_suspended(struct app_launch *request, const char *id, const ch
 {
     if (!end_running_instance(request, id, err))
         return false;
-    lend_output(&request->outputs[0]);
-    lend_output(&request->outputs[1]);
     const struct app_opening opening = {
         .id = id,
         .folder = folder,
@@ -209,7 +212,7 @@ static void free_request(struct app_launch *request)
     free(request);
 }
 
-void target_cancel_app(struct app_launch *request)
+static void leave_request(struct app_launch *request)
 {
     if (!atomic_exchange(&request->is_left, true))
         return;
@@ -218,18 +221,17 @@ void target_cancel_app(struct app_launch *request)
     free_request(request);
 }
 
-static void finish_request(struct app_launch *request)
+void target_cancel_app(struct app_launch *request)
 {
-    take_output_back(&request->outputs[1]);
-    take_output_back(&request->outputs[0]);
-    target_cancel_app(request);
+    take_outputs_back(request);
+    leave_request(request);
 }
 
 static void open_app(void *state)
 {
     struct app_launch *request = state;
     find_and_start(request, &request->err);
-    finish_request(request);
+    leave_request(request);
 }
 
 /* Those would put root's HOME and TMPDIR in the place of the app's container. */
@@ -261,9 +263,9 @@ struct app_launch *target_open_app(const struct launch *launch, struct error *er
     VEC_PUSH(&request->argv, NULL);
     VEC_PUSH(&request->variables, NULL);
     for (size_t i = 0; i < COUNT(request->outputs); i++)
-        request->outputs[i].fd = fcntl(launch->stdio[i + 1], F_DUPFD_CLOEXEC, 3);
+        lend_output(&request->outputs[i], launch->stdio[i + 1]);
     if (!apps_start_work(open_app, request, &request->err))
-        finish_request(request);
+        leave_request(request);
     return request;
 }
 
@@ -275,6 +277,7 @@ bool target_app_is_open(struct app_launch *request, int *pid, struct error *err)
         *pid = request->pid;
         if (!*pid)
             error_set(err, request->err.kind, "cannot launch %.100s: %s", name, request->err.text);
+        take_outputs_back(request);
         free_request(request);
         return true;
     }
