@@ -119,10 +119,7 @@ const struct filter *filter_set(struct process *process, uint64_t address, bool 
 bool filter_clear(struct process *process, uint64_t address)
 {
     struct site *site = find_filter(process, arch_code_address(process->arch, address));
-    struct action *action = site_action(site, ACTION_FILTER);
-    if (action)
-        site_remove(process, site, action);
-    return action != NULL;
+    return site_remove(process, site, site_action(site, ACTION_FILTER));
 }
 
 const struct filter *filter_next(const struct process *process, uint64_t *position)
@@ -152,7 +149,5 @@ bool hook_add(struct process *process, uint64_t address, struct hook hook, struc
 void hook_remove(struct process *process, uint64_t address, struct hook hook)
 {
     struct site *site = site_find(process, arch_code_address(process->arch, address));
-    struct action *action = site_own_action(site, process, hook);
-    if (action)
-        site_remove(process, site, action);
+    site_remove(process, site, site_own_action(site, process, hook));
 }

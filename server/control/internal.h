@@ -109,7 +109,9 @@ static inline bool site_is_live(const struct site *site)
 
 /* Takes over the action, also on failure. */
 bool site_add(struct process *process, uint64_t address, unsigned kind, struct action action, struct error *err);
-void site_remove(struct process *process, struct site *site, struct action *action);
+
+/* False if the action is null. */
+bool site_remove(struct process *process, struct site *site, struct action *action);
 void action_free(struct action *action);
 
 /* Removes all actions of these kinds that are the client's or `owner`'s. */

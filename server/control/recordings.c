@@ -5,10 +5,7 @@
 bool recording_clear(struct process *process, uint64_t address)
 {
     struct site *site = site_find(process, arch_code_address(process->arch, address));
-    struct action *action = site_action(site, ACTION_RECORD);
-    if (action)
-        site_remove(process, site, action);
-    return action != NULL;
+    return site_remove(process, site, site_action(site, ACTION_RECORD));
 }
 
 const struct recording *recording_start(struct process *process, uint64_t address, struct cursor text,

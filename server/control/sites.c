@@ -115,13 +115,16 @@ static void drop_action(struct space *space, struct site *site, struct action *a
     free(site);
 }
 
-void site_remove(struct process *process, struct site *site, struct action *action)
+bool site_remove(struct process *process, struct site *site, struct action *action)
 {
+    if (!action)
+        return false;
     uint64_t address = site->address;
     journal_withdraw_jumps(process->pid, address, 1);
     drop_action(process->state->space, site, action);
     if (!site_needs_trap(site_find(process, address)))
         journal_revert(process->pid, address);
+    return true;
 }
 
 static struct site *make_site(struct process *process, uint64_t address, unsigned kind, struct error *err)
