@@ -30,16 +30,7 @@ static uint64_t version_of(void *context UNUSED)
 
 bool descendant_open(struct descendant *descendant, int pid, const uint64_t *tids, size_t count, struct error *err)
 {
-    static const struct program_source source = {thread_at,
-                                                 registers_of,
-                                                 version_of,
-                                                 target_region,
-                                                 target_describe_thread,
-                                                 target_get_siginfo,
-                                                 target_read_auxv,
-                                                 target_image_list_address,
-                                                 target_filesystem_root,
-                                                 target_dirty_pages};
+    static const struct program_source source = {thread_at, registers_of, version_of, BACKEND_PROGRAM_QUERIES};
     *descendant = (struct descendant){.tids = tids, .count = count};
     if (!target_describe_process(pid, &descendant->info, err))
         return false;

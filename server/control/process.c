@@ -89,16 +89,7 @@ static void set_cpu(struct process *process, enum cpu cpu, unsigned features)
 
 struct process *process_new(struct control *control, int pid, const struct process *parent, bool shares_memory)
 {
-    static const struct program_source live = {thread_at,
-                                               registers_of,
-                                               version_of,
-                                               target_region,
-                                               target_describe_thread,
-                                               target_get_siginfo,
-                                               target_read_auxv,
-                                               target_image_list_address,
-                                               target_filesystem_root,
-                                               target_dirty_pages};
+    static const struct program_source live = {thread_at, registers_of, version_of, BACKEND_PROGRAM_QUERIES};
     struct process *process = xcalloc(1, sizeof *process);
     process->control = control;
     process->pid = pid;

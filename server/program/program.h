@@ -24,6 +24,11 @@ struct program_source {
     bool (*dirty_pages)(int pid, uint64_t start, uint64_t end, struct page_runs *runs, struct error *err);
 };
 
+/* The second group, for a process of the backend's. */
+#define BACKEND_PROGRAM_QUERIES                                                                                        \
+    target_region, target_describe_thread, target_get_siginfo, target_read_auxv, target_image_list_address,            \
+        target_filesystem_root, target_dirty_pages
+
 /* The provider fills in the first group of members and zeroes the rest. It may not move afterwards. */
 struct program {
     const struct program_source *source;
