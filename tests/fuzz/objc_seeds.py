@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from harness import ROOT
-from small_images import run
+from small_images import link_mach_o, run
 
 LOADED_AT = 0x7000000
 RELATIVE_LIST, DIRECT_LIST = struct.pack("<I", 0x8000000C), struct.pack("<I", 0xC000000C)
@@ -25,29 +25,8 @@ def link(folder, cpu, *flags):
     """A program that needs no slide at LOADED_AT."""
     source = ROOT / "tests/programs/objc_kit.m"
     run("clang-19", f"--target={cpu}-apple-macos12", "-O1", "-c", source, "-o", f"{folder}/kit.o")
-    common = [
-        "-platform_version",
-        "macos",
-        "12.0",
-        "12.0",
-        "-undefined",
-        "dynamic_lookup",
-        "-x",
-        "-e",
-        "__mh_execute_header",
-    ]
-    run(
-        "ld64.lld-19",
-        "-arch",
-        cpu,
-        *common,
-        "-pagezero_size",
-        hex(LOADED_AT),
-        *flags,
-        f"{folder}/kit.o",
-        "-o",
-        f"{folder}/kit",
-    )
+    program = ["-x", "-e", "__mh_execute_header", "-pagezero_size", hex(LOADED_AT)]
+    link_mach_o(cpu, *program, *flags, f"{folder}/kit.o", "-o", f"{folder}/kit")
     return Path(f"{folder}/kit").read_bytes()
 
 

@@ -19,6 +19,21 @@ def run(*command, **options):
     return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
 
 
+def link_mach_o(cpu, *words):
+    run(
+        "ld64.lld-19",
+        "-arch",
+        cpu,
+        "-platform_version",
+        "macos",
+        "12.0",
+        "12.0",
+        "-undefined",
+        "dynamic_lookup",
+        *words,
+    )
+
+
 def images():
     """{name: contents}"""
     with tempfile.TemporaryDirectory() as folder:
@@ -38,18 +53,7 @@ def images():
                 input=CXX,
             )
         run("clang-19", "--target=arm64-apple-macos12", "-O1", "-xc++", "-c", "-", "-o", f"{folder}/cxx.o", input=CXX)
-        link = [
-            "-dylib",
-            "-arch",
-            "arm64",
-            "-platform_version",
-            "macos",
-            "12.0",
-            "12.0",
-            "-undefined",
-            "dynamic_lookup",
-        ]
-        run("ld64.lld-19", *link, f"{folder}/cxx.o", "-o", f"{folder}/cxx.dylib")
+        link_mach_o("arm64", "-dylib", f"{folder}/cxx.o", "-o", f"{folder}/cxx.dylib")
         found = {path.name: path.read_bytes() for path in Path(folder).iterdir()}
     thin = found["x86_64-macho.dylib"]
     found["fat"] = struct.pack(">7I", 0xCAFEBABE, 1, 0x01000007, 3, 28, len(thin), 0) + thin
