@@ -12,7 +12,7 @@
 
 static const char *program = "rspd";
 static int log_fd = STDERR_FILENO;
-static bool logs[] = {[LOG_DEBUG] = false, [LOG_PACKETS] = false, [LOG_TIMES] = true};
+static atomic_bool logs[] = {[LOG_DEBUG] = false, [LOG_PACKETS] = false, [LOG_TIMES] = true};
 
 void log_set_program(const char *name)
 {
