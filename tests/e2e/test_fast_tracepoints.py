@@ -1,7 +1,5 @@
 """A hot `ftrace` collects its frames inside the program."""
 
-import re
-
 import pytest
 from test_tracepoints import trace
 
@@ -12,13 +10,17 @@ FLAGS = ["-fomit-frame-pointer"]
 
 
 def ask(gdb, packet):
-    return re.search(r'received: "(.*)"', gdb.command(f"maintenance packet {packet}"))[1]
+    """`maintenance packet` would print the reply a letter at a time."""
+    reply = gdb.backend.folder / "reply"
+    send = f"gdb.selected_inferior().connection.send_packet({packet!r})"
+    gdb.command(f"python import pathlib; pathlib.Path({str(reply)!r}).write_bytes({send})")
+    return reply.read_text()
 
 
 def saved(gdb):
     """Each frame's tracepoint and memory: see "Trace File Format" in gdb's manual. `tsave` is slower."""
     data, registers_size = b"", len(ask(gdb, "g")) // 2
-    while (piece := ask(gdb, f"qTBuffer:{len(data):x},10000")) != "l":
+    while (piece := ask(gdb, f"qTBuffer:{len(data):x},80000")) != "l":
         data += bytes.fromhex(piece)
     found, at = [], 0
     while number := int.from_bytes(data[at : at + 2], "little"):
