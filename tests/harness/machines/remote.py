@@ -77,8 +77,9 @@ class RemoteMachine(Machine):
         return unpack(self._agent.call(Call.RESOLVE, payload=pack(path))[1])[0]
 
     def _make_folder(self, path):
+        agent = self._agent  # Starting it can miss a file too.
         try:
-            self._agent.call(Call.MAKE_FOLDER, payload=pack(path))
+            agent.call(Call.MAKE_FOLDER, payload=pack(path))
         except FileNotFoundError:
             self._make_folder(path.parent)
             self._make_folder(path)
