@@ -263,10 +263,8 @@ bool session_start_process(struct session *session, struct error *err)
 {
     const struct options *options = session->options;
     int pid;
-    if (options->wait_for) {
+    if (options->wait_for)
         waiter_start(&session->waiter, options->wait_for, true);
-        log_notice("waiting for a process named %s to start", options->wait_for);
-    }
     if (options->attach)
         return search_pid_or_name(options->attach, &pid, err) && control_attach(session->control, pid, err);
     return !options->program || launch_given_program(session, err);

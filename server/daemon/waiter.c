@@ -1,5 +1,7 @@
 #include "daemon/waiter.h"
 
+#include "base/log.h"
+
 /* The program runs unobserved for up to this long. */
 enum {
     POLL_MS = 2
@@ -44,6 +46,7 @@ void waiter_start(struct waiter *waiter, const char *name, bool only_new)
     waiter->name = xstrdup(name);
     if (only_new)
         search_processes(name, &waiter->earlier);
+    log_notice("waiting for a process named %s to start", name);
     uv_timer_start(&waiter->timer, on_poll, POLL_MS, POLL_MS);
 }
 
