@@ -138,6 +138,17 @@ def test_a_deferred_packet_that_fails_stops_the_resume_but_not_the_others(backen
     assert client.resume().text.startswith("W2a")
 
 
+@pytest.mark.backends("native")
+def test_a_reply_that_is_asked_for_again_is_the_one_that_the_link_gave(backend):
+    client = backend.connect(tcp_link(backend, start_server(backend, "calls")), None)
+    client.acks = False
+
+    for packet in ("qSupported", "vMustReplyEmpty"):
+        reply = client.request(packet)
+        client.write(b"-")
+        assert client.receive() == reply
+
+
 def watched_link(backend, server):
     cable = backend.own(Relay(server.port))
     return tcp_link(backend, types.SimpleNamespace(port=cable.port, program=server.program)), Wire(cable)

@@ -28,6 +28,7 @@ void relay_free(struct relay *relay)
     framer_free(&relay->server_framer);
     framer_free(&relay->packed_framer);
     buf_free(&relay->unpacked);
+    buf_free(&relay->last_reply);
     buf_free(&relay->to_client);
     buf_free(&relay->to_user);
     buf_free(&relay->to_server);
@@ -41,6 +42,14 @@ static struct cursor payload_of(const struct framer *framer)
 static bool begins(struct cursor packet, const char *prefix)
 {
     return cursor_accept_text(&packet, prefix);
+}
+
+static void put_reply(struct relay *relay, const void *payload, size_t len)
+{
+    frame_put(&relay->to_client, '$', payload, len);
+    relay->last_reply.len = 0;
+    if (!relay->acks_stopped)
+        frame_put(&relay->last_reply, '$', payload, len);
 }
 
 static void update_cache(struct relay *relay)
@@ -60,7 +69,7 @@ static bool answer_in_opening(struct relay *relay, struct cursor packet)
         !(stops_acks || (relay->features.briefs && cursor_is(&packet, "vMustReplyEmpty"))))
         return false;
     buf_put_text(&relay->to_client, relay->skips_ack ? "" : "+");
-    frame_put(&relay->to_client, '$', "OK", stops_acks ? 2 : 0);
+    put_reply(relay, "OK", stops_acks ? 2 : 0);
     relay->skips_ack = relay->acks_stopped = relay->holds_no_acks = stops_acks;
     update_cache(relay);
     return true;
@@ -113,7 +122,7 @@ void relay_from_client(struct relay *relay, struct cursor *input)
         buf_put_text(&relay->to_server, relay->cache ? "" : "+");
         break;
     case FRAME_NAK:
-        buf_put_text(&relay->to_server, relay->cache ? "" : "-");
+        buf_put(&relay->to_client, relay->last_reply.data, relay->acks_stopped ? 0 : relay->last_reply.len);
         break;
     case FRAME_INTERRUPT:
         buf_put_byte(&relay->to_server, 0x03);
@@ -148,7 +157,7 @@ static void pass_features(struct relay *relay, struct cursor encoded)
         buf_put_text(&kept, kept.len ? ";" : "");
         buf_put(&kept, feature.at, cursor_left(&feature));
     }
-    frame_put(&relay->to_client, '$', buf_text(&kept), kept.len);
+    put_reply(relay, buf_text(&kept), kept.len);
     buf_free(&all);
     buf_free(&kept);
 }
@@ -168,7 +177,7 @@ static void take_reply(struct relay *relay, struct cursor packet)
     if (relay->asked == ASKED_FEATURES && relay->unanswered == 1)
         pass_features(relay, packet);
     else
-        frame_put(&relay->to_client, '$', packet.at, cursor_left(&packet));
+        put_reply(relay, packet.at, cursor_left(&packet));
     if (relay->takes_output && reply_is_output(packet))
         return;
 
