@@ -11,9 +11,7 @@ def assert_true_results(service):
     assert service.ask("", r"true results: (\d)\n")[1] == "2"
 
 
-@pytest.mark.heavy
-@pytest.mark.parametrize("call", CALLS)
-def test_a_function_called_after_an_interrupt_leaves_the_system_call_its_result(debugger, call):
+def interrupt_call_and_go_on(debugger, call):
     service = debugger.attach("sleepers", call)
     debugger.go()
     debugger.interrupt()
@@ -24,7 +22,19 @@ def test_a_function_called_after_an_interrupt_leaves_the_system_call_its_result(
         assert "sleep_in_call" in debugger.backtrace()
 
     debugger.go()
-    assert_true_results(service)
+    return service
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("call", CALLS)
+def test_a_function_called_after_an_interrupt_leaves_the_system_call_its_result(debugger, call):
+    assert_true_results(interrupt_call_and_go_on(debugger, call))
+
+
+@pytest.mark.backends("model-armv7")
+def test_a_call_that_starts_at_the_threads_own_stack_pointer_leaves_it_too(lldb):
+    """This CPU has no red zone for lldb to skip."""
+    assert_true_results(interrupt_call_and_go_on(lldb, "short_sleeps"))
 
 
 @pytest.mark.parametrize("call", CALLS)

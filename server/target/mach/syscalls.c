@@ -247,7 +247,8 @@ static void go_on_with_call(const struct left_call *call, union general_regs *re
     }
 }
 
-/* A client's call runs below the stack pointer. A thread that is anywhere else has been sent away for good. */
+/* A client's call starts below the stack pointer or, for lldb on armv7, at it. A thread that is above it has been sent
+ * away for good. */
 static void return_to_calls(struct mach_process *process, struct mach_thread *thread)
 {
     const struct arch *arch = arch_of(process->info.cpu);
@@ -257,11 +258,11 @@ static void return_to_calls(struct mach_process *process, struct mach_thread *th
         return;
     for (; sleeper->left.count > 0; sleeper->left.count--) {
         const struct left_call *call = &sleeper->left.items[sleeper->left.count - 1];
-        if (arch_sp(arch, &regs) < arch_sp(arch, &call->shown))
+        if (arch_sp(arch, &regs) > arch_sp(arch, &call->shown))
+            continue;
+        if (arch_sp(arch, &regs) < arch_sp(arch, &call->shown) || arch_pc(arch, &regs) != arch_pc(arch, &call->shown))
             return;
-        if (arch_sp(arch, &regs) == arch_sp(arch, &call->shown) &&
-            arch_pc(arch, &regs) == arch_pc(arch, &call->shown) &&
-            view_of(arch->cpu, &regs).result == view_of(arch->cpu, &call->shown).result) {
+        if (view_of(arch->cpu, &regs).result == view_of(arch->cpu, &call->shown).result) {
             go_on_with_call(call, &regs);
             registers_write(process, thread, &regs, NULL);
         }
