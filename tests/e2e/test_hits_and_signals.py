@@ -69,6 +69,8 @@ def test_a_debuggers_interrupt_races_its_step(debugger):
     stop = debugger.resume()
     if stop.reason == "signal":
         stop = debugger.resume()
+    while stop.reason == "step" and debugger.name != "gdb":  # lldb ends the steps that an interrupt had put off.
+        stop = debugger.resume()
     assert stop.status == 0
 
 
