@@ -25,5 +25,5 @@ FUZZ_SOURCES_link := $(RELAY_SOURCES)
 
 # BENCH takes the options of tests/bench/run.py, such as --quick.
 .PHONY: bench
-bench: all model
+bench: all model $(call tool,gdb16)
 	$(TEST_SCRIPT) tests/bench/run.py $(BENCH)

@@ -61,10 +61,11 @@ def lay_cable(backend, server, started, delay_ms):
     return cable, backend.own(link).listening().port
 
 
-def run_script(backend, client, program, steps, cable, on_step=None):
+def run_script(backend, client, program, steps, cable, on_step=None, release=None):
     """`steps` pairs a name with commands; those named None are not measured. Returns a Measurement for each name.
 
-    Between steps the debugger waits for us, so that no traffic is counted to the wrong one.
+    Between steps the debugger waits for us, so that no traffic is counted to the wrong one. `release` names
+    another gdb than Debian 12's.
     """
     ours, theirs = socket.socketpair()
     python = "python" if client == "gdb" else "script"
@@ -77,7 +78,7 @@ def run_script(backend, client, program, steps, cable, on_step=None):
     script, log = backend.folder / "script", backend.folder / "output"
     script.write_text("\n".join(lines) + "\n")
     if client == "gdb":
-        argv = [tool("gdb-multiarch" if backend.is_model else "gdb"), "-nx", "-batch", "-x", script]
+        argv = [tool(release or ("gdb-multiarch" if backend.is_model else "gdb")), "-nx", "-batch", "-x", script]
     else:
         argv = [tool("lldb"), "-x", "-b", "-s", script]
 

@@ -31,6 +31,7 @@ def contests(options):
         yield works.pull, ["gdbserver", "rspd", "link"], {"delay": delay, "megabytes": library}
     for client in PEERS:
         yield works.session_on_the_model, ["rspd", "link"], {"client": client}
+    yield works.next_with_gdb16, ["gdbserver", "rspd", "link"], {}
     yield works.stacks_without_frame_pointers, ["lldb-server", "rspd", "link"], {"threads": 8 if quick else 64}
     for client, threads in (("gdb", 1), ("gdb", 8), ("lldb", 1)):
         arguments = {"client": client, "threads": threads, "hits": 2000 if quick else 20000}

@@ -107,6 +107,18 @@ def session_on_the_model(client, server):
         return [Sample(work, client, server, 0, "trips", count) for work, count in trips.items()]
 
 
+def next_with_gdb16(server):
+    """It resumes once for all the rows that a line has in the line table, where gdb 13 does for each."""
+    with machine() as backend:
+        program = backend.build("stacks", compiler="clang")
+        cable, port = lay_cable(backend, server, serve(backend, server, "--", program, 4, DEPTH), 0)
+        work = "next, with gdb 16"
+        steps = [(None, [connect_command("gdb", port), *run_to("gdb", "ready")]), (work, ["next"] * NEXTS)]
+        result = run_script(backend, "gdb", program, steps, cable, release="gdb16")[work]
+        demand("progress = 5" in result.output, "next ended in the wrong place")
+        return [Sample(work, "gdb", server, 0, "trips", result.counts.trips / NEXTS)]
+
+
 def stacks_without_frame_pointers(server, threads):
     with machine() as backend:
         program = backend.build("stacks", compiler="clang", flags=["-fomit-frame-pointer"])
