@@ -18,6 +18,7 @@ static const struct {
     {"elf-view", command_elf_view},
     {"symbolicate", command_symbolicate},
     {"session", worker_run},
+    {"own-libraries", command_own_libraries},
     {"shell-words", command_shell_words},
 };
 

@@ -8,4 +8,5 @@ int command_crash(char **argv);
 int command_doctor(char **argv);
 int command_elf_view(char **argv);
 int command_symbolicate(char **argv);
+int command_own_libraries(char **argv);
 int command_shell_words(char **argv);

@@ -7,8 +7,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import Dap, tool
+from harness import Dap, tool, until
 from harness.linking import LINK, token_file
+from harness.manual import block
 from harness.usbmuxd import Usbmuxd
 
 pytestmark = pytest.mark.heavy
@@ -109,6 +110,44 @@ def test_a_program_is_copied_again_only_when_it_has_changed(backend):
     assert "status 42" in phone.debug("lldb", "run", program=program.path) and phone.copies() == 2
 
 
+def linked_app(phone, run_path):
+    """bin/app needs relay, by that run path, and relay in lib/ needs plugin in lib/more/."""
+    backend, is_mach = phone.backend, phone.backend.is_mach
+    origin, naming = ("@loader_path", "-install_name,@rpath/") if is_mach else ("$ORIGIN", "--no-as-needed,-soname,")
+    flags = []
+    for name, place, path in [("plugin", "lib/more/plugin", "/none"), ("relay", "lib/relay", f"{origin}/more")]:
+        library = backend.build(name, shared=True, flags=[f"-Wl,{naming}{name},-rpath,{path}", *flags])
+        (phone.host / place).parent.mkdir(parents=True, exist_ok=True)
+        library.copy(phone.host / place)
+        flags = [library.path]
+    flags += [f"-Wl,-rpath,{run_path.replace('$ORIGIN', origin)}"]
+    flags += [] if is_mach else ["-Wl,--allow-shlib-undefined"]
+    (phone.host / "bin").mkdir()
+    return backend.build("linked", flags=flags).copy(phone.host / "bin/app")
+
+
+@pytest.mark.parametrize("client", ["lldb", "gdb"])
+def test_the_programs_own_libraries_go_with_it(backend, client):
+    phone = Phone(backend)
+    linked_app(phone, "$ORIGIN/../lib")
+    rebuild = "shell sh -c 'echo >>lib/more/plugin'"
+
+    seen = phone.debug(client, "b called_back", "run", "bt", "continue", rebuild, "run", "continue", program="bin/app")
+
+    assert re.search(r"(?s)#1.*\brelay\b.*#2.*main.*status 7.*status 7", seen), seen
+    assert phone.copies() == 3 + 1
+
+
+@pytest.mark.backends("linux")
+def test_a_library_that_is_needed_at_the_hosts_own_path_is_named(backend):
+    phone = Phone(backend)
+    linked_app(phone, f"{phone.host}/lib")
+
+    seen = phone.debug("gdb", "run", program="bin/app")
+
+    assert f"looks for {phone.host}/lib/relay, which the device lacks" in seen and "$ORIGIN" in seen
+
+
 @pytest.mark.backends("linux")
 def test_a_large_program_shows_progress(backend):
     phone = Phone(backend)
@@ -118,13 +157,35 @@ def test_a_large_program_shows_progress(backend):
     assert re.search(r"(?s)copying app to the device: \d+%.* 100% of 1\.\d MB.*status 42", phone.debug("gdb", "run"))
 
 
+def iphone(backend, ldid_script):
+    ldid = backend.folder / "ldid"
+    ldid.write_text(f"#!/bin/sh\n{ldid_script}\n")
+    ldid.chmod(0o700)
+    return Phone(backend, env={"XNU_OS": "ios", "PATH": f"{backend.folder}:{os.environ['PATH']}"})
+
+
+@pytest.mark.backends("model-arm64")
+def test_an_interrupt_before_the_copy_is_ready_launches_nothing(backend):
+    os.mkfifo(hold := backend.folder / "hold")
+    phone = iphone(backend, f"touch {hold}.reached; cat {hold}")
+    phone.app("calls")
+    link = phone.start(tool("gdb-multiarch"), "-q", "-ex", "run", "./app")
+    until(Path(f"{hold}.reached").exists, "ldid was not run")
+
+    link.signal(signal.SIGINT)
+    link.stdout.expect("stopping the copy of app")
+    hold.write_text("")
+
+    link.stdout.expect("(?s)was interrupted.*on the remote target failed")
+    assert "vRun" not in phone.log.read_text()
+    link.send("run")
+    link.stdout.expect("status 42")
+
+
 @pytest.mark.backends("model-arm64")
 @pytest.mark.parametrize("has_ldid", [True, False])
 def test_on_ios_it_is_signed_or_the_user_is_told_how(backend, has_ldid):
-    ldid = backend.folder / "ldid"
-    ldid.write_text(f'#!/bin/sh\necho "$@" >>{backend.folder}/signed; exit {int(not has_ldid)}\n')
-    ldid.chmod(0o700)
-    phone = Phone(backend, env={"XNU_OS": "ios", "PATH": f"{backend.folder}:{os.environ['PATH']}"})
+    phone = iphone(backend, f'echo "$@" >>{backend.folder}/signed; exit {int(not has_ldid)}')
     phone.app("calls")
 
     seen = phone.debug("gdb", "run", "run")
@@ -155,7 +216,8 @@ def test_attach(backend, client):
 def test_lldb_waits_for_a_program_that_is_started_through_a_symbolic_link(backend, client):
     server = backend.serve(options=["--log-packets"])
     (alias := backend.folder / f"alias{backend.unique}").symlink_to(backend.build("service").path)
-    words = ["-b", "-o", f"process attach --name {alias.name} --waitfor", "-o", "detach"]
+    (attach,) = block("ios.md", "--waitfor").variants[1].lines
+    words = ["-b", "-o", attach.replace("MyApp", alias.name), "-o", "detach"]
     link = backend.spawn(LINK, "--tcp", "127.0.0.1", server.port, "--", tool(client), *words)
     server.stderr.expect("vAttachWait")
 

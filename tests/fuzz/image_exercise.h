@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "image/needs.h"
 #include "unwind/tables/table.h"
 #include "unwind/walk/special.h"
 
@@ -55,6 +56,8 @@ static inline void exercise_image(struct image *image)
     image_data_in_code(image, &count);
     image_objc_symbols(image, &count);
     image_symbol_named(image, "main");
+    struct image_needs needs = image_needs_read(image);
+    image_needs_free(&needs);
     for (size_t i = 0; i < image->section_count && i < 32; i++) {
         const struct image_section *section = &image->sections[i];
         uint64_t middle = section->address + section->size / 2;

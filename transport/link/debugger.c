@@ -159,9 +159,8 @@ static bool is_mach_o(const char *path)
 static void prepare_view(const struct debugger *debugger, FILE *commands)
 {
     static const char *const starters[] = {"run", "start", "starti"};
-    char rspd[PATH_MAX], view[PATH_MAX + 16];
+    char view[PATH_MAX + 16];
     snprintf(view, sizeof view, "%s/view", debugger->folder);
-    setenv("RSPD", find_beside("rspd", rspd) ? rspd : "rspd", true);
     setenv("RSPD_VIEW", view, true);
     for (size_t i = 0; i < COUNT(starters); i++)
         fprintf(commands, "define hook-%s\nshell %s\nend\n", starters[i], MAKE_VIEW);
@@ -242,7 +241,8 @@ bool debugger_prepare(struct debugger *debugger, char **words, uint16_t port, co
     if (debugger->kind == DEBUGGER_LLDB_DAP && !platform[0])
         return fail(err, ERROR_UNSUPPORTED,
                     "for lldb-dap, start rspd with no program, and let the editor launch or attach");
-    char path[PATH_MAX + 16] = "/tmp";
+    char rspd[PATH_MAX], path[PATH_MAX + 16] = "/tmp";
+    setenv("RSPD", find_beside("rspd", rspd) ? rspd : "rspd", true);
     uv_os_tmpdir(path, &(size_t){PATH_MAX - 32});
     snprintf(debugger->folder, sizeof debugger->folder, "%.*s/rspd-link-XXXXXX", PATH_MAX - 32, path);
     bool has_folder = mkdtemp(debugger->folder);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "transport/link/debugger.h"
+#include "transport/link/run.h"
 #include "transport/link/upload.h"
 
 enum {
@@ -32,10 +33,13 @@ static void on_debugger_exit(uv_process_t *handle, int64_t status, int signal)
     uv_timer_start(&timer, leave_when_quiet, 1, 1);
 }
 
-/* The terminal sends its ^C to the debugger too, whose business it is. */
+/* The terminal sends its ^C to the debugger too, whose business it is. But none tells its server of one during a
+ * launch. */
 static void on_signal(uv_signal_t *handle UNUSED, int signal)
 {
-    if (signal != SIGINT && signal != SIGQUIT && uv_is_active((uv_handle_t *)&process))
+    if (signal == SIGINT)
+        run_interrupt_all();
+    else if (signal != SIGQUIT && uv_is_active((uv_handle_t *)&process))
         uv_process_kill(&process, signal);
 }
 

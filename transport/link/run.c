@@ -5,15 +5,18 @@
 #include <sys/stat.h>
 
 #include "base/log.h"
+#include "base/vec.h"
 
 struct run {
     uv_work_t work;
     struct run_request request;
     struct upload upload;
     struct buf arguments;
-    bool ok;
+    bool ok, is_abandoned;
     struct error err;
 };
+
+static VEC(struct run *) runs;
 
 static void work(uv_work_t *handle)
 {
@@ -25,6 +28,9 @@ static void finish(uv_work_t *handle, int status UNUSED)
 {
     struct run *run = handle->data;
     struct buf packet = {0};
+    VEC_REMOVE_ITEM(&runs, run);
+    if (run->upload.is_cancelled)
+        run->ok = fail(&run->err, ERROR_BUSY, "the copy to the device was interrupted");
     buf_put_text(&packet, run->ok ? RUN_PACKET : "E01");
     if (run->ok) {
         buf_put_hex(&packet, run->upload.device_path.data, run->upload.device_path.len);
@@ -35,7 +41,7 @@ static void finish(uv_work_t *handle, int status UNUSED)
         buf_put_byte(&packet, ';');
         buf_put_hex_text(&packet, run->err.text);
     }
-    if (!run->upload.is_cancelled)
+    if (!run->is_abandoned)
         run->request.on_done(run->request.context, cursor_over(packet.data, packet.len), !run->ok);
     buf_free(&packet);
     buf_free(&run->arguments);
@@ -66,6 +72,7 @@ struct run *run_start(uv_loop_t *loop, const struct run_request *request, struct
         run->upload.path = xstrdup(named + (request->needs_mark ? strlen(RUN_HOST_MARK) : 0));
         buf_put(&run->arguments, packet.at, cursor_left(&packet));
         run->work.data = run;
+        VEC_PUSH(&runs, run);
         uv_queue_work(loop, &run->work, work, finish);
     }
     free(named);
@@ -74,5 +81,13 @@ struct run *run_start(uv_loop_t *loop, const struct run_request *request, struct
 
 void run_cancel(struct run *run)
 {
-    run->upload.is_cancelled = true;
+    run->upload.is_cancelled = run->is_abandoned = true;
+}
+
+void run_interrupt_all(void)
+{
+    VEC_EACH (run, &runs) {
+        if (!atomic_exchange(&(*run)->upload.is_cancelled, true))
+            log_notice("stopping the copy of %s", path_basename((*run)->upload.path));
+    }
 }

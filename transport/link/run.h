@@ -29,3 +29,6 @@ struct run *run_start(uv_loop_t *loop, const struct run_request *request, struct
 
 /* Only before on_done, which is then not called. */
 void run_cancel(struct run *run);
+
+/* Each that is under way fails soon, and launches nothing. */
+void run_interrupt_all(void);

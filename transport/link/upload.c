@@ -16,6 +16,7 @@
 #include "base/log.h"
 #include "base/md5.h"
 #include "base/text.h"
+#include "transport/link/layout.h"
 
 enum {
     SILENCE_SECONDS = 30,
@@ -32,6 +33,8 @@ struct exchange {
     struct cursor unread;
     struct buf request, reply;
     struct error *err;
+    struct buf folder; /* the program's own on the device */
+    bool signs;
 };
 
 static bool fail_lost(struct exchange *exchange)
@@ -119,6 +122,7 @@ static void close_exchange(struct exchange *exchange)
     framer_free(&exchange->framer);
     buf_free(&exchange->request);
     buf_free(&exchange->reply);
+    buf_free(&exchange->folder);
 }
 
 /* The name goes into the debugger's commands, so only the known ones are taken. */
@@ -144,16 +148,26 @@ bool upload_probe(struct route *route, const struct link_hello *hello, char plat
 }
 
 /* Programs of one name from different folders are kept apart. */
-static bool choose_place(struct exchange *exchange, struct upload *upload)
+static bool choose_folder(struct exchange *exchange, const char *program)
 {
     if (!ask(exchange, "qRspdProgramsFolder", NULL, ""))
         return false;
     struct cursor reply = cursor_over_text(buf_text(&exchange->reply));
     cursor_accept_text(&reply, "folder:");
-    cursor_hex_run(&reply, &upload->device_path);
-    buf_printf(&upload->device_path, "/%08lx", crc32(0, (const Bytef *)upload->path, (uInt)strlen(upload->path)));
-    bool ok = ask(exchange, "qPlatform_mkdir:1c0,", buf_text(&upload->device_path), "");
-    buf_printf(&upload->device_path, "/%s", path_basename(upload->path));
+    cursor_hex_run(&reply, &exchange->folder);
+    buf_printf(&exchange->folder, "/%08lx", crc32(0, (const Bytef *)program, (uInt)strlen(program)));
+    return true;
+}
+
+/* Those on the way to `path`, from the program's own on. */
+static bool make_folders(struct exchange *exchange, char *path)
+{
+    bool ok = true;
+    for (char *slash = path + exchange->folder.len; ok && slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        ok = ask(exchange, "qPlatform_mkdir:1c0,", path, "");
+        *slash = '/';
+    }
     return ok;
 }
 
@@ -176,7 +190,7 @@ static bool fail_to_write(struct exchange *exchange, const char *path)
                 strerror(number <= EROFS ? (int)number : EIO));
 }
 
-static bool copy(struct exchange *exchange, struct upload *upload, int fd, const char *to)
+static bool copy(struct exchange *exchange, const struct upload *upload, int fd, const char *from, const char *to)
 {
     char flags[16], handle[24];
     snprintf(flags, sizeof flags, ",%x,1c0", CREATE_FLAGS);
@@ -191,7 +205,7 @@ static bool copy(struct exchange *exchange, struct upload *upload, int fd, const
             uint8_t bytes[PIECE_SIZE];
             size_t len = min_u64(size - sent, sizeof bytes);
             if (pread(fd, bytes, len, (off_t)sent) != (ssize_t)len)
-                return fail(exchange->err, ERROR_SYSTEM, "%s changed while it was being copied", upload->path);
+                return fail(exchange->err, ERROR_SYSTEM, "%s changed while it was being copied", from);
             buf_printf(&exchange->request, "vFile:pwrite:%s,%" PRIx64 ",", handle, sent);
             buf_put_escaped(&exchange->request, bytes, len);
             sent += len;
@@ -204,7 +218,7 @@ static bool copy(struct exchange *exchange, struct upload *upload, int fd, const
             return false;
         if (!replied(exchange, "F") || strtoull(buf_text(&exchange->reply) + 1, NULL, 16) != len)
             return fail_to_write(exchange, to);
-        show_progress(path_basename(upload->path), done, done + len, size);
+        show_progress(path_basename(from), done, done + len, size);
         done += len;
     }
     if (done < size)
@@ -229,23 +243,37 @@ static bool sign(struct exchange *exchange, const char *path)
     return ok;
 }
 
-static bool bring_up_to_date(struct exchange *exchange, struct upload *upload, int fd, bool signs)
+static bool bring_up_to_date(struct exchange *exchange, const struct upload *upload, const char *from, char *path)
 {
-    uint8_t digest[MD5_SIZE];
-    if (!md5_of_file(fd, digest))
-        return fail_errno(exchange->err, "cannot read %s", upload->path);
+    uint8_t digest[MD5_SIZE] = {0};
+    int fd = open(from, O_RDONLY | O_CLOEXEC);
+    bool ok = (fd >= 0 && md5_of_file(fd, digest)) || fail_errno(exchange->err, "cannot read %s", from);
     char same[2 * MD5_SIZE + 3];
     snprintf(same, sizeof same, "F,%016" PRIx64 "%016" PRIx64, load_le(digest, 8), load_le(digest + 8, 8));
-    const char *path = buf_text(&upload->device_path);
     struct buf original = {0};
-    buf_printf(&original, "%s%s", path, signs ? ".original" : "");
-    bool ok = ask(exchange, "vFile:MD5:", buf_text(&original), "");
+    buf_printf(&original, "%s%s", path, exchange->signs ? ".original" : "");
+    ok = ok && ask(exchange, "vFile:MD5:", buf_text(&original), "");
     if (ok && !replied(exchange, same))
-        ok = ask(exchange, "vFile:unlink:", path, "") && copy(exchange, upload, fd, buf_text(&original));
-    if (ok && signs)
+        ok = make_folders(exchange, path) && ask(exchange, "vFile:unlink:", path, "") &&
+             copy(exchange, upload, fd, from, buf_text(&original));
+    if (ok && exchange->signs)
         ok = ask(exchange, "vFile:exists:", path, "") && (replied(exchange, "F,1") || sign(exchange, path));
     buf_free(&original);
+    if (fd >= 0)
+        close(fd);
     return ok;
+}
+
+/* The loader may yet find one of that name among the device's own, so the launch goes ahead. */
+static bool warn_if_absent(struct exchange *exchange, const char *library)
+{
+    if (!ask(exchange, "vFile:exists:", library, ""))
+        return false;
+    if (!replied(exchange, "F,1"))
+        log_notice("the program looks for %s, which the device lacks. A library is copied only if it is found by a run "
+                   "path that starts with $ORIGIN or @loader_path (in CMake, set CMAKE_BUILD_RPATH_USE_ORIGIN)",
+                   library);
+    return true;
 }
 
 static bool become_platform(struct exchange *exchange)
@@ -260,14 +288,22 @@ static bool become_platform(struct exchange *exchange)
 bool upload_program(struct upload *upload, struct error *err)
 {
     struct exchange exchange = {.err = err};
-    int fd = open(upload->path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return fail_errno(err, "cannot read %s", upload->path);
+    struct layout layout = layout_of(upload->path);
     bool ok = open_exchange(&exchange, &upload->route, upload->hello);
-    bool signs = strcmp(platform_of(&exchange), "remote-ios") == 0;
-    ok = ok && become_platform(&exchange) && choose_place(&exchange, upload) &&
-         bring_up_to_date(&exchange, upload, fd, signs);
+    exchange.signs = strcmp(platform_of(&exchange), "remote-ios") == 0;
+    ok = ok && become_platform(&exchange) && choose_folder(&exchange, upload->path);
+    /* The program comes last, and so leaves its path. */
+    for (size_t i = layout.files.count; ok && !upload->is_cancelled && i-- > 0;) {
+        const struct placed_file *file = &layout.files.items[i];
+        if (!file->place) {
+            ok = warn_if_absent(&exchange, file->path);
+            continue;
+        }
+        upload->device_path.len = 0;
+        buf_printf(&upload->device_path, "%s/%s", buf_text(&exchange.folder), file->place);
+        ok = bring_up_to_date(&exchange, upload, file->path, buf_text(&upload->device_path));
+    }
     close_exchange(&exchange);
-    close(fd);
+    layout_free(&layout);
     return ok;
 }

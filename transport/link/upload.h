@@ -16,10 +16,10 @@ bool upload_probe(struct route *route, const struct link_hello *hello, char plat
 struct upload {
     struct route route;
     struct link_hello hello;
-    char *path; /* on the host */
-    atomic_bool is_cancelled;
-    struct buf device_path; /* the result */
+    char *path;               /* on the host */
+    atomic_bool is_cancelled; /* then the result means nothing */
+    struct buf device_path;   /* the result */
 };
 
-/* Copies a program to the device unless it is there already, and on iOS signs it. */
+/* Copies a program and its own libraries to the device, unless they are there already, and on iOS signs them. */
 bool upload_program(struct upload *upload, struct error *err);
