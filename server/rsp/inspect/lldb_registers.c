@@ -111,12 +111,20 @@ static void PRINTF_LIKE(5, 6)
     va_end(values);
 }
 
+static const char *set_name(const struct register_info *info)
+{
+    if (strcmp(info->group, "system") == 0)
+        return "System Registers";
+    if (info->set == SET_GENERAL && strcmp(info->group, "general") == 0)
+        return "General Purpose Registers";
+    bool is_avx = starts_with(info->name, "ymm") || starts_with(info->name, "zmm");
+    return is_avx ? "Advanced Vector Extensions" : "Floating Point Registers";
+}
+
 static void put_fields(const struct described *described, bool in_xml, struct buf *out)
 {
     const struct register_info *info = &described->info;
     bool is_vector = info->size > 8, is_float = strcmp(info->type, "ieee_double") == 0;
-    bool is_general = info->set == SET_GENERAL && strcmp(info->group, "general") == 0;
-    const char *set = strcmp(info->group, "system") == 0 ? "System" : is_general ? "General Purpose" : "Floating Point";
     put_field(out, in_xml, "name", "name", "%s", info->name);
     if (described->other_name)
         put_field(out, in_xml, "altname", "alt-name", "%s", described->other_name);
@@ -124,7 +132,7 @@ static void put_fields(const struct described *described, bool in_xml, struct bu
     put_field(out, in_xml, "offset", "offset", "%zu", described->offset);
     put_field(out, in_xml, "encoding", "encoding", is_vector ? "vector" : is_float ? "ieee754" : "uint");
     put_field(out, in_xml, "format", "format", is_vector ? "vector-uint8" : is_float ? "float" : "hex");
-    put_field(out, in_xml, "group", "set", "%s Registers", set);
+    put_field(out, in_xml, "group", "set", "%s", set_name(info));
     if (described->has_dwarf_number) {
         put_field(out, in_xml, "ehframe_regnum", "ehframe", "%u", described->dwarf_number);
         put_field(out, in_xml, "dwarf_regnum", "dwarf", "%u", described->dwarf_number);

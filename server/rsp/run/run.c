@@ -206,6 +206,7 @@ static bool set_signals(struct client *client, struct cursor *args, bool listed,
         int signal = dialect_signal_in(&client->dialect, number);
         if (signal > 0 && (uint64_t)dialect_signal_out(&client->dialect, signal) == number)
             chosen[signal] = listed;
+        cursor_accept(args, ' ');
     }
     if (!cursor_finish(args, err))
         return false;
