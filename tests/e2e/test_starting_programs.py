@@ -52,6 +52,19 @@ def test_a_launch_after_one_that_failed_has_a_terminal_that_sends_signals(backen
     assert (stop.kind, stop.number) == ("T", signal.SIGINT)
 
 
+@pytest.mark.travels
+@pytest.mark.backends("linux")
+def test_a_child_outlives_the_program_that_had_the_terminal(backend):
+    client, result = backend.connect(backend.serve(), "lldb"), backend.folder / "result"
+    client.resume(";".join(["vRun", *map(hexed, [backend.build("terminal").path, result, "fork"])]))
+    assert client.resume().kind == "W"
+
+    result.touch()
+    backend.machine.put(result)
+
+    until(lambda: backend.machine.read(result) == b"survived\n", "the child has died")
+
+
 @pytest.mark.backends("native")
 @pytest.mark.needs("system")
 def test_a_detached_program_keeps_its_terminal_when_rspd_ends(backend):

@@ -1,13 +1,17 @@
 /* Starting a program. It is seized between fork and exec, so it never gets a signal of ours. */
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/sched.h>
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/personality.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/errand.h"
+#include "base/retry.h"
 #include "target/linux/tracee.h"
 #include "target/linux/waiting.h"
 #include "target/program.h"
@@ -74,14 +78,40 @@ static bool install_stdio(const int stdio[3])
     return true;
 }
 
-static void close_others_at_exec(void)
+static void close_from(int first, bool at_exec)
 {
     const unsigned close_range_cloexec = 1U << 2; /* Linux 5.11 */
-    if (syscall(SYS_close_range, 3, ~0U, close_range_cloexec) == 0)
+    if (syscall(SYS_close_range, first, ~0U, at_exec ? close_range_cloexec : 0) == 0)
         return;
     long limit = sysconf(_SC_OPEN_MAX);
-    for (int fd = 3; fd < limit; fd++)
-        fcntl(fd, F_SETFD, FD_CLOEXEC);
+    for (int fd = first; fd < limit; fd++)
+        at_exec ? fcntl(fd, F_SETFD, FD_CLOEXEC) : close(fd);
+}
+
+/* As a shell does, it takes the foreground back when the program has ended. So the SIGHUP that goes there when the
+ * leader of a session exits does not reach the program's children. */
+static _Noreturn void lead_session(int program_pidfd)
+{
+    prctl(PR_SET_NAME, "rspd-terminal");
+    dup2(program_pidfd, STDIN_FILENO);
+    close_from(1, false);
+    RETRY(poll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, -1));
+    tcsetpgrp(open("/dev/tty", O_RDONLY | O_NONBLOCK), getpid());
+    _exit(EXIT_SUCCESS);
+}
+
+/* Makes a session, whose terminal this becomes unless it is somebody's already. In that session it returns as another
+ * child of rspd's, in the foreground. Every signal must be blocked. */
+static void take_terminal(int terminal)
+{
+    int pidfd;
+    if (setsid() < 0 || ioctl(terminal, TIOCSCTTY, 0) != 0)
+        return;
+    long program = syscall(SYS_clone, CLONE_PARENT | CLONE_PIDFD | SIGCHLD, NULL, &pidfd, NULL, NULL);
+    if (program > 0)
+        lead_session(pidfd);
+    setpgid(0, 0);
+    tcsetpgrp(terminal, getpid());
 }
 
 /* When such a process exits, its group gets SIGHUP, which would kill a program that it had just detached from. */
@@ -91,14 +121,13 @@ static bool leads_terminal(int pid)
     return terminal >= 0 && close(terminal) == 0;
 }
 
-/* A background group of our session would be stopped when it reads the terminal; another session is not. The terminal
- * becomes that session's own, unless it is somebody's already. */
+/* A background group of our session would be stopped when it reads the terminal; another session is not. */
 static void leave_group(void)
 {
-    if (!isatty(STDIN_FILENO))
+    if (isatty(STDIN_FILENO))
+        setsid();
+    else
         setpgid(0, 0);
-    else if (setsid() > 0)
-        ioctl(STDIN_FILENO, TIOCSCTTY, 0);
 }
 
 static _Noreturn void become_program(const struct launch *launch, const char *path, int channel)
@@ -107,7 +136,7 @@ static _Noreturn void become_program(const struct launch *launch, const char *pa
     if (!launch->inheritance) {
         if (!install_stdio(launch->stdio))
             give_up(channel, STAGE_STDIO);
-        close_others_at_exec();
+        close_from(3, true);
         if (launch->own_group || leads_terminal(getppid()))
             leave_group();
     }
@@ -207,14 +236,21 @@ bool target_launch(const struct launch *launch, int *pid, struct error *err)
     sigset_t all, before;
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, &before);
+    bool has_terminal = launch->own_group && !launch->inheritance && isatty(launch->stdio[0]);
     *pid = fork();
     if (*pid == 0) {
         close(channel[0]);
+        if (has_terminal) {
+            take_terminal(launch->stdio[0]);
+            send(channel[1], &(int){getpid()}, sizeof(int), MSG_NOSIGNAL);
+        }
         become_program(launch, path, fcntl(channel[1], F_DUPFD_CLOEXEC, 3));
     }
     bool started = *pid > 0 || fail_errno(err, "cannot run %s", launch->argv[0]);
     sigprocmask(SIG_SETMASK, &before, NULL);
     close(channel[1]);
+    if (started && has_terminal)
+        RETRY(recv(channel[0], pid, sizeof *pid, 0));
 
     if (started) {
         struct traced_process *process = process_add(*pid);
