@@ -187,5 +187,10 @@ int daemon_run(const struct options *options)
     if (!open_gate(&daemon, &err) || !session_start_process(&daemon.session, &err))
         session_fail(&daemon.session, &err);
     loop_run(&daemon.loop);
+    /* lldb tells its user how the server that it started has ended. */
+    if (options->is_lldb_server && daemon.loop.quit_signal == SIGTERM) {
+        signal(SIGTERM, SIG_DFL);
+        raise(SIGTERM);
+    }
     return daemon.session.state == SESSION_FAILED || daemon.loop.gave_up;
 }

@@ -1,6 +1,7 @@
 """rspd in debugserver's place: the flags that lldb passes, and lldb starting it."""
 
 import os
+import signal
 import socket
 
 import pytest
@@ -35,6 +36,16 @@ def test_an_inherited_connection(backend, form):
     launch_and_finish(backend, ours)
 
     assert server.wait() == 0 and log.exists()
+
+
+@pytest.mark.backends("native")
+def test_in_lldb_servers_place_it_lets_go_and_then_dies_of_sigterm(backend):
+    service = backend.service("service")
+    server = backend.start("gdbserver", "127.0.0.1:0", "--attach", service.pid).listening()
+
+    assert server.stop() == -signal.SIGTERM
+
+    service.ask("3", "answer 9\n")
 
 
 def test_reverse_connect(backend):
