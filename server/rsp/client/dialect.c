@@ -189,7 +189,8 @@ void dialect_put_error(const struct dialect *dialect, const struct error *err, s
             text.data[i] = strchr("#$*}", text.data[i]) ? '?' : text.data[i];
         buf_printf(reply, "E.%s", buf_text(&text));
     } else {
-        buf_printf(reply, "E%02x", err->kind);
+        /* lldb-server's number for a process or a thread that it does not have. */
+        buf_printf(reply, "E%02x", dialect->is_expected && err->kind == ERROR_NOT_FOUND ? 0xff : err->kind);
     }
     if (dialect->errors == ERRORS_WITH_HEX) {
         buf_put_byte(reply, ';');
