@@ -1,6 +1,7 @@
 """lldb's platform on the one port: uploads, the shell, and several sessions, each in a process of its own."""
 
 import hashlib
+import os
 import random
 import re
 import signal
@@ -77,6 +78,16 @@ def test_a_variable_that_lldb_sets_is_added_to_rspds_environment(backend, lldb):
     lldb.command(f"process launch -i /dev/null -o {backend.folder}/out")
 
     until(lambda: b"greeting [rspd's own]" in backend.machine.read(backend.folder / "out"), "the variable is lost")
+
+
+@pytest.mark.backends("native")
+@pytest.mark.needs("host")
+def test_the_status_names_the_machine_and_its_kernel(backend, lldb):
+    connect(backend, lldb, backend.serve())
+
+    status = lldb.command("platform status")
+
+    assert f"Hostname: {os.uname().nodename}\n" in status and f"Kernel: {os.uname().version}" in status
 
 
 @pytest.mark.backends("native")

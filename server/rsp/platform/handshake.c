@@ -1,4 +1,5 @@
 /* Agreeing on the protocol, and describing the machine and the process. */
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "base/version.h"
@@ -104,9 +105,10 @@ static bool describe_host(struct client *client, struct cursor *args UNUSED, str
     if (host.address_bits && host.cpu == CPU_ARM64)
         buf_printf(reply, "addressing_bits:%u;", host.address_bits);
     put_hex_field(reply, "os_build", host.os_build);
-    char name[256] = "";
-    if (gethostname(name, sizeof name - 1) == 0)
-        put_hex_field(reply, "hostname", name);
+    struct utsname names = {0};
+    uname(&names);
+    put_hex_field(reply, "hostname", names.nodename);
+    put_hex_field(reply, "os_kernel", client->host.is_platform ? names.version : "");
     return true;
 }
 
