@@ -1,5 +1,7 @@
 # `make install`, `make uninstall` and `make dist`.
 PREFIX ?= /usr/local
+# Only bash expands the tilde of PREFIX=~/.local.
+override PREFIX := $(patsubst ~/%,$(HOME)/%,$(PREFIX))
 VERSION := $(shell sed -n 's/.*RSPD_VERSION "\(.*\)"/\1/p' server/base/version.h)
 
 # Where the Homebrew formula says that the source tarball is. Set it to the folder of a release.

@@ -12,6 +12,7 @@ import subprocess
 import pytest
 from harness import ROOT, is_error, tool
 from harness.linking import LINK, token_file
+from harness.manual import block
 from harness.usbmuxd import Usbmuxd
 
 pytestmark = pytest.mark.backends("model-arm64")
@@ -102,13 +103,14 @@ def test_a_debugger_stops_in_an_initializer_through_the_cable(backend, client, h
 
 
 def sessions_of_the_manual():
-    for block in re.findall(r"(?s)```sh\n(.*?)```", (ROOT / "docs/ios.md").read_text()):
-        lines = block.splitlines()
+    for recipe in [block("ios.md", "export RSPD"), block("ios.md", "--app com."), block("ios.md", "remote exec-file")]:
+        lines = recipe.lines
         for index, line in enumerate(lines):
             if line.startswith("rspd-link"):
                 before = [other for other in lines[:index] if other.startswith(("export", "sudo"))]
                 typed = re.match(r"(\(.*\n)*", "".join(f"{other}\n" for other in lines[index + 1 :]))[0]
-                yield pytest.param(before, line, re.findall(r"\) (.*)", typed), id=line.partition("-- ")[2])
+                for each in dict.fromkeys([line, line.replace("lldb", "lldb21")]):
+                    yield pytest.param(before, each, re.findall(r"\) (.*)", typed), id=each.partition("-- ")[2])
 
 
 @pytest.mark.parametrize(("before", "line", "typed"), sessions_of_the_manual())
@@ -123,9 +125,25 @@ def test_the_manual_leads_to_a_breakpoint_in_an_app(backend, before, line, typed
     assert started_app(server)
 
 
+@pytest.mark.parametrize("client", ["lldb", "lldb21"])
+def test_the_manual_catches_an_app_that_is_opened(backend, client):
+    desk = Desk(backend)
+    app = backend.service(make_bundle(backend, backend.folder / "Opened/MyApp.app", "service"), later=True)
+    (line,) = block("ios.md", "--waitfor").lines
+    server = backend.start("--token-file", desk.token, *line.replace(":2345", ":0").split()[2:])
+    server.stderr.find("(?i)waiting")
+
+    app.start()
+
+    desk.usbmuxd.plug(UDID, {2345: server.listening().port})
+    seen = desk.debug(f"rspd-link --token-file ~/.rspd-token 2345 -- {client}", ["detach"])
+    assert f"Process {app.pid} detached" in seen
+    app.ask("3", "answer 9\n")
+
+
 def test_the_manuals_checks_on_the_device_pass(backend):
     install(backend)
-    commands = re.findall(r"^sudo rspd (\w+)$", (ROOT / "docs/ios.md").read_text(), re.MULTILINE)
+    commands = [line.removeprefix("sudo rspd ") for line in block("ios.md", "rspd doctor").lines]
 
     (doctor_status, doctor, _), (apps_status, apps, _) = (backend.run(command) for command in commands)
 

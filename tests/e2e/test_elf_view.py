@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from harness import TOOLS, Program, scaled, tool
+from harness.manual import block
 
 pytestmark = pytest.mark.backends("model")
 
@@ -239,8 +240,9 @@ def test_of_hundreds_of_system_libraries_only_those_on_a_stack_or_asked_for_are_
     assert (gdb.hits(number), listed(gdb) - early) == (1, {libraries[-1].name})
 
     assert "system150.dylib" in gdb.monitor("libraries")
-    gdb.monitor("libraries system150")
-    gdb.command("sharedlibrary")
+    for line in block("elf-view.md", "monitor libraries").typed:
+        said = gdb.command(line.replace("Security", "system150").replace("SecItemCopyMatching", "relay"))
+    assert f"({len(early) + 2} locations)" in said
     assert listed(gdb) - early == {libraries[-1].name, "system150.dylib"}
     assert len(gdb.wire().requests) < 1000
     assert gdb.resume().status == 7

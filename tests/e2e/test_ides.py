@@ -1,21 +1,18 @@
 """The editor configurations of docs/ides.md, read from that page and used as they stand."""
 
 import json
-import re
 import shlex
 
 import pytest
-from harness import ROOT, Dap, tool
+from harness import Dap, tool
 from harness.linking import tcp_link
-
-MANUAL = (ROOT / "docs/ides.md").read_text()
-CONFIGURATIONS = {json.loads(text)["name"]: text for text in re.findall(r"```json\n(.*?)```", MANUAL, re.DOTALL)}
+from harness.manual import block
 
 pytestmark = pytest.mark.heavy
 
 
-def fill_in(text, program, server):
-    text = text.replace("remote-linux", "remote-linux" if program.is_elf else "remote-macosx")
+def fill_in(recipe, program, server):
+    text = recipe.text.replace("remote-linux", "remote-linux" if program.is_elf else "remote-macosx")
     text = text.replace("1234", str(server.port))
     for path in ("${workspaceFolder}/app", "/path/on/device/app"):
         text = text.replace(path, str(program))
@@ -88,11 +85,11 @@ def adapter(backend, name):
     return backend.own(Dap(argv))
 
 
-def attach_session(backend, name, title):
+def attach_session(backend, name, recipe):
     dap = adapter(backend, name)
     service = backend.service("service", 2)
-    server = backend.attach(service) if title.endswith("connect") else serve_platform(backend)
-    configuration = json.loads(fill_in(CONFIGURATIONS[title], service.program, server))
+    server = backend.attach(service) if 'connect",' in recipe.text else serve_platform(backend)
+    configuration = json.loads(fill_in(recipe, service.program, server))
     if "pid" in configuration:
         configuration["pid"] = service.pid
 
@@ -108,18 +105,18 @@ def attach_session(backend, name, title):
 @pytest.mark.parametrize("name", ["lldb-dap", "lldb-dap21"])
 @pytest.mark.seeds
 def test_lldb_dap_connects(backend, name):
-    attach_session(backend, name, "lldb: connect")
+    attach_session(backend, name, block("ides.md", "lldb: connect"))
 
 
 @pytest.mark.parametrize("name", ["lldb-dap", "lldb-dap21"])
 @pytest.mark.backends("native")
 def test_lldb_dap_attaches(backend, name):
-    attach_session(backend, name, "lldb: attach")
+    attach_session(backend, name, block("ides.md", "lldb: attach"))
 
 
 def test_codelldbs_commands(backend, lldb):
     program = backend.build("calls")
-    configuration = json.loads(fill_in(CONFIGURATIONS["CodeLLDB: launch"], program, serve_platform(backend)))
+    configuration = json.loads(fill_in(block("ides.md", "CodeLLDB: launch"), program, serve_platform(backend)))
 
     for command in [*configuration["initCommands"], f"target create {configuration['program']}"]:
         lldb.command(command)
@@ -130,14 +127,14 @@ def test_codelldbs_commands(backend, lldb):
 @pytest.mark.backends("linux")
 @pytest.mark.needs("x86_64")
 def test_gdbs_dap_attaches(backend):
-    attach_session(backend, "gdb", "gdb: connect")
+    attach_session(backend, "gdb", block("ides.md", "gdb: connect"))
 
 
 @pytest.mark.parametrize("name", ["lldb-dap", "lldb-dap21"])
 def test_lldb_dap_launches(backend, name):
     program = backend.build("calls")
     dap = adapter(backend, name)
-    configuration = json.loads(fill_in(CONFIGURATIONS["lldb: launch"], program, serve_platform(backend)))
+    configuration = json.loads(fill_in(block("ides.md", "lldb: launch"), program, serve_platform(backend)))
 
     run_to_a_line_and_exit(dap, configuration, program)
 
@@ -150,10 +147,10 @@ def test_lldb_dap_launches(backend, name):
 def test_gdbs_dap_launches(backend):
     program = backend.build("calls")
     server = backend.serve()
-    command = fill_in(re.search(r"^gdb (-i=dap .*)$", MANUAL, re.MULTILINE)[1], program, server)
-    dap = backend.own(Dap([tool("gdb18"), "-nx", *shlex.split(command)]))
+    command = fill_in(block("ides.md", "gdb -i=dap"), program, server)
+    dap = backend.own(Dap([tool("gdb18"), "-nx", *shlex.split(command)[1:]]))
 
-    run_to_a_line_and_exit(dap, json.loads(fill_in(CONFIGURATIONS["gdb: launch"], program, server)), program)
+    run_to_a_line_and_exit(dap, json.loads(fill_in(block("ides.md", "gdb: launch"), program, server)), program)
 
     server.stdout.expect("status 42\n")
 
@@ -166,13 +163,14 @@ def run_to_a_line_and_exit(dap, configuration, program):
     assert dap.event("exited")["exitCode"] == 42
 
 
-@pytest.mark.parametrize("heading", ["MI: connect", "MI: launch"])
-def test_gdbs_machine_interface(backend, gdb, heading):
+@pytest.mark.parametrize(
+    "script", [block("ides.md", "MI: connect"), block("ides.md", "MI: launch")], ids=["connect", "launch"]
+)
+def test_gdbs_machine_interface(backend, gdb, script):
     program = backend.build("calls")
-    server = backend.launch(program) if heading == "MI: connect" else backend.serve()
-    script = re.search(rf"```\n# {heading}\n(.*?)```", MANUAL, re.DOTALL)[1]
+    server = backend.launch(program) if "MI: connect" in script.text else backend.serve()
 
-    for command in fill_in(script, program, server).splitlines():
+    for command in fill_in(script, program, server).splitlines()[1:]:
         gdb.mi(command)
 
     while gdb.wait().function != "main":

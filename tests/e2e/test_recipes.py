@@ -1,17 +1,20 @@
-"""Every recipe that connects a debugger, in the README, the manual, the man pages and --help, is typed into a shell.
+"""Every block of the README, the manual, the man pages and --help is run, here or by a test that names it.
 
-A block may start several debuggers, each of which makes a case with the lines before it. Only names and ports are
-changed. A block that does not start rspd gets the one that its words call for.
+Those that connect a debugger are typed into a shell. A block may start several debuggers, each of which makes a case
+with the lines before it. Only names and ports are changed. A block that does not start rspd gets the one that its
+words call for.
 """
 
 import re
 import shlex
+import signal
 import subprocess
 from dataclasses import dataclass
 
 import pytest
-from harness import ROOT, RSPD, tool
+from harness import ROOT, tool
 from harness.linking import LINK, token_file
+from harness.manual import block, blocks
 from harness.usbmuxd import Usbmuxd
 
 pytestmark = [pytest.mark.needs("host")]
@@ -19,6 +22,23 @@ pytestmark = [pytest.mark.needs("host")]
 CONNECTS = re.compile(r"rspd-link|gdb-remote|remote :|platform connect|LLDB_DEBUGSERVER_PATH")
 STARTS_DEBUGGER = re.compile(r"(?:^|\) |-- )(lldb|gdb)(?:-multiarch)?(?: |$)")
 APPLE_PAGES = ("cable.md", "elf-view.md", "install.md", "macos.md")
+
+NOT_RUN = {
+    ("install.md", "ldid -S"): "needs a jailbroken phone",
+    ("README.md", "make test"): "starts these tests; package/test_set_up.py runs the scripts behind it",
+    ("architecture.md", "A packet"): "a diagram",
+    ("backtraces.md", "rspd backtrace [--json]"): "syntax",
+    ("backtraces.md", "rspd symbolicate [--json]"): "syntax",
+    ("backtraces.md", "rspd crash [--json]"): "syntax",
+    ("check-unwind.md", "rspd check-unwind [--json]"): "syntax",
+    ("conditions.md", "monitor condition ADDRESS"): "syntax",
+    ("serving.md", "rspd [OPTIONS]"): "syntax",
+    ("backtraces.md", "End: outermost frame"): "output",
+    ("backtraces.md", "[inlined]"): "output",
+    ("backtraces.md", "uncaught exception"): "output",
+    ("check-unwind.md", "DWARF CFI is wrong"): "output",
+    ("check-unwind.md", ".pdata is wrong"): "output",
+}
 
 
 @dataclass
@@ -34,22 +54,20 @@ class Recipe:
         return "\n".join([*self.preparation, self.command, *self.typed])
 
 
-def blocks():
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
-        if page.name not in ("ides.md", "ios.md"):  # test_ides.py and test_apps.py have those
-            yield from ((page.name, block) for block in re.findall(r"(?s)```\w*\n(.*?)```", page.read_text()))
-    for page in sorted(ROOT.glob("docs/man/*")):
-        yield from ((page.name, block) for block in re.findall(r"(?s)\.Bd -literal.*?\n(.*?)\.Ed", page.read_text()))
-    for program in (RSPD, LINK):
-        yield f"{program.name} --help", subprocess.check_output([program, "--help"], text=True).split("Examples:")[1]
+def named_by_tests():
+    sources = "".join(path.read_text() for path in ROOT.glob("tests/*/test_*.py"))
+    return {block(*place) for place in re.findall(r'\bblock\("([^"]+)", "([^"]+)"\)', sources)}
 
 
-def recipes():
-    for source, block in blocks():
-        if not CONNECTS.search(block) or "[OPTIONS]" in block:
-            continue
+def connecting_blocks():
+    elsewhere = named_by_tests()
+    return [each for each in blocks() if CONNECTS.search(each.text) and each not in elsewhere]
+
+
+def recipes(blocks):
+    for source, lines in ((variant.source, variant.lines) for each in blocks for variant in each.variants):
         preparation, found = [], []
-        for line in filter(None, (line.partition(" #")[0].strip() for line in block.splitlines())):
+        for line in lines:
             if prompt := re.fullmatch(r"\((lldb|gdb)\) (.*)", line):
                 found = found or [Recipe(source, preparation[:], prompt[1], prompt[1], [])]
                 found[-1].typed.append(prompt[2])
@@ -61,7 +79,7 @@ def recipes():
 
 
 def cases():
-    for recipe in recipes():
+    for recipe in recipes(connecting_blocks()):
         needs_real_system = "attach" in recipe.text or "DEBUGSERVER" in recipe.text
         where = "model-arm64" if recipe.source in APPLE_PAGES and not needs_real_system else "native"
         for version in ["lldb", "lldb21"] if recipe.client == "lldb" else ["gdb-multiarch"]:
@@ -77,7 +95,7 @@ class Desk:
         self.program = backend.build("service").copy(backend.folder / self.name)
         self.usbmuxd = backend.own(Usbmuxd(backend.folder / "usbmuxd"))
         self.device = backend.folder / "device"
-        self.token = token_file(backend, name=".rspd-token")
+        self.token = token_file(backend, name="device token" if "ssh root@" in recipe.text else ".rspd-token")
         tools = backend.folder / "bin"
         for folder in (self.device, tools):
             folder.mkdir()
@@ -87,8 +105,10 @@ class Desk:
             if recipe.client == "lldb"
             else "-iex 'set debug-file-directory'"
         )
-        for name in ("lldb", "gdb", "gdb-multiarch"):
-            (tools / name).write_text(f'#!/bin/sh\nexec {tool(version)} {quick} "$@"\n')
+        scripts = dict.fromkeys(["lldb", "gdb", "gdb-multiarch"], f'exec {tool(version)} {quick} "$@"')
+        scripts["ssh"] = f'[ "$*" = "root@DEVICE cat /var/jb/etc/rspd/token" ] && cat "{self.token}"'
+        for name, script in scripts.items():
+            (tools / name).write_text(f"#!/bin/sh\n{script}\n")
             (tools / name).chmod(0o700)
         path = f"{tools}:{LINK.parent}:/usr/bin:/bin"
         self.env = {**self.usbmuxd.env, "PATH": path, "HOME": backend.folder, "DEBUGINFOD_URLS": ""}
@@ -132,23 +152,27 @@ class Desk:
         elif line.startswith("rspd-link"):
             link = self.shell("exec " + self.adapt(line).replace(":2345", ":0").rstrip("&"))
             self.ports["2345"] = int(link.stderr.find(r"Listening on port (\d+)\D")[1])
-        elif line.startswith("rspd elf-view"):
-            assert self.shell(self.adapt(line)).wait() == 0
+        elif line == "rspd doctor":
+            assert self.backend.run("doctor")[0] == 0
         else:
-            assert re.match(r"rspd (doctor|backtrace|crash)|\(umask 077; ssh", line), f"no way to run: {line}"
+            assert self.shell(self.adapt(line)).wait() == 0
 
 
 def follow_to_main(backend, recipe, version):
     desk = Desk(backend, recipe, version)
     if not any(re.match(r"rspd \S*:1234", line) for line in recipe.preparation):
         desk.start_rspd(":0", *[f"./{desk.name}"] * bool(re.search("target remote|gdb-remote", recipe.text)))
-    for line in recipe.preparation:
-        desk.prepare(line)
     if "attach" in recipe.text:
         backend.service(desk.program)
+    for line in recipe.preparation:
+        desk.prepare(line)
     typed = [desk.adapt(line) for line in recipe.typed]
+    if not desk.has_process or "DEBUGSERVER" in recipe.command:
+        to_main = ["b main", "run"]
+    else:
+        to_main = [] if "--attach" in recipe.text else ["b main", "continue"]
     if not any(re.match("run|start|continue|attach", line) for line in typed):
-        typed += ["b main", "continue" if desk.has_process and "DEBUGSERVER" not in recipe.command else "run"]
+        typed += to_main
     batch, each = ("-b", "-o") if recipe.client == "lldb" else ("-batch", "-ex")
     words = [batch, *(word for line in [*typed, "bt"] for word in (each, line))]
 
@@ -156,6 +180,14 @@ def follow_to_main(backend, recipe, version):
 
     assert debugger.wait() == 0
     assert re.search(r"#\d.*\bmain ?\(.* at .*service\.c:\d+", debugger.stdout.all())
+
+
+def test_no_block_is_left_untried():
+    typed_here = {each for each in connecting_blocks() if any(recipes([each]))}
+
+    left = set(blocks()) - typed_here - named_by_tests()
+
+    assert left == {block(*place) for place in NOT_RUN}
 
 
 @pytest.mark.backends("native")
@@ -168,3 +200,43 @@ def test_a_recipe_reaches_main(backend, recipe, version):
 @pytest.mark.parametrize(("recipe", "version"), [case for where, case in cases() if where != "native"])
 def test_a_recipe_for_apples_systems_reaches_main(backend, recipe, version):
     follow_to_main(backend, recipe, version)
+
+
+@pytest.mark.backends("native")
+@pytest.mark.parametrize("version", ["lldb", "lldb21"])
+def test_the_recipe_for_a_core_shows_the_crash(backend, version):
+    crash, examine = block("backtraces.md", "lldb app -c").lines
+    desk = Desk(backend, Recipe("backtraces.md", [crash], examine, "lldb", []), version)
+    backend.build("births").copy(desk.program.path.with_name("app"))
+
+    assert desk.shell(crash).wait() == 128 + signal.SIGABRT
+
+    assert re.search(r"(?s)SIGABRT.*main.* at births\.c", desk.shell(f"{examine} -b -o bt").stdout.all())
+
+
+@pytest.mark.heavy
+@pytest.mark.clients("gdb", "lldb", "lldb21")
+def test_the_transcript_of_a_recording(debugger):
+    transcript = block("conditions.md", "monitor record construct")
+    record, resume, find = (line.removeprefix("monitor ") for line in transcript.typed)
+    debugger.launch("births")
+
+    debugger.monitor(record)
+    assert f"signal {debugger.run(resume).signal}," in transcript.text
+    found = debugger.monitor(re.sub(r"0x\w+", hex(debugger.value("(unsigned long)bad")), find))
+
+    shape = re.compile(r"(?m)^(?:Hit \d+, in thread|#\d)|(?<=[\da-f]{8} )\w+|\(births\)")
+    assert " ".join(shape.findall(transcript.text)) in " ".join(shape.findall(found))
+
+
+@pytest.mark.heavy
+def test_the_transcript_of_a_trace(backend, gdb):
+    before, after = "\n".join(block("tracepoints.md", "tstart").typed).split("\ncontinue\n")
+    (script := backend.folder / "script").write_text(f"{before}\n")
+    gdb.launch("counter", 101)
+
+    gdb.command(f"source {script}")
+    gdb.run_to("done")
+    shown = "".join(map(gdb.command, after.splitlines()))
+
+    assert re.search(r"(?s)tracepoint \d+, trace frame 0:.*\bticks = 0\n", shown)

@@ -10,6 +10,7 @@ import sys
 
 import pytest
 from harness import FULL, ROOT
+from harness.manual import block
 from macho_signature import XML_SLOT, output, verified_blobs
 
 DIST = ROOT / "build/dist"
@@ -53,6 +54,12 @@ def assert_serves_gdb(prefix, folder):
 
 def make(folder, *arguments):
     return run("make", "-C", folder, "CFLAGS=-O0", *arguments)
+
+
+def follow(line, folder, env, root):
+    """Types a line of the manual into sh. What it does with sudo goes below `root`."""
+    script = f'sudo() {{ DESTDIR="{root}" "$@"; }}; {line}'
+    return run("sh", "-c", script, cwd=folder, env=env)
 
 
 class Machine:
@@ -109,16 +116,18 @@ def test_a_clone_installs_and_serves_with_the_checkout_gone(tmp_path):
     clone, stage = tmp_path / "clone", tmp_path / "a stage"
     run("git", "clone", "--quiet", "--depth=1", ROOT.as_uri(), clone)
     shutil.rmtree(clone / ".git")  # which leaves what the source tarball holds
-    places = [f"DESTDIR={stage}", "PREFIX=/opt/rspd"]
+    env = os.environ | {"HOME": str(tmp_path), "MAKEFLAGS": "CFLAGS=-O0"}
+    as_root, as_user = block("install.md", "make install").variants
 
-    make(clone, "install", *places)
-    assert {"bin/rspd", "bin/rspd-link", "share/man/man1/rspd.1"} <= set(files_under(stage / "opt/rspd"))
-    make(clone, "uninstall", *places)
+    for line in as_root.lines:
+        follow(line, clone, env, stage)
+    assert {"bin/rspd", "bin/rspd-link", "share/man/man1/rspd.1"} <= set(files_under(stage / "usr/local"))
+    make(clone, "uninstall", f"DESTDIR={stage}")
     assert files_under(stage) == []
 
-    make(clone, "install", f"PREFIX={tmp_path}/prefix")
+    follow(as_user.lines[-1], clone, env, stage)
     shutil.rmtree(clone)
-    assert_serves_gdb(tmp_path / "prefix", tmp_path)
+    assert_serves_gdb(tmp_path / ".local", tmp_path)
 
 
 @packed
@@ -206,10 +215,11 @@ def test_a_macos_tarball_sets_up_and_removes_the_job(machine, tmp_path, cpu):
     run("tar", "-xf", packed_file(f"rspd-*-macos-{cpu}.tar.gz"), "-C", tmp_path)
     (unpacked,) = tmp_path.glob("rspd-*")
     service = unpacked / "bin/rspd-service"
-    env = machine.env | {"DESTDIR": str(machine.root)}
+    env = machine.env | {"DESTDIR": str(machine.root), "PATH": f"{service.parent}:{machine.env['PATH']}"}
+    install, uninstall = block("install.md", "rspd-service install").lines
     run("shellcheck", service)
 
-    printed = run(service, "install", env=env)
+    printed = follow(install, tmp_path, env, machine.root)
     assert machine.take_calls()[-1] == f"load {JOB}"
     assert_private_token(machine.root / "etc/rspd/token", printed)
     assert "sudo cat /etc/rspd/token" in printed
@@ -219,7 +229,7 @@ def test_a_macos_tarball_sets_up_and_removes_the_job(machine, tmp_path, cpu):
     refused = subprocess.run([service, "install"], env=env, capture_output=True, text=True)
     assert refused.returncode == 1 and "launchd refused" in refused.stderr
 
-    run(service, "uninstall", env=env)
+    follow(uninstall, tmp_path, env, machine.root)
     assert machine.take_calls()[-1] == f"unload {JOB}"
     assert files_under(machine.root) == []
 
