@@ -180,6 +180,17 @@ def test_a_module_that_the_host_lacks_is_fetched_once(backend, new_debugger, bui
     assert log.read_text().count(f"vFile:open:{hexed(copy)}") == 1
 
 
+@pytest.mark.backends("linux")
+@pytest.mark.needs("host")
+def test_before_a_run_the_programs_libraries_are_found_in_the_working_directory(backend, lldb):
+    library = backend.build("relay", shared=True, flags=["-Wl,-soname,librelay.so"])
+    library.copy(connect(backend, lldb, backend.serve()) / "librelay.so")
+
+    lldb.command(f"target create {backend.build('linked', flags=[library.path])}")
+
+    assert "librelay.so`relay" in lldb.command("breakpoint set --name relay")
+
+
 @pytest.mark.needs("system")
 def test_the_shell_runs_in_the_working_directory(backend, lldb):
     directory = connect(backend, lldb, backend.serve())

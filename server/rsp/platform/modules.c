@@ -1,6 +1,7 @@
 #include "rsp/platform/modules.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
@@ -8,6 +9,7 @@
 #include "base/errand.h"
 #include "base/json.h"
 #include "image/image.h"
+#include "rsp/platform/launch.h"
 #include "rsp/platform/processes.h"
 
 enum {
@@ -57,13 +59,14 @@ static void read_module(void *state)
 }
 
 /* A fat file is described whole, since lldb picks its slice from it by the UUID. */
-static bool find_module(const char *path, char *triple, struct module_file *module)
+static bool find_module(struct client *client, const char *path, char *triple, struct module_file *module)
 {
     static const struct errand errand = {read_module, NULL, .state_size = sizeof *module};
     triple[strcspn(triple, "-")] = '\0';
     const struct arch *arch = arch_named(triple);
     *module = (struct module_file){.cpu = arch ? (int)arch->cpu : IMAGE_ANY_CPU};
-    copy_text(module->path, sizeof module->path, path);
+    const char *directory = path[0] == '/' ? NULL : launch_directory(client);
+    snprintf(module->path, sizeof module->path, "%s%s%s", directory ? directory : "", directory ? "/" : "", path);
     if (!errand_run(&errand, crc32(0, (const Bytef *)path, (uInt)strlen(path)), module))
         error_set(&module->why, ERROR_BUSY, "the file system of %s does not answer", path);
     return module->id_size;
@@ -77,13 +80,13 @@ bool modules_describe_one(struct client *client, struct cursor *args, struct err
     cursor_expect(args, ';');
     char *triple = cursor_hex_string(args);
     bool ok = cursor_finish(args, err) &&
-              (find_module(path, triple, &module) || fail(err, module.why.kind, "%s", module.why.text));
+              (find_module(client, path, triple, &module) || fail(err, module.why.kind, "%s", module.why.text));
     if (ok) {
         struct buf id = {0};
         buf_put_hex(&id, module.id, module.id_size);
         put_hex_field(&client->reply, "uuid", buf_text(&id));
         platform_put_triple(&client->reply, (enum cpu)module.cpu);
-        put_hex_field(&client->reply, "file_path", path);
+        put_hex_field(&client->reply, "file_path", module.path);
         buf_printf(&client->reply, "file_offset:0;file_size:%llx;", (unsigned long long)module.size);
         buf_free(&id);
     }
@@ -104,7 +107,7 @@ static bool describe_many(struct client *client, struct cursor *args, struct err
         path.len = triple.len = 0;
         json_get_string(json_member(wanted, "file"), &path);
         json_get_string(json_member(wanted, "triple"), &triple);
-        if (!find_module(buf_text(&path), buf_text(&triple), &module))
+        if (!find_module(client, buf_text(&path), buf_text(&triple), &module))
             continue;
         triple.len = 0;
         platform_triple(&triple, (enum cpu)module.cpu);
