@@ -131,7 +131,7 @@ def test_the_manual_catches_an_app_that_is_opened(backend, client):
     app = backend.service(make_bundle(backend, backend.folder / "Opened/MyApp.app", "service"), later=True)
     (line,) = block("ios.md", "--waitfor").lines
     server = backend.start("--token-file", desk.token, *line.replace(":2345", ":0").split()[2:])
-    server.stderr.find("(?i)waiting")
+    server.stderr.find("waiting for a process named")
 
     app.start()
 

@@ -214,12 +214,12 @@ def test_attach(backend, client):
 @pytest.mark.needs("host")
 @pytest.mark.parametrize("client", ["lldb", "lldb21"])
 def test_lldb_waits_for_a_program_that_is_started_through_a_symbolic_link(backend, client):
-    server = backend.serve(options=["--log-packets"])
+    server = backend.serve()
     (alias := backend.folder / f"alias{backend.unique}").symlink_to(backend.build("service").path)
     (attach,) = block("ios.md", "--waitfor").variants[1].lines
     words = ["-b", "-o", attach.replace("MyApp", alias.name), "-o", "detach"]
     link = backend.spawn(LINK, "--tcp", "127.0.0.1", server.port, "--", tool(client), *words)
-    server.stderr.expect("vAttachWait")
+    server.stderr.expect("waiting for a process named")
 
     program = backend.spawn(alias)
 
