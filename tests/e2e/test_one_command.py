@@ -74,7 +74,15 @@ def test_run_reaches_a_source_line_and_the_output_comes_back(backend, client):
     seen = phone.debug(client, f"b {program.at('after inner')}", "run", "p doubled", "bt", "continue")
 
     assert re.search(r"(?s)after inner.* 17\n.*main.*status 42", seen), seen
-    assert "status 42" not in phone.server.stdout.text and phone.copies() == 1
+    assert "status 42" not in phone.server.stdout.text and phone.copies() == 1 and "is built for" not in seen
+
+
+@pytest.mark.backends("model-arm64")
+@pytest.mark.parametrize("client", ["lldb", "lldb21"])
+def test_lldbs_user_is_told_of_a_program_that_is_built_for_the_host(backend, client):
+    assert re.search(
+        r"true is built for \S+linux.* will not run it there", Phone(backend).debug(client, program="/bin/true")
+    )
 
 
 @pytest.mark.parametrize("adapter", ["lldb-dap", "lldb-dap21"])

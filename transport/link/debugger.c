@@ -14,7 +14,7 @@
 /* The reply to `run` waits for the copy. A dead connection is noticed by the link's heartbeat. */
 #define PATIENCE_SECONDS "3600"
 
-static const char *const made_files[] = {"connect", "view"};
+static const char *const made_files[] = {"connect", "check", "view"};
 
 bool debugger_recognise(const char *program, enum debugger_kind *kind, struct error *err)
 {
@@ -75,6 +75,25 @@ static void add(struct debugger *debugger, const char *format, ...)
     VEC_PUSH(&debugger->argv, buf_text(&word));
 }
 
+/* For a program that the device cannot run, lldb silently chooses another platform, which may be the host. */
+static void prepare_check(struct debugger *debugger)
+{
+    static const char check[] =
+        "script import os; _t = lldb.debugger.GetSelectedTarget(); _p = _t.GetPlatform(); "
+        "_ = _t and (_p.GetName() == 'host' or not _p.IsConnected()) and os.write(2, os.fsencode("
+        "f'rspd-link: {_t.executable.basename} is built for {_t.triple}, which is not the device\\'s CPU or system, '"
+        "'so lldb will not run it there\\n'))\n";
+    char path[PATH_MAX + 16];
+    snprintf(path, sizeof path, "%s/check", debugger->folder);
+    FILE *file = fopen(path, "we");
+    if (!file)
+        return;
+    fputs(check, file);
+    fclose(file);
+    add(debugger, "-o");
+    add(debugger, "command source -s true -e false \"%s\"", path);
+}
+
 static void prepare_lldb(struct debugger *debugger, uint16_t port, const char *platform, FILE *commands)
 {
     char script[PATH_MAX];
@@ -92,6 +111,8 @@ static void prepare_lldb(struct debugger *debugger, uint16_t port, const char *p
     if (!platform[0]) {
         add(debugger, "-o");
         add(debugger, "gdb-remote 127.0.0.1:%u", port);
+    } else if (debugger->kind == DEBUGGER_LLDB) {
+        prepare_check(debugger);
     }
 }
 
