@@ -246,6 +246,7 @@ struct thread_state {
     VEC(struct queued_signal) signals; /* to deliver, one at each resume */
     VEC(struct judged_hit) judged;
     VEC(struct traced_steps) traced_steps;
+    bool has_made_traced_step; /* and has not been resumed since */
     struct step_over step_over;
 
     struct register_cache cache;
@@ -407,7 +408,7 @@ enum sequence_place {
     IN_BROKEN_SEQUENCE,
 };
 
-/* For a thread that is to be got past a site. *sequence is the one that it is in. */
+/* For a thread that is to be got past `site`, or resumed if that is null. *sequence is the one that it is in. */
 enum sequence_place sequence_locate(struct thread *thread, struct site *site, struct restartable_sequence *sequence);
 
 /* The thread is exclusive. It stays so, and is stepped, until it has left the sequence. */

@@ -23,9 +23,18 @@ static bool has_only_our_hook(const struct process *process, const struct site *
            space_position(space, end) == space_position(space, start->address) + 1;
 }
 
+/* A tracepoint's steps would abort it at each attempt too. */
+static bool has_stepped_to_start(struct thread *thread, struct restartable_sequence *sequence)
+{
+    return thread->state->has_made_traced_step && !thread->state->sequence.marker &&
+           target_find_sequence(thread->process->pid, thread->tid, sequence) && thread_is_at(thread, sequence->start);
+}
+
 enum sequence_place sequence_locate(struct thread *thread, struct site *site, struct restartable_sequence *sequence)
 {
     struct process *process = thread->process;
+    if (!site)
+        return has_stepped_to_start(thread, sequence) ? AT_SEQUENCE_START : NOT_IN_SEQUENCE;
     if (site->sequence == SEQUENCE_OUTSIDE || thread->state->sequence.marker)
         return NOT_IN_SEQUENCE;
     if (!target_find_sequence(process->pid, thread->tid, sequence) || !contains(sequence, site->address)) {

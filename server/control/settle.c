@@ -107,9 +107,15 @@ static void resume(struct thread *thread, struct resume how)
     }
     target_resume(process->pid, thread->tid, how);
     state->motion = enters_vfork ? MOTION_IN_VFORK : MOTION_RUNNING;
-    state->request_is_fresh = false;
+    state->request_is_fresh = state->has_made_traced_step = false;
     process->state->halt_sent = false;
     process->control->unsettled = true;
+}
+
+static void await_quiet(struct thread *thread)
+{
+    thread->process->state->space->exclusive_thread = thread;
+    thread->process->control->unsettled = true;
 }
 
 /* Resumes a thread, unless it has to step in place first and is not `alone`: then it becomes the exclusive thread. */
@@ -133,8 +139,12 @@ static void start(struct thread *thread, bool alone)
         sequence_give_up(thread);
     struct site *site = how.signal ? NULL : judged_site(thread);
     struct restartable_sequence sequence;
-    enum sequence_place place = site ? sequence_locate(thread, site, &sequence) : NOT_IN_SEQUENCE;
-    if (place == AT_SEQUENCE_START && alone)
+    enum sequence_place place = how.signal ? NOT_IN_SEQUENCE : sequence_locate(thread, site, &sequence);
+    if (place == AT_SEQUENCE_START && !alone) {
+        await_quiet(thread);
+        return;
+    }
+    if (place == AT_SEQUENCE_START)
         sequence_begin(thread, &sequence);
     how.step |= state->sequence.marker != 0;
     if (!site || place == IN_BROKEN_SEQUENCE) {
@@ -144,11 +154,9 @@ static void start(struct thread *thread, bool alone)
         resume(thread, how);
         return;
     }
-    enum step_over_start outcome =
-        place == AT_SEQUENCE_START && !alone ? STEP_OVER_NEEDS_QUIET : step_over_begin(thread, site, alone, &how);
+    enum step_over_start outcome = step_over_begin(thread, site, alone, &how);
     if (outcome == STEP_OVER_NEEDS_QUIET) {
-        process->state->space->exclusive_thread = thread;
-        process->control->unsettled = true;
+        await_quiet(thread);
     } else if (outcome == STEP_OVER_EMULATED && how.step) {
         state->must_leave_breakpoint = false;
         sequence_follow(thread);

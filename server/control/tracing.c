@@ -130,6 +130,7 @@ void tracing_on_step(struct thread *thread)
     size_t kept = 0;
     if (!state->traced_steps.count)
         return;
+    state->has_made_traced_step = true;
     trace_collect_captures(process->control->trace, &process->state->space->captures);
     VEC_EACH (steps, &state->traced_steps) {
         trace_collect_step(process->control->trace, steps->tracepoint, &process->program, thread->tid, !--steps->left);

@@ -243,3 +243,16 @@ def test_each_hit_is_followed_by_its_steps_and_the_program_goes_on(backend):
     assert [client.request(f"QTFrame:pc:{place[2:]}") for _ in range(4)] == ["F0T1", "F5T1", "FaT1", "F-1"]
     client.ok("QTFrame:ffffffff")
     assert client.resume().text.startswith("W00")
+
+
+@pytest.mark.backends("linux")
+@pytest.mark.needs("x86_64")
+@pytest.mark.parametrize("steps", [2, 3, 6], ids=["to its start", "into it", "through it"])
+def test_steps_do_not_keep_a_restartable_sequence_from_ending(backend, steps):
+    client, _ = backend.client("linux_sequence", options=["--multi"])
+    client.ok(f"QTDP:1:{client.address('announcing'):x}:E:{steps}:0")
+    client.ok("QTStart")
+
+    assert client.resume().number == 100
+
+    assert f"tframes:{100 * (1 + steps):x};" in client.request("qTStatus")
