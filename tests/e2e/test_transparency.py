@@ -73,23 +73,39 @@ def places_in_called_functions(backend, client):
     return sorted({address + slide for start in starts for address in first_instructions(library, start, 30)})
 
 
-def plant_false_conditions(backend, client, rng):
-    """Of both kinds, on a quarter of the instructions of the program and of the starts of what it calls."""
-    client.run_to("main")
+def choose_places(backend, client, rng):
+    """A quarter of the instructions of the program and of the starts of what it calls."""
     places = [address + client.slide for address in instructions(client.program.path)]
     places += places_in_called_functions(backend, client)
-    done = client.breakpoint("done")
-    for place in rng.sample(places, len(places) // 4):
-        if place == done:
-            continue
+    return rng.sample(places, len(places) // 4)
+
+
+def plant_false_conditions(client, rng, places):
+    """Of both kinds. Returns what counts the hits."""
+    for place in places:
         if rng.random() < 0.5:
             client.breakpoint(place, options=FALSE)
         else:
             assert client.monitor(f"condition {place:#x} $hits == 0")[0] == "OK"
-    return done
+    return lambda: hits(client)
 
 
-def assert_transparent(backend, seed, check, patching):
+def plant_tracepoints(client, rng, places):
+    """Plain, fast and stepping ones, which collect from the stack, and as many recordings as there may be."""
+    sp = next(number for number, name in enumerate(client.registers) if name in ("sp", "rsp"))
+    for packet in ("QTinit", "QTBuffer:circular:1"):
+        client.ok(packet)
+    for number, place in enumerate(places, 1):
+        kind, step = rng.choice([("0:0", ""), ("0:0:F5", ""), ("0:0:F5", ""), ("3:0", "S")])
+        client.ok(f"QTDP:{number:x}:{place:x}:E:{kind}-")
+        client.ok(f"QTDP:-{number:x}:{place:x}:{step}M{sp:x},0,{rng.choice([8, 100]):x}")
+    client.ok("QTStart")
+    for place in rng.sample(places, 16):
+        assert client.monitor(f"record {place:#x} $sp")[0] == "OK"
+    return lambda: int(re.match(r"T1;.*tcreated:(\w+)", client.request("qTStatus"))[1], 16)
+
+
+def assert_transparent(backend, seed, check, patching, plant=plant_false_conditions):
     rng = random.Random(f"{check} {seed} {patching}")
     backend.env["XNU_SEED"] = seed
     program = backend.build("self_checks", opt=rng.choice(["-O0", "-O2"]), flags=["-fno-jump-tables"])
@@ -103,12 +119,14 @@ def assert_transparent(backend, seed, check, patching):
     if rng.random() < 0.5:
         client.ok(f"QPassSignals:{EVERY_SIGNAL_BUT_SIGTRAP}")
     for is_last_image in [False] * (check == "exec") + [True]:
-        done = plant_false_conditions(backend, client, rng)
+        client.run_to("main")
+        done = client.breakpoint("done")
+        count_hits = plant(client, rng, [place for place in choose_places(backend, client, rng) if place != done])
         stop = resume_until(client, lambda stop: "library" not in stop.fields)
         assert client.pc(stop.thread) == done if is_last_image else "exec" in stop.fields, stop
         del client.slide
 
-    assert hits(client) > 5
+    assert count_hits() > 5
     client.breakpoint(done, insert=False)
     assert resume_until(client, lambda stop: False).text.startswith("W00")
     client.close()
@@ -125,11 +143,27 @@ def test_a_program_that_checks_itself(backend, check, seed, patching):
 
 
 @each_seed
+@pytest.mark.seeds
+@pytest.mark.heavy
+@pytest.mark.backends("native", "model-arm64", "model-x86_64")
+@pytest.mark.parametrize("check", CHECKS)
+def test_a_program_that_checks_itself_while_it_is_traced(backend, check, seed):
+    assert_transparent(backend, seed, check, "on", plant_tracepoints)
+
+
+@each_seed
 @both_ways
 @pytest.mark.backends("linux")
 @pytest.mark.needs("x86_64")
 def test_restartable_sequences(backend, seed, patching):
     assert_transparent(backend, seed, "rseq", patching)
+
+
+@each_seed
+@pytest.mark.backends("linux")
+@pytest.mark.needs("x86_64")
+def test_restartable_sequences_that_are_traced(backend, seed):
+    assert_transparent(backend, seed, "rseq", "on", plant_tracepoints)
 
 
 class Observer:
