@@ -1,6 +1,7 @@
 """gdb's tracepoints. GDB's own gdb.trace, in `make conformance`, has many more cases, but runs on Linux alone."""
 
 import re
+import signal
 
 import pytest
 from harness import CommandError
@@ -256,3 +257,32 @@ def test_steps_do_not_keep_a_restartable_sequence_from_ending(backend, steps):
     assert client.resume().number == 100
 
     assert f"tframes:{100 * (1 + steps):x};" in client.request("qTStatus")
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("kind", ["0:0:F5", "20:0"], ids=["fast", "stepping"])
+@pytest.mark.parametrize("ending", ["detach", "lost client", "SIGTERM"])
+def test_a_program_is_let_go_unharmed_in_the_middle_of_a_trace(backend, kind, ending):
+    service = backend.service(backend.build("hot", opt="-O2", flags=["-fomit-frame-pointer"]), "serve")
+    client = backend.connect(backend.attach(service))
+    client.status()
+    place = f"1:{client.address('work') & ~1:x}"
+    collect = f"QTDP:-{place}:M-1,{client.address('one'):x},4"
+    for packet in ("QTBuffer:circular:1", f"QTDP:{place}:E:{kind}-", collect, "QTStart"):
+        client.ok(packet)
+    assert client.monitor("condition poll $hits == 2" if "F" in kind else "condition work $hits == 5")[0] == "OK"
+    client.resume()
+    assert client.monitor("condition clear")[0] == "OK"
+    assert int(re.match(r"T1;.*tcreated:(\w+)", client.request("qTStatus"))[1], 16) > 100
+    client.send("vCont;c")
+
+    if ending == "detach":
+        client.interrupt()
+        client.detach()
+    elif ending == "lost client":
+        client.close()
+        backend.connect(client.server).detach()
+    else:
+        client.server.signal(signal.SIGTERM)
+
+    assert service.finish() == 0
