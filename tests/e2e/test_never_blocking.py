@@ -114,13 +114,13 @@ def test_a_call_that_never_returns(backend, hanging, packet, reply):
 @pytest.mark.backends("linux")
 def test_a_loop_that_is_stuck_all_the_same_ends_on_sigterm_and_restores_the_program(backend, hanging):
     service = backend.service("service")
-    server = backend.attach(service, env=hanging)
+    server = backend.attach(service, env=hanging, is_direct=True)
     client = backend.connect(server)
     client.status()
     client.ok(f"Z0,{client.address('reply'):x},1")
 
-    client.send("qHostInfo")
-    server.stderr.find("hanging in gethostname")
+    client.send(f"qfProcessInfo:name_match:regex;name:{hexed('a')};")
+    server.stderr.find("hanging in regcomp")
 
     assert server.stop() == -signal.SIGTERM
     service.ask("3", "answer 9\n")

@@ -35,7 +35,7 @@ int getpwuid_r(void)
     return hang(__func__);
 }
 
-int gethostname(void)
+int regcomp(void)
 {
     return hang(__func__);
 }
