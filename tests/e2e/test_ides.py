@@ -11,8 +11,8 @@ from harness.manual import block
 pytestmark = pytest.mark.heavy
 
 
-def fill_in(recipe, program, server):
-    text = recipe.text.replace("remote-linux", "remote-linux" if program.is_elf else "remote-macosx")
+def fill_in(backend, recipe, program, server):
+    text = recipe.text.replace("remote-linux", backend.platform)
     text = text.replace("1234", str(server.port))
     for path in ("${workspaceFolder}/app", "/path/on/device/app"):
         text = text.replace(path, str(program))
@@ -89,7 +89,7 @@ def attach_session(backend, name, recipe):
     dap = adapter(backend, name)
     service = backend.service("service", 2)
     server = backend.attach(service) if 'connect",' in recipe.text else serve_platform(backend)
-    configuration = json.loads(fill_in(recipe, service.program, server))
+    configuration = json.loads(fill_in(backend, recipe, service.program, server))
     if "pid" in configuration:
         configuration["pid"] = service.pid
 
@@ -116,7 +116,7 @@ def test_lldb_dap_attaches(backend, name):
 
 def test_codelldbs_commands(backend, lldb):
     program = backend.build("calls")
-    configuration = json.loads(fill_in(block("ides.md", "CodeLLDB: launch"), program, serve_platform(backend)))
+    configuration = json.loads(fill_in(backend, block("ides.md", "CodeLLDB: launch"), program, serve_platform(backend)))
 
     for command in [*configuration["initCommands"], f"target create {configuration['program']}"]:
         lldb.command(command)
@@ -134,7 +134,7 @@ def test_gdbs_dap_attaches(backend):
 def test_lldb_dap_launches(backend, name):
     program = backend.build("calls")
     dap = adapter(backend, name)
-    configuration = json.loads(fill_in(block("ides.md", "lldb: launch"), program, serve_platform(backend)))
+    configuration = json.loads(fill_in(backend, block("ides.md", "lldb: launch"), program, serve_platform(backend)))
 
     run_to_a_line_and_exit(dap, configuration, program)
 
@@ -147,10 +147,10 @@ def test_lldb_dap_launches(backend, name):
 def test_gdbs_dap_launches(backend):
     program = backend.build("calls")
     server = backend.serve()
-    command = fill_in(block("ides.md", "gdb -i=dap"), program, server)
+    command = fill_in(backend, block("ides.md", "gdb -i=dap"), program, server)
     dap = backend.own(Dap([tool("gdb18"), "-nx", *shlex.split(command)[1:]]))
 
-    run_to_a_line_and_exit(dap, json.loads(fill_in(block("ides.md", "gdb: launch"), program, server)), program)
+    run_to_a_line_and_exit(dap, json.loads(fill_in(backend, block("ides.md", "gdb: launch"), program, server)), program)
 
     server.stdout.expect("status 42\n")
 
@@ -170,7 +170,7 @@ def test_gdbs_machine_interface(backend, gdb, script):
     program = backend.build("calls")
     server = backend.launch(program) if "MI: connect" in script.text else backend.serve()
 
-    for command in fill_in(script, program, server).splitlines()[1:]:
+    for command in fill_in(backend, script, program, server).splitlines()[1:]:
         gdb.mi(command)
 
     while gdb.wait().function != "main":

@@ -207,7 +207,7 @@ def test_on_ios_it_is_signed_or_the_user_is_told_how(backend, has_ldid):
 def test_attach(backend, client):
     service = backend.service("service")
     backend.machine.put(service.program.path)
-    server = backend.serve()
+    server = backend.serve(is_direct=True)
     words = ["-batch", "-ex", "bt"] if client == "gdb" else ["-b", "-o", "bt", "-o", "detach"]
     debugger = tool("gdb-multiarch" if client == "gdb" else client)
 
@@ -222,7 +222,7 @@ def test_attach(backend, client):
 @pytest.mark.needs("host")
 @pytest.mark.parametrize("client", ["lldb", "lldb21"])
 def test_lldb_waits_for_a_program_that_is_started_through_a_symbolic_link(backend, client):
-    server = backend.serve()
+    server = backend.serve(is_direct=True)
     (alias := backend.folder / f"alias{backend.unique}").symlink_to(backend.build("service").path)
     (attach,) = block("ios.md", "--waitfor").variants[1].lines
     words = ["-b", "-o", attach.replace("MyApp", alias.name), "-o", "detach"]

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.heavy
 
 
 def select_remote_platform(backend, lldb):
-    lldb.command("platform select remote-" + ("macosx" if backend.is_mach else "linux"))
+    lldb.command(f"platform select {backend.platform}")
 
 
 def prepare_gdb_launch(backend, gdb, program):

@@ -21,7 +21,7 @@ def hexed(text):
 def connect(backend, lldb, entry, folder="device"):
     """Returns the platform's working directory, which is not the one that the host's files are in."""
     directory = backend.folder / folder
-    lldb.command("platform select remote-" + ("macosx" if backend.is_mach else "linux"))
+    lldb.command(f"platform select {backend.platform}")
     lldb.command(f"settings set platform.module-cache-directory {backend.folder}/cache")
     shown = lldb.command(f"platform connect connect://127.0.0.1:{entry.port}")
     assert "REFUSED" not in shown, shown
@@ -110,7 +110,7 @@ def test_the_platform_works_on_a_unix_socket(backend, new_debugger, owner):
         words = ["--listen", "unix:socket", "--tcp", "127.0.0.1", server.port]
         listener = backend.spawn(LINK, *words, cwd=backend.folder)
     listener.stderr.expect("Listening")
-    lldb.command("platform select remote-" + ("macosx" if backend.is_mach else "linux"))
+    lldb.command(f"platform select {backend.platform}")
     lldb.command(f"platform connect unix-connect://{backend.folder}/socket")
     lldb.command(f"file {backend.build('calls')}")
 
@@ -307,7 +307,7 @@ def test_outside_the_platform_there_is_one_debugger_at_a_time(backend, client):
 
 def lose_a_session(backend, *options):
     service = backend.service("service")
-    server = backend.serve(options=options)
+    server = backend.serve(options=options, is_direct=True)
     session = raw_session(backend, server, raw_platform(backend, server))
     session.resume(f"vAttach;{service.pid:x}")
     session.close()

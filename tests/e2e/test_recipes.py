@@ -120,7 +120,7 @@ class Desk:
             .replace("/var/root/app", "./app")
         )
         line = re.sub(r"\b(app|MyApp|program)\b", self.name, line).replace("--tcp HOST", "--tcp 127.0.0.1")
-        line = re.sub(r"remote-(ios|linux)", "remote-macosx" if self.backend.is_mach else "remote-linux", line)
+        line = re.sub(r"remote-(ios|linux)", self.backend.platform, line)
         if "rspd-link" in line and "--tcp" not in line:
             return line
         return re.sub(r"\b(1234|2345)\b", lambda port: str(self.ports[port[0]]), line)

@@ -158,6 +158,7 @@ class Backend:
         self.is_model = name.startswith("model-")
         self.toolchain = Toolchain(*name.split("-")) if self.is_model else machine.toolchain
         self.is_mach, self.cpu = self.toolchain.is_mach, self.toolchain.cpu
+        self.platform = "remote-" + ("linux" if not self.is_mach else "ios" if self.cpu == "armv7" else "macosx")
         self.pointer_size = 4 if self.cpu in ("armv7", "i386") else 8
         self.rspd = Path(os.environ.get("RSPD_MODEL", BUILD / "rspd-model")) if self.is_model else machine.rspd
         self.env = {"XNU_CPU": self.cpu, "XNU_DRAIN": int(TIMEOUT)} if self.is_model else {}
@@ -243,12 +244,13 @@ class Backend:
             service.close_input()
         return server.wait(), server.stdout.all(), server.stderr.all()
 
-    def serve(self, *args, options=(), **popen):
-        """`rspd OPTIONS 127.0.0.1:0 ARGS`, listening. Under RSPD_LINK=1, `port` is that of a link to it."""
+    def serve(self, *args, options=(), is_direct=False, **popen):
+        """`rspd OPTIONS 127.0.0.1:0 ARGS`, listening. Under RSPD_LINK=1, `port` is that of a link to it, unless the
+        test needs a direct way in, as for a link of its own."""
         if WITH_PEERS:
             return self._serve_peer(args)
         server = self.start(*options, "127.0.0.1:0", *args, **popen).listening()
-        if THROUGH_LINK:
+        if THROUGH_LINK and not is_direct:
             link = self.spawn(BUILD / "rspd-link", "--tcp", "127.0.0.1", "--listen", "127.0.0.1:0", server.port)
             server.port = int(link.stderr.find(r"Listening on port (\d+)\D")[1])
         return server
