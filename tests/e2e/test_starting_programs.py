@@ -52,7 +52,6 @@ def test_a_launch_after_one_that_failed_has_a_terminal_that_sends_signals(backen
     assert (stop.kind, stop.number) == ("T", signal.SIGINT)
 
 
-@pytest.mark.travels
 @pytest.mark.backends("linux")
 def test_a_child_outlives_the_program_that_had_the_terminal(backend):
     client, result = backend.connect(backend.serve(), "lldb"), backend.folder / "result"
