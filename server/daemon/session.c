@@ -9,7 +9,8 @@
 extern char **environ;
 
 enum {
-    POLL_MS = 2
+    POLL_MS = 2,
+    PARTING_MS = 2000,
 };
 
 bool newcomer_add(struct newcomer *newcomer, const void *bytes, size_t len)
@@ -59,6 +60,7 @@ static void on_input(void *context, struct cursor *input)
     struct session *session = context;
     struct newcomer *newcomer = &session->newcomer;
     const uint8_t *start = input->at;
+    session->heard_ms = now_ms();
     client_receive(session->client, input);
     /* The input is kept for as long as the client may yet have to go to another session. */
     if (session->control->processes.count || !newcomer_add(newcomer, start, (size_t)(input->at - start)))
@@ -180,6 +182,13 @@ static bool is_over(const struct session *session)
            !(session->client && client_has_unread_stops(session->client));
 }
 
+/* In non-stop mode gdb fetches all the stops that wait before it looks at any, so it has more to ask before it comes to
+ * the last exit. Then it hangs up. */
+static bool client_may_lag(const struct session *session)
+{
+    return session->client && session->control->policy.non_stop && now_ms() - session->heard_ms < PARTING_MS;
+}
+
 static void end_with_loop(struct session *session)
 {
     if (session->stream)
@@ -198,7 +207,7 @@ static void end_with_loop(struct session *session)
 
 void session_advance(struct session *session)
 {
-    if (is_over(session))
+    if (is_over(session) && !client_may_lag(session))
         loop_stop(session->loop);
     if (session->loop->state != LOOP_RUNNING)
         end_with_loop(session);
@@ -206,7 +215,8 @@ void session_advance(struct session *session)
         begin_conversation(session);
     if (session->client)
         stream_pause(session->stream, session->awaits_turn || client_is_busy(session->client));
-    if (session->client && session->client->owed == OWED_POLL && !uv_is_active((uv_handle_t *)&session->poll_timer))
+    bool polls = session->client && (session->client->owed == OWED_POLL || is_over(session));
+    if (polls && !uv_is_active((uv_handle_t *)&session->poll_timer))
         uv_timer_start(&session->poll_timer, on_poll, POLL_MS, 0);
     services_update_terminal(session);
 }

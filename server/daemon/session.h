@@ -46,6 +46,7 @@ struct session {
     struct terminal *terminal;
     struct waiter waiter;
     uv_timer_t poll_timer;
+    uint64_t heard_ms; /* from the client */
 
     /* Set by the owner. */
     bool outlives_process;

@@ -69,3 +69,17 @@ def test_a_gdb_that_has_no_file_attaches(backend, gdb):
     gdb.command(f"attach {service.pid}")
 
     assert gdb.wait().thread == 1 and gdb.backtrace()[-1] == "main"
+
+
+def test_gdb_can_still_ask_once_it_has_fetched_the_last_exit(backend):
+    """It fetches every stop that waits, and only then looks at the first."""
+    client, _ = backend.client("calls")
+    client.ok("QNonStop:1")
+    client.ok("vCont;c")
+    assert "W2a" in client.notification()
+
+    client.ok("vStopped")
+
+    assert b"<thread " not in client.transfer("threads")
+    client.close()
+    assert client.server.wait() == 0
