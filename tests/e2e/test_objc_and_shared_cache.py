@@ -99,7 +99,7 @@ def test_a_first_breakpoint_among_a_thousand_images_fits_in_the_launchd_job(back
     assert debugger.run_to("drawn").function == "drawn"
     assert all(name in debugger.monitor("bt") for name in STACK)
     assert debugger.resume().status == 3
-    server.stop()
+    server.wait()
     assert_within_the_jobs_limit(server)
 
 
