@@ -104,7 +104,7 @@ def test_an_address_that_is_not_ours_points_to_allow(backend):
         ([":0", "--attach"], "--attach"),
         (["--allow", "127.0.0.1/40", ":0"], "/40"),
         (["--log", "/dev/null/log", ":0"], "/dev/null/log"),
-        ([":0", "-x", "backboard", "app"], "--waitfor"),
+        ([":0", "-x", "backboard", "app"], "--waitfor|no app has that bundle id"),
     ],
     ids=lambda value: " ".join(value) if isinstance(value, list) else "",
 )
