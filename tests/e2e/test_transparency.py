@@ -82,11 +82,12 @@ def choose_places(backend, client, rng):
 
 def plant_false_conditions(client, rng, places):
     """Of both kinds. Returns what counts the hits."""
+    is_thumb = client.trap_size == 2
     for place in places:
         if rng.random() < 0.5:
             client.breakpoint(place, options=FALSE)
         else:
-            assert client.monitor(f"condition {place:#x} $hits == 0")[0] == "OK"
+            assert client.monitor(f"condition {place | is_thumb:#x} $hits == 0")[0] == "OK"
     return lambda: hits(client)
 
 
