@@ -110,3 +110,16 @@ def test_a_system_call_is_caught_on_entry_and_return(gdb):
     gdb.command("catch syscall write")
 
     assert [gdb.resume().reason for _ in range(3)] == ["syscall-entry", "syscall-return", "exited"]
+
+
+@linux_only
+def test_a_plain_continue_is_of_the_process_that_hc_names(backend):
+    client = backend.connect(backend.launch("forker", "fork"), features="fork-events+")
+    client.status()
+    fork = client.resume()
+    pc = client.pc(fork.thread)
+
+    client.ok(f"Hc{fork.fields['fork']}")
+
+    assert client.resume("c").text.startswith("W05")
+    assert client.pc(fork.thread) == pc

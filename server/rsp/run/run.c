@@ -138,8 +138,8 @@ static bool move_pc(struct thread *thread, uint64_t address, struct error *err)
     return thread_write_register(thread, &table->registers[register_named(table, "pc")], bytes, err);
 }
 
-/* c, C, s and S apply to the thread of Hc, or else to the selected one. The others run too, except that a step of a
- * thread that Hc names is of that thread alone. */
+/* c, C, s and S apply to the thread of Hc, or else to the selected one. The others run too, of one process if Hc
+ * names that. A step of a thread that Hc names is of that thread alone. */
 static bool resume_plainly(struct client *client, struct cursor *args, enum want want, bool has_signal,
                            struct error *err)
 {
@@ -153,8 +153,10 @@ static bool resume_plainly(struct client *client, struct cursor *args, enum want
     struct thread *thread = client->resumed.tid > 0 ? client_find_thread(client, client->resumed, NULL) : NULL;
     if (thread && want == WANT_STEP)
         actions.list.count = 1;
+    if (client->resumed.pid > 0 && client_find_process(client, client->resumed.pid, NULL))
+        list[1].threads.pid = client->resumed.pid;
     if (!thread)
-        thread = client_find_thread(client, (struct thread_id){0}, NULL);
+        thread = client_find_thread(client, list[1].threads, NULL);
     if (thread && list[0].request.signal && want == WANT_CONTINUE && client->dialect.sends_signals_to_process &&
         client->resumed.tid <= 0) {
         if (!process_send_signal(thread->process, list[0].request.signal, err))
