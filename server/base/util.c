@@ -57,6 +57,17 @@ const char *path_basename(const char *path)
     return slash ? slash + 1 : path;
 }
 
+char *path_expand_home(const char *path)
+{
+    const char *home = getenv("HOME");
+    if (!home || path[0] != '~' || (path[1] && path[1] != '/'))
+        return xstrdup(path);
+    size_t size = strlen(home) + strlen(path);
+    char *expanded = xcalloc(size, 1);
+    snprintf(expanded, size, "%s%s", home, path + 1);
+    return expanded;
+}
+
 bool parse_decimal(const char *text, uint64_t max, uint64_t *value)
 {
     uint64_t sum = 0;

@@ -93,6 +93,9 @@ bool starts_with(const char *text, const char *prefix);
 /* The part of `path` after its last slash. */
 const char *path_basename(const char *path);
 
+/* A copy in which a first component `~` has become $HOME, as a shell would have made it. */
+char *path_expand_home(const char *path);
+
 /* A whole decimal number no greater than `max`, with nothing around it. */
 bool parse_decimal(const char *text, uint64_t max, uint64_t *value);
 

@@ -199,3 +199,17 @@ def test_a_serial_line_as_the_address(backend, gdb):
     assert server.wait() == 0 and "QStartNoAckMode" not in log.read_text()
     for fd in (ours, line, theirs, other_line):
         os.close(fd)
+
+
+@pytest.mark.backends("native")
+@pytest.mark.parametrize("typed", ["~", "~/"])
+def test_a_tilde_in_gdbs_working_directory_is_the_home_on_the_device(backend, typed):
+    server = backend.serve(env={"HOME": backend.folder})
+    client = backend.connect(server)
+    server.close_input()
+
+    client.ok(f"QSetWorkingDir:{hexed(typed)}")
+    client.resume(f"vRun;{hexed(backend.machine.put(backend.build('identity').path))}")
+    client.resume()
+
+    assert server.stdout.find(r"directory \[(.*)\]")[1] == str(backend.machine.resolve(backend.folder))

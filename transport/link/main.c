@@ -113,12 +113,9 @@ static void parse_command(char **argv, struct command *command)
 /* gdb starts a pipe's command through a shell, but an IDE may not, and then nothing has expanded the tilde. */
 static bool load_token(const char *path, struct token *token, struct error *err)
 {
-    const char *home = getenv("HOME");
-    struct buf full = {0};
-    if (home && starts_with(path, "~/"))
-        buf_printf(&full, "%s%s", home, path + 1);
-    bool ok = token_load(full.len ? buf_text(&full) : path, token, err);
-    buf_free(&full);
+    char *expanded = path_expand_home(path);
+    bool ok = token_load(expanded, token, err);
+    free(expanded);
     return ok;
 }
 

@@ -108,7 +108,8 @@ int launch_last_spawned(struct client *client)
 /* For the platform it is a change of directory, and otherwise a setting that the launch will judge. */
 static bool set_directory(struct client *client, struct cursor *args, struct error *err)
 {
-    char *text = parse_text(args, true, err);
+    char *typed = parse_text(args, true, err), *text = typed ? path_expand_home(typed) : NULL;
+    free(typed);
     if (text && text[0] && client->host.is_platform) {
         char *named = text;
         text = files_find_directory(launch_directory(client), named, err);
