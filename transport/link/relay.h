@@ -21,7 +21,7 @@ struct relay {
     struct framer client_framer, server_framer, packed_framer;
     struct buf unpacked;
     struct buf last_reply; /* for a client that asks for it again: rspd's own may differ */
-    struct cache *cache; /* from when acknowledgements stop */
+    struct cache *cache;   /* from when acknowledgements stop */
     bool may_cache, skips_ack, acks_stopped, takes_output;
     bool holds_no_acks, skips_ok; /* QStartNoAckMode was answered here: it has yet to be sent, or answered there */
     struct server_features features;
