@@ -48,7 +48,7 @@ static void become_gdb(struct dialect *dialect, struct control_policy *policy)
 void dialect_expect_lldb(struct dialect *dialect, struct control_policy *policy)
 {
     become_lldb(dialect, policy);
-    dialect->is_expected = dialect->lacks_runs = dialect->native_signals = true;
+    dialect->is_expected = dialect->lacks_runs = dialect->wants_plain_names = dialect->native_signals = true;
 }
 
 void dialect_observe(struct dialect *dialect, struct control_policy *policy, struct cursor packet)

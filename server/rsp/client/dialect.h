@@ -31,6 +31,7 @@ struct dialect {
     bool reads_before_breakpoints; /* it looks at the code wherever it is about to set one */
     bool warns_of_unmapped_code;   /* if a breakpoint there is refused its removal */
     bool lacks_xml;                /* so it asks for threads one by one, and walks the loader's list itself */
+    bool wants_plain_names;        /* of threads, which lldb-server gives in hex only if it must */
     bool lacks_runs;               /* it may not know run-length encoding */
     bool sends_signals_to_process; /* a plain `C` is its user's kill, to be reported like any signal */
     bool answers_kill;             /* it expects a reply to `k` */

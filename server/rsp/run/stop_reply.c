@@ -215,14 +215,12 @@ static void put_registers(struct thread *thread, struct buf *out)
     }
 }
 
-/* In hex only if it must be, as from debugserver and lldb-server. */
-static void put_name(struct buf *out, const char *name)
+static void put_name(const struct dialect *dialect, struct buf *out, const char *name)
 {
     static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789 _.";
-    if (name[0] && !name[strspn(name, plain)])
+    put_hex_field(out, "hexname", name);
+    if (dialect->wants_plain_names && name[0] && !name[strspn(name, plain)])
         buf_printf(out, "name:%s;", name);
-    else
-        put_hex_field(out, "hexname", name);
 }
 
 /* With these lldb need not ask each thread where it is and why it stopped. */
@@ -274,7 +272,7 @@ static void put_thread_stop(struct client *client, const struct stop *stop, stru
     if (dialect->takes_reasons) {
         struct buf name = {0};
         struct thread_info info = thread_put_name(thread, &name);
-        put_name(out, buf_text(&name));
+        put_name(dialect, out, buf_text(&name));
         buf_free(&name);
         darwin_put_queue_keys(&process->program, &info, out);
     }
