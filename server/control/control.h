@@ -90,6 +90,9 @@ void control_await(struct control *control);
 /* Whether the client believes that any thread runs. */
 bool control_is_running(const struct control *control);
 
+/* False once all that the client can see has been killed, though the report of that may be yet to come. */
+bool control_has_live_thread(const struct control *control);
+
 /* ^C. */
 void control_interrupt(struct control *control);
 

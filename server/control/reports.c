@@ -234,6 +234,11 @@ bool control_is_running(const struct control *control)
     return find_thread(control, is_resumed) != NULL;
 }
 
+bool control_has_live_thread(const struct control *control)
+{
+    return find_thread(control, is_alive) != NULL;
+}
+
 bool report_is_due(struct control *control)
 {
     if (!control->awaiting)
@@ -241,7 +246,7 @@ bool report_is_due(struct control *control)
     if (control->unreported_ends.count || find_thread(control, has_report))
         return true;
     /* A process with no thread alive is about to report its exit, and that is the better answer. */
-    return (control->interrupted || !control_is_running(control)) && find_thread(control, is_alive);
+    return (control->interrupted || !control_is_running(control)) && control_has_live_thread(control);
 }
 
 /* Lower goes first. A stepping thread does, so that the others cannot starve it. */

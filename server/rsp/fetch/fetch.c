@@ -97,7 +97,7 @@ static bool run_deferred(struct client *client, struct cursor packet, struct err
 {
     bool worked = dispatch_request(client, packet, err);
     client->reply.len = 0;
-    return worked || cursor_peek(&packet) == 'z' || !control_first_process(client->control) ||
+    return worked || cursor_peek(&packet) == 'z' || !control_has_live_thread(client->control) ||
            fail(err, err->kind, "%.*s, which rspd-link had answered, has failed: %s",
                 (int)min_u64(cursor_left(&packet), 64), (const char *)packet.at, err->text);
 }
