@@ -188,7 +188,7 @@ int daemon_run(const struct options *options)
         session_fail(&daemon.session, &err);
     loop_run(&daemon.loop);
     /* lldb tells its user how the server that it started has ended. */
-    if (options->is_lldb_server && daemon.loop.quit_signal == SIGTERM) {
+    if (options->is_lldb_server && options_come_from_client(options) && daemon.loop.quit_signal == SIGTERM) {
         signal(SIGTERM, SIG_DFL);
         raise(SIGTERM);
     }

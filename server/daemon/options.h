@@ -59,3 +59,10 @@ static inline bool options_give_one_peer(const struct options *options)
     enum address_kind kind = options->address.kind;
     return options->address.reverse || kind == ADDRESS_STDIO || kind == ADDRESS_FD || kind == ADDRESS_SERIAL;
 }
+
+/* These are the ways in which lldb reaches a server of its own. */
+static inline bool options_come_from_client(const struct options *options)
+{
+    return options->address.kind == ADDRESS_FD || options->address.reverse || options->port_pipe_path ||
+           options->port_pipe_fd >= 0;
+}

@@ -240,13 +240,6 @@ static bool link_is_slow(const struct session *session)
     return session->options->compress || is_remote || strcmp(target_host()->os_type, "ios") == 0;
 }
 
-/* These are the ways in which lldb reaches a server of its own. */
-static bool was_started_by_client(const struct options *options)
-{
-    return options->address.kind == ADDRESS_FD || options->address.reverse || options->port_pipe_path ||
-           options->port_pipe_fd >= 0;
-}
-
 struct client_host services_for(struct session *session)
 {
     const struct options *options = session->options;
@@ -275,7 +268,7 @@ struct client_host services_for(struct session *session)
         .has_platform = newcomer->has_platform,
         .is_hosted = newcomer->arrival.hello.is_hosted,
         .keep_aslr = options->keep_aslr,
-        .started_by_client = was_started_by_client(options),
+        .started_by_client = options_come_from_client(options),
         .takes_parts = !newcomer->arrival.is_link,
         .link_is_noisy = options->address.kind == ADDRESS_SERIAL,
         .link_is_slow = link_is_slow(session),

@@ -39,9 +39,14 @@ def test_an_inherited_connection(backend, form):
 
 
 @pytest.mark.backends("native")
+@pytest.mark.needs("host")
 def test_in_lldb_servers_place_it_lets_go_and_then_dies_of_sigterm(backend):
     service = backend.service("service")
-    server = backend.start("gdbserver", "127.0.0.1:0", "--attach", service.pid).listening()
+    ours, theirs = socket.socketpair()
+    with theirs:
+        words = ["gdbserver", f"--fd={theirs.fileno()}", "--attach", service.pid]
+        server = backend.start(*words, pass_fds=[theirs.fileno()])
+    assert backend.own(Raw(ours)).handshake("lldb").status().kind == "T"
 
     assert server.stop() == -signal.SIGTERM
 
