@@ -216,7 +216,7 @@ def attach(server, threads):
         demand(len(client.threads()) == threads, "threads are missing")
         seconds = time.perf_counter() - start
 
-        time.sleep(0.2)
+        time.sleep(0.5)  # past the one timer with which rspd bounds an attach
         before = status_number(started.pid, "voluntary_ctxt_switches")
         time.sleep(1)
         wake_ups = status_number(started.pid, "voluntary_ctxt_switches") - before
