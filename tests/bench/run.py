@@ -33,6 +33,9 @@ def contests(options):
         yield works.session_on_the_model, ["rspd", "link"], {"client": client}
     yield works.next_with_gdb16, ["gdbserver", "rspd", "link"], {}
     yield works.stacks_without_frame_pointers, ["lldb-server", "rspd", "link"], {"threads": 8 if quick else 64}
+    model = {"system": "model-arm64"}
+    yield works.stacks_without_frame_pointers, ["rspd", "link"], {"threads": 8 if quick else 64, **model}
+    yield works.list_mappings, ["rspd", "link"], {"delay": 0, "count": 200 if quick else 2000, **model}
     for client, threads in (("gdb", 1), ("gdb", 8), ("lldb", 1)):
         arguments = {"client": client, "threads": threads, "hits": 2000 if quick else 20000}
         yield works.false_conditions, [PEERS[client], "rspd"], arguments

@@ -6,7 +6,7 @@ import re
 import shutil
 import struct
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rig import (
     PEERS,
@@ -119,20 +119,27 @@ def next_with_gdb16(server):
         return [Sample(work, "gdb", server, 0, "trips", result.counts.trips / NEXTS)]
 
 
-def stacks_without_frame_pointers(server, threads):
-    with machine() as backend:
+def on_system(samples, backend):
+    """The model's times mean nothing."""
+    if not backend.is_model:
+        return samples
+    return [replace(sample, work=f"{sample.work}, on the model") for sample in samples if sample.metric == "trips"]
+
+
+def stacks_without_frame_pointers(server, threads, system="linux"):
+    with machine(system) as backend:
         program = backend.build("stacks", compiler="clang", flags=["-fomit-frame-pointer"])
         cable, port = lay_cable(backend, server, serve(backend, server, "--", program, threads, DEPTH), 0)
         work = f"stacks of {threads} threads, with no frame pointers"
         steps = [(None, [connect_command("lldb", port), *run_to("lldb", "ready")]), (work, ["bt all"])]
         result = run_script(backend, "lldb", program, steps, cable)[work]
         demand(result.output.count("descend") == threads * DEPTH, "frames are missing")
-        return samples_of(work, "lldb", server, 0, result.counts)
+        return on_system(samples_of(work, "lldb", server, 0, result.counts), backend)
 
 
-def list_mappings(server, delay, count):
+def list_mappings(server, delay, count, system="linux"):
     """As a front end with a memory map does after every step."""
-    with machine() as backend:
+    with machine(system) as backend:
         program = backend.build("mappings")
         cable, port = lay_cable(backend, server, serve(backend, server, "--", program, count), delay)
         work = f"step and list {count:,} mappings"
@@ -140,7 +147,7 @@ def list_mappings(server, delay, count):
         steps = [(None, [connect_command("lldb", port), *run_to("lldb", "ready"), "stepi"]), (work, listing)]
         result = run_script(backend, "lldb", program, steps, cable)[work]
         demand(int(re.search(r"regions: (\d+)", result.output)[1]) > count, "mappings are missing")
-        return samples_of(work, "lldb", server, delay, result.counts)
+        return on_system(samples_of(work, "lldb", server, delay, result.counts), backend)
 
 
 def large_program(client, server, delay):
