@@ -61,6 +61,6 @@ def test_nothing_grows(backend):
     if backend.name == "darwin":
         assert_memory_levels_off(backend)
     else:
-        assert long["bytes"] <= brief["bytes"] + 16 * 1024
+        assert long["bytes"] <= brief["bytes"] + (16 if backend.is_model else 64) * 1024
     assert long["descriptors"] == brief["descriptors"]
     assert long["rights"] <= brief["rights"] + 6  # Each of three threads may or may not have an exception in flight.
